@@ -1,0 +1,161 @@
+//! File calls. Each runs on a thread of its own, so a slow filesystem holds up nothing else.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use mayfly_protocol::frame::{Frame, MAX_DATA, Receiver, Sender, Stream};
+use mayfly_protocol::{Error, Fault, FaultKind, Reply, Request};
+use nix::unistd::{Gid, Uid, gettid, setfsgid, setfsuid};
+use tokio::runtime::Handle;
+
+use crate::accounts;
+
+/// A call's two halves, for use from blocking code.
+pub struct Blocking<'a> {
+    pub runtime: Handle,
+    pub sender: &'a mut Sender,
+    pub receiver: &'a mut Receiver,
+}
+
+/// Turns a failed system call on `path` into a refusal that names both.
+fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + Copy + 'a {
+    move |error| match error.kind() {
+        // A file where a directory should be: what was asked for is absent.
+        io::ErrorKind::NotADirectory if matches!(verb, "read" | "stat" | "remove") => {
+            Fault::new(FaultKind::NotFound, format!("cannot {verb} {path:?}: {error}")).into()
+        }
+        _ => Fault::io(format_args!("{verb} {path:?}"), error).into(),
+    }
+}
+
+fn require_regular(path: &Path, metadata: &Metadata) -> Result<(), Fault> {
+    let what = if metadata.is_dir() { "a directory" } else { "not a regular file" };
+    metadata.is_file().then_some(()).ok_or_else(|| Fault::new(FaultKind::Invalid, format!("{path:?} is {what}")))
+}
+
+/// A link is described by its target, unless it has none.
+fn describe(path: &Path) -> io::Result<Reply> {
+    let own = fs::symlink_metadata(path)?;
+    let is_symlink = own.is_symlink();
+    let metadata = if is_symlink { fs::metadata(path).unwrap_or(own) } else { own };
+    Ok(Reply::File(mayfly_protocol::File {
+        name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
+        is_dir: metadata.is_dir(),
+        is_symlink,
+        size: metadata.len(),
+        mode: metadata.mode() & 0o7777,
+        mtime: metadata.mtime(),
+    }))
+}
+
+impl Blocking<'_> {
+    fn reply(&mut self, reply: &Reply) -> Result<(), Error> {
+        self.runtime.block_on(self.sender.message(reply))
+    }
+
+    pub fn sync(&mut self) -> Result<(), Error> {
+        nix::unistd::sync();
+        self.reply(&Reply::Done)
+    }
+
+    pub fn stat(&mut self, path: &Path) -> Result<(), Error> {
+        self.reply(&describe(path).map_err(cannot("stat", path))?)
+    }
+
+    pub fn list(&mut self, path: &Path) -> Result<(), Error> {
+        let failed = cannot("list", path);
+        for entry in fs::read_dir(path).map_err(failed)? {
+            match describe(&entry.map_err(failed)?.path()) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                described => self.reply(&described.map_err(failed)?)?,
+            }
+        }
+        self.runtime.block_on(self.sender.end())
+    }
+
+    pub fn remove(&mut self, path: &Path) -> Result<(), Error> {
+        let failed = cannot("remove", path);
+        if !fs::symlink_metadata(path).map_err(failed)?.is_dir() {
+            fs::remove_file(path).map_err(failed)?;
+        } else if fs::canonicalize(path).map_err(failed)? == Path::new("/") {
+            return Err(Fault::new(FaultKind::Invalid, "cannot remove the root directory").into());
+        } else {
+            fs::remove_dir_all(path).map_err(failed)?;
+        }
+        self.reply(&Reply::Done)
+    }
+
+    pub fn read(&mut self, path: &Path) -> Result<(), Error> {
+        let failed = cannot("read", path);
+        // Opening a FIFO would wait for a writer.
+        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(failed)?;
+        require_regular(path, &file.metadata().map_err(failed)?)?;
+        self.stat(path)?;
+        let mut buffer = vec![0; MAX_DATA];
+        while let length @ 1.. = file.read(&mut buffer).map_err(failed)? {
+            self.runtime.block_on(self.sender.bytes(Stream::Data, Bytes::copy_from_slice(&buffer[..length])))?;
+        }
+        self.runtime.block_on(self.sender.end())
+    }
+
+    /// Replaces the file in one step once all of it has arrived, so a broken upload leaves the old one whole.
+    pub fn write(&mut self, path: &Path, mode: Option<u32>, user: Option<&str>) -> Result<(), Error> {
+        let failed = cannot("write", path);
+        if let Some(user) = user {
+            // These ids are the thread's own, and end with it.
+            let account = accounts::look_up(user)?;
+            setfsgid(Gid::from_raw(account.gid));
+            setfsuid(Uid::from_raw(account.uid));
+        }
+        let (target, old) = match fs::canonicalize(path) {
+            Ok(target) => (target, Some(fs::metadata(path).map_err(failed)?)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (path.to_owned(), None),
+            Err(error) => return Err(failed(error)),
+        };
+        old.as_ref().map(|old| require_regular(path, old)).transpose()?;
+        let directory = target.parent().unwrap_or(&target);
+        fs::create_dir_all(directory).map_err(failed)?;
+        let partial = Partial(directory.join(format!(".mayfly-upload-{}", gettid())));
+        let mut file = File::create_new(&partial.0).map_err(failed)?;
+        if let (Some(old), None) = (&old, user) {
+            fchown(&file, Some(old.uid()), Some(old.gid())).map_err(failed)?;
+        }
+        if let Some(mode) = mode.or(old.map(|old| old.mode() & 0o7777)) {
+            file.set_permissions(Permissions::from_mode(mode)).map_err(failed)?;
+        }
+        self.reply(&Reply::Done)?;
+        loop {
+            match self.runtime.block_on(self.receiver.next::<Request>())? {
+                Frame::Bytes(_, bytes) => file.write_all(&bytes).map_err(failed)?,
+                Frame::End => break,
+                Frame::Message(_) => return Err(Error::unexpected()),
+            }
+        }
+        drop(file);
+        match fs::rename(&partial.0, &target) {
+            // A mount point, such as /etc/hosts, can only be overwritten.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => fs::copy(&partial.0, &target).map(drop),
+            renamed => renamed,
+        }
+        .map_err(failed)?;
+        drop(partial);
+        self.stat(path)
+    }
+}
+
+/// An upload's temporary file, removed unless it has been renamed.
+struct Partial(PathBuf);
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        match fs::remove_file(&self.0) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                eprintln!("mayfly-init: cannot remove {:?}: {error}", self.0);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What makes a clone distinct: randomness, the clock, its name and its ids.
+//!
+//! The files are in memory and mounted over their usual paths before the snapshot, so a create writes no disk.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use mayfly_protocol::{GATEWAY_ADDRESS, Identity};
+use nix::mount::MsFlags;
+use nix::time::{ClockId, clock_settime};
+
+use crate::boot::attach;
+
+#[repr(C)]
+pub struct Entropy {
+    bits: libc::c_int,
+    bytes: libc::c_int,
+    seed: [u8; 32],
+}
+
+nix::ioctl_write_ptr_bad!(add_entropy, nix::request_code_write!(b'R', 3, 8), Entropy);
+nix::ioctl_none!(reseed, b'R', 7);
+
+pub struct Files {
+    random: File,
+    hostname: File,
+    hosts: File,
+    machine_id: File,
+    boot_id: File,
+}
+
+impl Files {
+    pub fn mount() -> Result<Self> {
+        replace(&cover("/etc/resolv.conf")?, &format!("nameserver {GATEWAY_ADDRESS}\n"))?;
+        Ok(Self {
+            random: File::open("/dev/urandom")?,
+            hostname: cover("/etc/hostname")?,
+            hosts: cover("/etc/hosts")?,
+            machine_id: cover("/etc/machine-id")?,
+            boot_id: cover("/proc/sys/kernel/random/boot_id")?,
+        })
+    }
+
+    pub fn take(&self, identity: &Identity) -> Result<()> {
+        let entropy = Entropy { bits: 256, bytes: 32, seed: identity.seed };
+        // SAFETY: `Entropy` is a `rand_pool_info` followed by the number of bytes that it states.
+        unsafe { add_entropy(self.random.as_raw_fd(), &entropy) }.context("cannot add entropy")?;
+        // SAFETY: this request takes no argument.
+        unsafe { reseed(self.random.as_raw_fd()) }.context("cannot reseed the random generator")?;
+        clock_settime(ClockId::CLOCK_REALTIME, Duration::from_nanos(identity.unix_nanos).into())
+            .context("cannot set the clock")?;
+
+        let name = &identity.hostname;
+        nix::unistd::sethostname(name).context("cannot set the host name")?;
+        replace(&self.hostname, &format!("{name}\n"))?;
+        replace(&self.hosts, &format!("127.0.0.1\tlocalhost\n127.0.1.1\t{name}\n::1\tlocalhost ip6-localhost\n"))?;
+        replace(&self.machine_id, &format!("{:032x}\n", u128::from_be_bytes(identity.machine_id)))?;
+        replace(&self.boot_id, &format!("{}\n", uuid(identity.boot_id)))
+    }
+}
+
+fn uuid(mut bytes: [u8; 16]) -> String {
+    bytes[6] = bytes[6] & 0x0f | 0x40;
+    bytes[8] = bytes[8] & 0x3f | 0x80;
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+/// Mounts a new file over `target`.
+fn cover(target: &str) -> Result<File> {
+    if !fs::exists(target)? {
+        File::create(target).with_context(|| format!("cannot create {target}"))?;
+    }
+    let source = format!("/run/mayfly/{}", target.rsplit('/').next().unwrap_or(target));
+    let file = File::create(&source).with_context(|| format!("cannot create {source}"))?;
+    attach(&source, target, "", MsFlags::MS_BIND, "")?;
+    Ok(file)
+}
+
+fn replace(file: &File, text: &str) -> Result<()> {
+    file.write_all_at(text.as_bytes(), 0)?;
+    Ok(file.set_len(text.len() as u64)?)
+}

@@ -1,0 +1,36 @@
+//! PID 1 in every microVM: assembles the root, then serves the supervisor over the control channel.
+//!
+//! Everything but file access runs on one thread, so a child cannot be reaped before it is in the process table.
+//! The kernel never picks PID 1 when memory runs out, and this program's pages are in the initramfs, where they
+//! cannot be evicted. Commands live in a cgroup beside it, so they cannot starve it of CPU or process ids.
+
+mod accounts;
+mod boot;
+mod files;
+mod identity;
+mod meters;
+mod network;
+mod output;
+mod port;
+mod process;
+mod server;
+mod spawn;
+mod table;
+
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+
+fn main() -> Result<()> {
+    ensure!(std::process::id() == 1, "mayfly-init runs only as PID 1 of a microVM");
+    boot::enter_root()?;
+    network::configure()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let state = Rc::new(server::State { identity: identity::Files::mount()?, table: Rc::default() });
+        tokio::select! {
+            result = state.table.reap_forever() => result,
+            result = server::serve(state.clone()) => result,
+        }
+    })
+}

@@ -1,0 +1,26 @@
+//! The guest's own figures.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use mayfly_protocol::Meters;
+use nix::sys::statvfs::statvfs;
+
+use crate::boot::WORKLOAD;
+
+pub fn read() -> Result<Meters> {
+    let disk = statvfs("/").context("cannot measure the disk")?;
+    Ok(Meters {
+        cpu_ms: figure("cpu.stat", "usage_usec ")? / 1000,
+        peak_memory_bytes: figure("memory.peak", "")?,
+        disk_used_bytes: (disk.blocks() - disk.blocks_free()) * disk.fragment_size(),
+        oom_kills: figure("memory.events", "oom_kill ")?,
+    })
+}
+
+fn figure(file: &str, label: &str) -> Result<u64> {
+    let text = fs::read_to_string(format!("{WORKLOAD}/{file}")).with_context(|| format!("cannot read {file}"))?;
+    text.lines()
+        .find_map(|line| line.strip_prefix(label)?.parse().ok())
+        .with_context(|| format!("{file} lacks its figure"))
+}

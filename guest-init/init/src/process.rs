@@ -1,0 +1,331 @@
+//! One command, from its start until its output is forgotten. It belongs to no session, so it outlives them all.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use mayfly_protocol::frame::{Frame, MAX_DATA, Receiver, Sender, Stream};
+use mayfly_protocol::{Command, Error, Exit, Fault, FaultKind, Program, Reply, Request, TerminalSize};
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use tokio::io::Interest;
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::output::{CAPACITY, MAX_UNREAD, Output};
+use crate::spawn::{self, Child, Pipe};
+
+/// How long a process waits for a holding reader that has gone away, before it runs on without one.
+const HOLD_GRACE: Duration = Duration::from_secs(10);
+/// How long a killed tree may take to die before the exit is reported anyway.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_SHOWN_COMMAND: usize = 1024;
+
+/// The reader that output may not outrun.
+#[derive(Clone, Copy)]
+struct Hold {
+    reader: u64,
+    offset: u64,
+    lapses: Option<Instant>,
+}
+
+pub struct Process {
+    pub id: String,
+    pub pid: Pid,
+    pub cgroup: PathBuf,
+    command: String,
+    terminal: bool,
+    started: Instant,
+    started_at: SystemTime,
+    stdin: RefCell<Option<Rc<Pipe>>>,
+    /// Keeps concurrent writers' bytes apart.
+    writing: Mutex<()>,
+    output: RefCell<Output>,
+    hold: Cell<Option<Hold>>,
+    readers: Cell<u64>,
+    killed: Cell<bool>,
+    /// The wait status, once reaped.
+    status: Cell<Option<i32>>,
+    /// Set once all the output is in.
+    exit: Cell<Option<Exit>>,
+    changed: Notify,
+}
+
+impl Process {
+    /// Takes charge of `child`. The future collects its output and completes when it has exited.
+    pub fn adopt(
+        id: String,
+        command: &Command,
+        child: Child,
+        cgroup: PathBuf,
+    ) -> (Rc<Self>, impl Future<Output = ()> + use<>) {
+        let shown = match &command.program {
+            Program::Shell(script) => script.clone(),
+            Program::Argv(argv) => argv.join(" "),
+        };
+        let started = Instant::now();
+        let process = Rc::new(Self {
+            id,
+            pid: child.pid,
+            cgroup,
+            command: shown.chars().take(MAX_SHOWN_COMMAND).collect(),
+            terminal: command.terminal.is_some(),
+            started,
+            started_at: SystemTime::now(),
+            stdin: RefCell::new(child.stdin.map(Rc::new)),
+            writing: Mutex::new(()),
+            output: RefCell::default(),
+            hold: Cell::new(command.hold.then_some(Hold { reader: 0, offset: 0, lapses: Some(started + HOLD_GRACE) })),
+            readers: Cell::new(0),
+            killed: Cell::new(false),
+            status: Cell::new(None),
+            exit: Cell::new(None),
+            changed: Notify::new(),
+        });
+        let limit = command.timeout_ms.map(Duration::from_millis);
+        (process.clone(), process.supervise(child.stdout, child.stderr, limit))
+    }
+
+    pub fn describe(&self) -> Reply {
+        let since_epoch = self.started_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Reply::Process(mayfly_protocol::Process {
+            id: self.id.clone(),
+            pid: self.pid.as_raw() as u32,
+            command: self.command.clone(),
+            terminal: self.terminal,
+            started_unix_ms: since_epoch.as_millis() as u64,
+            output_bytes: self.output.borrow().end(),
+            exit: self.exit.get(),
+        })
+    }
+
+    pub fn is_reaped(&self) -> bool {
+        self.status.get().is_some()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exit.get().is_some()
+    }
+
+    pub fn kept_bytes(&self) -> u64 {
+        let output = self.output.borrow();
+        output.end() - output.start()
+    }
+
+    pub fn reaped(&self, status: i32) {
+        self.status.set(Some(status));
+        self.changed.notify_waiters();
+    }
+
+    async fn until<T>(&self, condition: impl Fn() -> Option<T>) -> T {
+        loop {
+            if let Some(value) = condition() {
+                return value;
+            }
+            self.changed.notified().await;
+        }
+    }
+
+    async fn supervise(self: Rc<Self>, stdout: Pipe, stderr: Option<Pipe>, limit: Option<Duration>) {
+        let stderr = async {
+            if let Some(stderr) = stderr {
+                self.collect(stderr, Stream::Stderr).await;
+            }
+        };
+        let (exit, (), ()) = tokio::join!(self.wait(limit), self.collect(stdout, Stream::Data), stderr);
+        self.stdin.take();
+        self.exit.set(Some(exit));
+        self.changed.notify_waiters();
+    }
+
+    async fn wait(&self, limit: Option<Duration>) -> Exit {
+        let reaped = || self.until(|| self.status.get());
+        let timed_out = match limit {
+            Some(limit) => timeout(limit, reaped()).await.is_err(),
+            None => false,
+        };
+        if timed_out && let Err(fault) = self.signal(libc::SIGKILL) {
+            eprintln!("mayfly-init: {fault}");
+        }
+        let status = reaped().await;
+        let duration_ms = self.started.elapsed().as_millis() as u64;
+        let patience = Instant::now() + KILL_PATIENCE;
+        while self.killed.get() && self.has_descendants() && Instant::now() < patience {
+            sleep(Duration::from_millis(2)).await;
+        }
+        let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
+        Exit { code: signal.map_or(libc::WEXITSTATUS(status), |signal| 128 + signal), signal, timed_out, duration_ms }
+    }
+
+    fn has_descendants(&self) -> bool {
+        std::fs::read_to_string(self.cgroup.join("cgroup.events")).is_ok_and(|events| events.contains("populated 1"))
+    }
+
+    /// Reads one stream until it ends, or until the process is gone and what it wrote has been read.
+    async fn collect(&self, pipe: Pipe, stream: Stream) {
+        let mut buffer = vec![0; MAX_DATA];
+        // A child left in the background can write for ever; the process itself left at most a pipeful.
+        let mut read_after_exit = 0;
+        while read_after_exit < CAPACITY {
+            self.room().await;
+            let result = if self.is_reaped() {
+                pipe.get_ref().read(&mut buffer).inspect(|length| read_after_exit += length)
+            } else {
+                tokio::select! {
+                    result = pipe.async_io(Interest::READABLE, |mut file| file.read(&mut buffer)) => result,
+                    _ = self.until(|| self.status.get()) => continue,
+                }
+            };
+            match result {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                // A terminal ends with EIO.
+                Ok(0) | Err(_) => return,
+                Ok(length) => self.output.borrow_mut().push(stream, &buffer[..length]),
+            }
+            self.changed.notify_waiters();
+            tokio::task::yield_now().await;
+        }
+        // Such a child must neither block nor die of SIGPIPE.
+        tokio::task::spawn_local(async move {
+            while let Ok(1..) = pipe.async_io(Interest::READABLE, |mut file| file.read(&mut buffer)).await {
+                tokio::task::yield_now().await;
+            }
+        });
+    }
+
+    /// Waits until more output cannot overwrite what the holding reader lacks.
+    async fn room(&self) {
+        while let Some(hold) = self.hold.get().filter(|hold| self.output.borrow().end() >= hold.offset + MAX_UNREAD) {
+            match hold.lapses {
+                None => self.changed.notified().await,
+                Some(lapses) if lapses <= Instant::now() => self.hold.set(None),
+                Some(lapses) => tokio::select! {
+                    () = self.changed.notified() => {}
+                    () = tokio::time::sleep_until(lapses) => {}
+                },
+            }
+        }
+    }
+
+    /// Sends the output from `offset` on, then the exit.
+    pub async fn attach(&self, sender: &mut Sender, offset: u64, hold: bool) -> Result<(), Error> {
+        let end = self.output.borrow().end();
+        if offset > end {
+            let message = format!("offset {offset} is past the {end} bytes that the process has written");
+            return Err(Fault::new(FaultKind::Invalid, message).into());
+        }
+        let reader = self.readers.get() + 1;
+        self.readers.set(reader);
+        if hold {
+            self.hold.set(Some(Hold { reader, offset, lapses: None }));
+        }
+        let result = self.send_output(sender, offset, reader).await;
+        self.update_hold(reader, |hold| hold.lapses = Some(Instant::now() + HOLD_GRACE));
+        result
+    }
+
+    fn update_hold(&self, reader: u64, change: impl FnOnce(&mut Hold)) {
+        if let Some(mut hold) = self.hold.get().filter(|hold| hold.reader == reader) {
+            change(&mut hold);
+            self.hold.set(Some(hold));
+            self.changed.notify_waiters();
+        }
+    }
+
+    async fn send_output(&self, sender: &mut Sender, mut offset: u64, reader: u64) -> Result<(), Error> {
+        sender.message(&self.describe()).await?;
+        loop {
+            let start = self.output.borrow().start();
+            if offset < start {
+                offset = start;
+                sender.message(&Reply::Gap { offset }).await?;
+                continue;
+            }
+            let next = self.output.borrow().read(offset).map(|(stream, bytes)| (stream, Bytes::copy_from_slice(bytes)));
+            match (next, self.exit.get()) {
+                (Some((stream, bytes)), _) => {
+                    offset += bytes.len() as u64;
+                    sender.bytes(stream, bytes).await?;
+                    self.update_hold(reader, |hold| hold.offset = offset);
+                }
+                (None, Some(exit)) => return sender.message(&Reply::Exited(exit)).await,
+                (None, None) => tokio::select! {
+                    () = self.changed.notified() => {}
+                    error = sender.abandoned() => return Err(error),
+                },
+            }
+        }
+    }
+
+    /// Copies the call's bytes to standard input.
+    pub async fn input(&self, receiver: &mut Receiver, close: bool) -> Result<(), Error> {
+        let _turn = self.writing.lock().await;
+        let stdin = self.open_stdin()?;
+        loop {
+            match receiver.next::<Request>().await? {
+                Frame::Bytes(_, bytes) => self.write(&stdin, &bytes).await?,
+                Frame::End => break,
+                Frame::Message(_) => return Err(Error::unexpected()),
+            }
+        }
+        if close && self.terminal {
+            self.write(&stdin, b"\x04").await?;
+        } else if close {
+            self.stdin.take();
+        }
+        Ok(())
+    }
+
+    fn open_stdin(&self) -> Result<Rc<Pipe>, Fault> {
+        self.stdin.borrow().clone().ok_or_else(closed_input)
+    }
+
+    async fn write(&self, stdin: &Pipe, mut bytes: &[u8]) -> Result<(), Fault> {
+        while !bytes.is_empty() {
+            let mut ready = tokio::select! {
+                ready = stdin.writable() => ready.map_err(|error| Fault::io("write to standard input", error))?,
+                _ = self.until(|| self.exit.get()) => return Err(closed_input()),
+            };
+            let hung_up = ready.ready().is_write_closed();
+            match ready.try_io(|pipe| pipe.get_ref().write(bytes)) {
+                Ok(Ok(length)) => bytes = &bytes[length..],
+                Err(_would_block) if !hung_up => {}
+                Ok(Err(_)) | Err(_) => return Err(closed_input()),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn resize(&self, size: TerminalSize) -> Result<(), Fault> {
+        if !self.terminal {
+            return Err(Fault::new(FaultKind::Conflict, "the process has no terminal"));
+        }
+        spawn::resize(&*self.open_stdin()?, size).map_err(|error| Fault::io("resize the terminal", error))
+    }
+
+    pub fn signal(&self, signal: i32) -> Result<(), Fault> {
+        if signal == libc::SIGKILL {
+            self.killed.set(true);
+            match std::fs::write(self.cgroup.join("cgroup.kill"), "1") {
+                // The cgroup goes with the last descendant.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(Fault::io("kill the tree", error)),
+                _ if self.is_reaped() => return Ok(()),
+                // The process may have moved itself to another cgroup.
+                _ => {}
+            }
+        } else if self.is_reaped() {
+            return Err(Fault::new(FaultKind::Conflict, "the process has exited"));
+        }
+        // SAFETY: takes two integers. The leader is not reaped, so the group's id is still its own.
+        Errno::result(unsafe { libc::killpg(self.pid.as_raw(), signal) })
+            .map(drop)
+            .map_err(|error| Fault::io(format_args!("send signal {signal}"), error))
+    }
+}
+
+fn closed_input() -> Fault {
+    Fault::new(FaultKind::Conflict, "the process's standard input is closed")
+}

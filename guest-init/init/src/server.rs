@@ -1,0 +1,139 @@
+//! Serves one session after another, and hands each call to the part that answers it.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use mayfly_protocol::frame::{Frame, MAX_DATA, MAX_REQUEST, Receiver, Sender};
+use mayfly_protocol::{Error, Fault, FaultKind, MAX_CALLS, Reply, Request, STREAM_WINDOW};
+use tokio::runtime::Handle;
+
+use crate::files::Blocking;
+use crate::port::Port;
+use crate::table::Table;
+use crate::{identity, meters};
+
+pub struct State {
+    pub identity: identity::Files,
+    pub table: Rc<Table>,
+}
+
+pub async fn serve(state: Rc<State>) -> anyhow::Result<()> {
+    let mut port = Port::open().await?;
+    loop {
+        port.accept().await?;
+        match session(&mut port, &state).await {
+            Err(error) if !error.is_io() => eprintln!("mayfly-init: the control session broke: {error}"),
+            // The host went away, as it does at every snapshot and restart.
+            _ => {}
+        }
+    }
+}
+
+async fn session(port: &mut Port, state: &Rc<State>) -> Result<(), h2::Error> {
+    let mut connection = h2::server::Builder::new()
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(STREAM_WINDOW * (MAX_CALLS + 1))
+        .max_frame_size(2 * MAX_DATA as u32)
+        .max_send_buffer_size(STREAM_WINDOW as usize)
+        .max_concurrent_streams(MAX_CALLS)
+        .max_pending_accept_reset_streams(MAX_CALLS as usize)
+        .max_local_error_reset_streams(None)
+        .handshake(port)
+        .await?;
+    while let Some((request, response)) = connection.accept().await.transpose()? {
+        tokio::task::spawn_local(call(state.clone(), Receiver::new(request.into_body(), MAX_REQUEST), response));
+    }
+    Ok(())
+}
+
+/// An error means that the host has abandoned the call, so there is nobody to tell.
+async fn call(state: Rc<State>, mut receiver: Receiver, mut response: SendResponse<Bytes>) -> Result<(), Error> {
+    let mut sender = Sender::new(response.send_response(Default::default(), false)?);
+    let request = match receiver.next().await {
+        Ok(Frame::Message(request)) => request,
+        Ok(_) => return conclude(sender, Err(Error::unexpected())).await,
+        Err(error) => return conclude(sender, Err(error)).await,
+    };
+    let work: Box<FileWork> = match request {
+        Request::Sync => Box::new(|call| call.sync()),
+        Request::Stat { path } => Box::new(move |call| call.stat(Path::new(&path))),
+        Request::ListDir { path } => Box::new(move |call| call.list(Path::new(&path))),
+        Request::Remove { path } => Box::new(move |call| call.remove(Path::new(&path))),
+        Request::ReadFile { path } => Box::new(move |call| call.read(Path::new(&path))),
+        Request::WriteFile { path, mode, user } => {
+            Box::new(move |call| call.write(Path::new(&path), mode, user.as_deref()))
+        }
+        request => {
+            let result = answer(&state, request, &mut sender, &mut receiver).await;
+            return conclude(sender, result).await;
+        }
+    };
+    on_thread(work, sender, receiver).await
+}
+
+type FileWork = dyn FnOnce(&mut Blocking<'_>) -> Result<(), Error> + Send;
+
+async fn on_thread(work: Box<FileWork>, sender: Sender, mut receiver: Receiver) -> Result<(), Error> {
+    let runtime = Handle::current();
+    // The sender follows once the thread exists; until then it is needed here to report that none can be made.
+    let (hand_over, take_over) = std::sync::mpsc::channel();
+    let thread = std::thread::Builder::new().spawn(move || {
+        let mut sender = take_over.recv().map_err(|_| Error::Closed)?;
+        let result = work(&mut Blocking { runtime: runtime.clone(), sender: &mut sender, receiver: &mut receiver });
+        runtime.block_on(conclude(sender, result))
+    });
+    match thread {
+        Ok(_) => hand_over.send(sender).map_err(|_| Error::Closed),
+        Err(error) => conclude(sender, Err(Fault::io("start a thread", error).into())).await,
+    }
+}
+
+async fn conclude(mut sender: Sender, result: Result<(), Error>) -> Result<(), Error> {
+    match result {
+        Ok(()) => {}
+        Err(Error::Refused(fault)) => sender.message(&Reply::Fault(fault)).await?,
+        Err(error @ Error::Malformed(_)) => sender.message(&Reply::Fault(failure(error.into()))).await?,
+        Err(error) => return Err(error),
+    }
+    sender.finish()
+}
+
+fn failure(error: anyhow::Error) -> Fault {
+    Fault::new(FaultKind::Other, format!("{error:#}"))
+}
+
+async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: &mut Receiver) -> Result<(), Error> {
+    let table = &state.table;
+    match request {
+        Request::Ping => {}
+        Request::Identify(identity) => {
+            state.identity.take(&identity).map_err(failure)?;
+            table.env.replace(identity.env);
+        }
+        Request::Meters => return sender.message(&Reply::Meters(meters::read().map_err(failure)?)).await,
+        Request::Start { id, command, attach: true } => {
+            return table.start(id, &command)?.attach(sender, 0, command.hold).await;
+        }
+        Request::Start { id, command, .. } => return sender.message(&table.start(id, &command)?.describe()).await,
+        Request::Attach { id, offset, hold } => return table.get(&id)?.attach(sender, offset, hold).await,
+        Request::Input { id, close } => {
+            let process = table.get(&id)?;
+            tokio::select! {
+                result = process.input(receiver, close) => result?,
+                error = sender.abandoned() => return Err(error),
+            }
+        }
+        Request::Signal { id, signal } => table.get(&id)?.signal(signal)?,
+        Request::Resize { id, size } => table.get(&id)?.resize(size)?,
+        Request::Processes { id } => {
+            for process in id.map_or_else(|| Ok(table.all()), |id| table.get(&id).map(|process| vec![process]))? {
+                sender.message(&process.describe()).await?;
+            }
+            return sender.end().await;
+        }
+        _ => return Err(Error::unexpected()),
+    }
+    sender.message(&Reply::Done).await
+}

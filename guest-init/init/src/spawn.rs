@@ -1,0 +1,132 @@
+//! Turns a [`Command`] into a running child, in its own session and cgroup.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use mayfly_protocol::{Command, Fault, FaultKind, Program, TerminalSize};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setsid, setuid};
+use tokio::io::unix::AsyncFd;
+
+use crate::accounts::{self, Account};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+nix::ioctl_write_int_bad!(take_terminal, libc::TIOCSCTTY);
+nix::ioctl_write_ptr_bad!(set_window, libc::TIOCSWINSZ, libc::winsize);
+
+/// Our end of one of a child's streams.
+pub type Pipe = AsyncFd<File>;
+
+pub struct Child {
+    pub pid: Pid,
+    pub stdin: Option<Pipe>,
+    pub stdout: Pipe,
+    /// A terminal has no separate error stream.
+    pub stderr: Option<Pipe>,
+}
+
+pub fn spawn(command: &Command, sandbox_env: &BTreeMap<String, String>, cgroup: &Path) -> Result<Child, Fault> {
+    let account = accounts::look_up(command.user.as_deref().unwrap_or("0"))?;
+    let home = if Path::new(&account.home).is_dir() { Path::new(&account.home) } else { Path::new("/") };
+    let cwd = command.cwd.as_ref().map_or_else(|| home.to_owned(), |cwd| home.join(cwd));
+    if !cwd.is_dir() {
+        return Err(Fault::new(FaultKind::Invalid, format!("cwd {cwd:?} is not a directory in the sandbox")));
+    }
+    let shell = || if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    let argv: Vec<&str> = match &command.program {
+        Program::Shell(script) => vec![shell(), "-c", "--", script],
+        Program::Argv(argv) => argv.iter().map(String::as_str).collect(),
+    };
+    let [program, arguments @ ..] = &argv[..] else { return Err(Fault::new(FaultKind::Invalid, "argv is empty")) };
+
+    let mut child = std::process::Command::new(program);
+    child.args(arguments).current_dir(&cwd).env_clear();
+    child.envs([("PATH", PATH), ("LANG", "C.UTF-8"), ("HOME", &account.home), ("SHELL", &account.shell)]);
+    child.envs([("USER", &account.name), ("LOGNAME", &account.name)]);
+    child.envs(command.terminal.map(|_| ("TERM", "xterm-256color"))).envs(sandbox_env).envs(&command.env);
+
+    let unprepared = |error| Fault::new(FaultKind::Exhausted, format!("cannot prepare the command: {error}"));
+    let (stdin, stdout, stderr) = match command.terminal {
+        Some(size) => connect_terminal(&mut child, size, &account),
+        None => connect_pipes(&mut child, command.stdin, &account),
+    }
+    .map_err(unprepared)?;
+    confine(&mut child, &account, cgroup, command.terminal.is_some()).map_err(unprepared)?;
+
+    match child.spawn() {
+        Ok(child) => Ok(Child { pid: Pid::from_raw(child.id() as i32), stdin, stdout, stderr }),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Err(Fault::new(FaultKind::CommandNotFound, format!("{program:?}: command not found in the sandbox")))
+        }
+        Err(error) => Err(Fault::io(format_args!("run {program:?} in {cwd:?} as {}", account.name), error)),
+    }
+}
+
+fn confine(child: &mut std::process::Command, account: &Account, cgroup: &Path, terminal: bool) -> io::Result<()> {
+    let mut members = fs::OpenOptions::new().write(true).open(cgroup.join("cgroup.procs"))?;
+    let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+    let groups: Vec<Gid> = account.groups.iter().copied().map(Gid::from_raw).collect();
+    let enter = move || {
+        members.write_all(b"0")?;
+        setsid()?;
+        if terminal {
+            // SAFETY: the request takes an integer, and descriptor 0 is the terminal by now.
+            unsafe { take_terminal(0, 0) }?;
+        }
+        setgroups(&groups)?;
+        setgid(gid)?;
+        Ok(setuid(uid)?)
+    };
+    // SAFETY: between fork and exec, `enter` makes system calls only; it neither allocates nor locks.
+    unsafe { child.pre_exec(enter) };
+    Ok(())
+}
+
+type Streams = (Option<Pipe>, Pipe, Option<Pipe>);
+
+fn connect_pipes(child: &mut std::process::Command, with_stdin: bool, account: &Account) -> io::Result<Streams> {
+    let pipe = || {
+        let (reader, writer) = io::pipe()?;
+        // So that the command may reopen /dev/stdout and its like.
+        std::os::unix::fs::fchown(&reader, Some(account.uid), None)?;
+        io::Result::Ok((OwnedFd::from(reader), OwnedFd::from(writer)))
+    };
+    let ((stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?);
+    let (child_stdin, stdin) = with_stdin.then(pipe).transpose()?.unzip();
+    child.stdin(child_stdin.map_or_else(Stdio::null, Stdio::from)).stdout(child_stdout).stderr(child_stderr);
+    Ok((stdin.map(watch).transpose()?, watch(stdout)?, Some(watch(stderr)?)))
+}
+
+fn connect_terminal(child: &mut std::process::Command, size: TerminalSize, account: &Account) -> io::Result<Streams> {
+    let pty = nix::pty::openpty(None, None)?;
+    for end in [&pty.master, &pty.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    resize(&pty.master, size)?;
+    std::os::unix::fs::fchown(&pty.slave, Some(account.uid), None)?;
+    child.stdin(pty.slave.try_clone()?).stdout(pty.slave.try_clone()?).stderr(pty.slave);
+    Ok((Some(watch(pty.master.try_clone()?)?), watch(pty.master)?, None))
+}
+
+pub fn resize(terminal: &impl AsRawFd, size: TerminalSize) -> io::Result<()> {
+    let window = libc::winsize { ws_row: size.rows, ws_col: size.cols, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request reads one `winsize`.
+    unsafe { set_window(terminal.as_raw_fd(), &window) }?;
+    Ok(())
+}
+
+fn watch(end: OwnedFd) -> io::Result<Pipe> {
+    fcntl(&end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    register(File::from(end))
+}
+
+pub fn register(file: File) -> io::Result<AsyncFd<File>> {
+    // SAFETY: a `File` owns its descriptor, which stays open and the same until it is dropped.
+    Ok(unsafe { AsyncFd::register(file) }?)
+}

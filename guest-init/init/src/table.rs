@@ -1,0 +1,107 @@
+//! The commands that guest-init has started, and the reaping of every child, orphans included.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fs, io};
+
+use mayfly_protocol::{Command, Fault, FaultKind};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::boot::WORKLOAD;
+use crate::process::Process;
+use crate::spawn::spawn;
+
+const MAX_RUNNING: usize = 256;
+/// Finished commands are kept for late readers, within both of these.
+const MAX_FINISHED: usize = 128;
+const MAX_FINISHED_BYTES: u64 = 8 << 20;
+/// Tidying up waits until the exit has been reported.
+const TIDY_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Table {
+    /// Given to every command.
+    pub env: RefCell<BTreeMap<String, String>>,
+    /// In the order of starting while they run, and of finishing after that.
+    processes: RefCell<Vec<Rc<Process>>>,
+    started: Cell<u64>,
+    /// cgroups of finished commands, which background children may still be in.
+    spent_cgroups: RefCell<Vec<PathBuf>>,
+}
+
+impl Table {
+    pub fn all(&self) -> Vec<Rc<Process>> {
+        self.processes.borrow().clone()
+    }
+
+    pub fn get(&self, id: &str) -> Result<Rc<Process>, Fault> {
+        let found = self.processes.borrow().iter().find(|process| process.id == id).cloned();
+        found.ok_or_else(|| Fault::new(FaultKind::NotFound, format!("the sandbox has no process {id:?}")))
+    }
+
+    /// Starts the command, unless this id has been started already.
+    pub fn start(self: &Rc<Self>, id: String, command: &Command) -> Result<Rc<Process>, Fault> {
+        if let Ok(process) = self.get(&id) {
+            return Ok(process);
+        }
+        if self.processes.borrow().iter().filter(|process| !process.has_exited()).count() >= MAX_RUNNING {
+            return Err(Fault::new(FaultKind::Exhausted, format!("{MAX_RUNNING} commands are running already")));
+        }
+        self.started.set(self.started.get() + 1);
+        let cgroup = Path::new(WORKLOAD).join(self.started.get().to_string());
+        fs::create_dir(&cgroup).map_err(|error| Fault::io("make the command's cgroup", error))?;
+        let child = spawn(command, &self.env.borrow(), &cgroup).inspect_err(|_| self.retire(cgroup.clone()))?;
+        let (process, running) = Process::adopt(id, command, child, cgroup);
+        self.processes.borrow_mut().push(process.clone());
+        let (table, finished) = (self.clone(), process.clone());
+        tokio::task::spawn_local(async move {
+            running.await;
+            table.keep_finished(&finished);
+            tokio::time::sleep(TIDY_DELAY).await;
+            table.retire(finished.cgroup.clone());
+        });
+        Ok(process)
+    }
+
+    fn keep_finished(&self, finished: &Rc<Process>) {
+        let mut processes = self.processes.borrow_mut();
+        processes.retain(|process| !Rc::ptr_eq(process, finished));
+        processes.push(finished.clone());
+        let (mut count, mut bytes) = (0, 0);
+        processes.reverse();
+        processes.retain(|process| {
+            if process.has_exited() {
+                count += 1;
+                bytes += process.kept_bytes();
+            }
+            !process.has_exited() || (count <= MAX_FINISHED && bytes <= MAX_FINISHED_BYTES)
+        });
+        processes.reverse();
+    }
+
+    fn retire(&self, cgroup: PathBuf) {
+        let mut spent = self.spent_cgroups.borrow_mut();
+        spent.push(cgroup);
+        spent.retain(|cgroup| fs::remove_dir(cgroup).is_err_and(|error| error.kind() != io::ErrorKind::NotFound));
+    }
+
+    pub async fn reap_forever(&self) -> anyhow::Result<()> {
+        let mut exits = signal(SignalKind::child())?;
+        loop {
+            let mut status = 0;
+            // SAFETY: `status` is a valid place for the result. nix's wrapper would lose real-time signals.
+            let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+            if pid <= 0 {
+                exits.recv().await;
+            } else if let Some(process) =
+                self.processes.borrow().iter().find(|process| process.pid.as_raw() == pid && !process.is_reaped())
+            {
+                process.reaped(status);
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+}

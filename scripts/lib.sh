@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Shared by the build scripts: where things are, and a cache keyed by inputs.
+
+repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${MAYFLY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mayfly}
+export repo cache
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# The Debian mirror that this machine's apt uses.
+debian_mirror() {
+  local mirror=${MAYFLY_DEBIAN_MIRROR:-}
+  if [ -z "$mirror" ]; then
+    # shellcheck disable=SC2016 # apt expands the field
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  fi
+  [ -n "$mirror" ] || die "apt knows no Debian mirror: run 'apt-get update' or set MAYFLY_DEBIAN_MIRROR"
+  echo "$mirror"
+}
+
+# cached NAME BUILDER < INPUTS
+# Prints the cache directory for these inputs. If there is none yet, BUILDER fills one first: it
+# is called in a scratch directory, with the output directory as its argument.
+cached() {
+  local name=$1 builder=$2 entry
+  entry=$cache/$name-$(sha256sum | cut -c1-16)
+  mkdir -p "$cache"
+  (
+    flock 9
+    [ ! -d "$entry" ] || exit 0
+    as_root rm -rf --one-file-system "$entry.work"
+    mkdir -p "$entry.work/out"
+    trap '[ -d "$entry" ] || tail -n 30 "$entry.log" >&2' EXIT
+    say "Building $name once (log: $entry.log)"
+    cd "$entry.work" || exit
+    ("$builder" "$PWD/out") >"$entry.log" 2>&1 </dev/null
+    mv out "$entry"
+    as_root rm -rf --one-file-system "$entry.work"
+  ) 9>"$cache/$name.lock"
+  echo "$entry"
+}

@@ -1,0 +1,136 @@
+//! Reads requests strictly: every refusal is our own error, and names its cause.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
+use axum::http::header;
+use axum::http::request::Parts;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use mayfly_sandbox::{Access, Sandboxes};
+use mayfly_tenancy::Caller;
+use mayfly_types::{Code, Error, OrgId, ProcessId, SandboxId, limits};
+use serde::de::DeserializeOwned;
+
+use crate::Backend;
+use crate::reply::{Failure, Result};
+
+const BODY_PATIENCE: Duration = Duration::from_secs(60);
+
+/// An authenticated request.
+pub struct Scope {
+    pub sandboxes: Arc<Sandboxes>,
+    pub caller: Caller,
+}
+
+impl FromRequestParts<Arc<Backend>> for Scope {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
+        let credentials =
+            parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, secret)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            return Err(Code::Unauthorized.with("send an API key as `Authorization: Bearer KEY`").into());
+        };
+        Ok(Self { caller: backend.keys.authenticate(secret.trim()).await?, sandboxes: backend.sandboxes()? })
+    }
+}
+
+/// An authenticated request about the sandbox, and perhaps the process, in its path.
+pub struct Target {
+    pub sandboxes: Arc<Sandboxes>,
+    pub org: OrgId,
+    pub id: SandboxId,
+    pub process: ProcessId,
+}
+
+impl FromRequestParts<Arc<Backend>> for Target {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
+        let Scope { sandboxes, caller } = Scope::from_request_parts(parts, backend).await?;
+        let parameters = RawPathParams::from_request_parts(parts, backend).await.map_err(Error::invalid)?;
+        let parameter = |wanted: &str| {
+            let value =
+                parameters.iter().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default();
+            limits::text(wanted, value, limits::NAME_BYTES).map(|()| value.to_owned())
+        };
+        Ok(Self { sandboxes, org: caller.org, id: parameter("id")?.into(), process: parameter("process")?.into() })
+    }
+}
+
+impl Target {
+    pub async fn access(&self) -> Result<Access> {
+        Ok(self.sandboxes.access(&self.org, &self.id).await?)
+    }
+}
+
+/// serde quotes a string of the wrong type, and that may be a secret.
+fn explain(place: &str, error: serde_path_to_error::Error<impl std::fmt::Display>) -> Error {
+    let (path, message) = (error.path().to_string(), error.inner().to_string());
+    let message = match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, expected)) => format!("expected {expected}"),
+        None => message,
+    };
+    match path.as_str() {
+        "." | "?" => Error::invalid(format!("{place}: {message:.600}")),
+        path => Error::invalid(format!("`{path:.200}` in {place}: {message:.600}")),
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query = serde_html_form::Deserializer::from_bytes(parts.uri.query().unwrap_or_default().as_bytes());
+        Ok(Self(serde_path_to_error::deserialize(query).map_err(|error| explain("the query", error))?))
+    }
+}
+
+/// A body as it arrives.
+pub fn pieces(body: Body) -> impl Stream<Item = mayfly_types::Result<Bytes>> {
+    body.into_data_stream().map_err(|error| Error::invalid(format!("the request's body broke off: {error}")))
+}
+
+/// A JSON object, whatever the content type says. No body is an empty object.
+pub struct Json<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let too_large =
+            || Code::TooLarge.with(format!("the body is over the limit of {} bytes", limits::JSON_BODY_BYTES));
+        if hyper::body::Body::size_hint(request.body()).lower() > limits::JSON_BODY_BYTES as u64 {
+            return Err(too_large().into());
+        }
+        let gather = async {
+            let (mut bytes, mut pieces) = (Vec::new(), pieces(request.into_body()));
+            while let Some(piece) = pieces.next().await.transpose()? {
+                if bytes.len() + piece.len() > limits::JSON_BODY_BYTES {
+                    return Err(too_large());
+                }
+                bytes.extend_from_slice(&piece);
+            }
+            Ok(bytes)
+        };
+        let late = |_| Code::RequestTimeout.with(format!("the body did not arrive within {BODY_PATIENCE:?}"));
+        Ok(Self(parse(&tokio::time::timeout(BODY_PATIENCE, gather).await.map_err(late)??)?))
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> mayfly_types::Result<T> {
+    let body = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii() {
+        [] => b"{}",
+        object @ [b'{', ..] => object,
+        // serde would take an array for the fields in order.
+        _ => return Err(Error::invalid("the body must be a JSON object")),
+    };
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| explain("the body", error))?;
+    json.end().map(|()| value).map_err(|error| Error::invalid(format!("the body: {error}")))
+}

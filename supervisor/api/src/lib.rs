@@ -1,0 +1,37 @@
+//! The /v1 HTTP API. It translates and holds no state of its own.
+
+mod disposal;
+mod exec;
+mod extract;
+mod files;
+mod host;
+mod logs;
+mod processes;
+mod reply;
+mod routes;
+mod sandboxes;
+mod server;
+mod sse;
+mod text;
+
+use std::sync::{Arc, OnceLock};
+
+use mayfly_sandbox::Sandboxes;
+use mayfly_tenancy::Keys;
+use mayfly_types::{Code, Result};
+
+pub use routes::openapi;
+pub use server::serve;
+
+/// What the API is a front for.
+pub struct Backend {
+    pub keys: Keys,
+    /// Set once sandboxes can be created.
+    pub sandboxes: OnceLock<Arc<Sandboxes>>,
+}
+
+impl Backend {
+    fn sandboxes(&self) -> Result<Arc<Sandboxes>> {
+        self.sandboxes.get().cloned().ok_or_else(|| Code::NotReady.with("the supervisor is still starting"))
+    }
+}

@@ -1,0 +1,58 @@
+//! A sandbox's console.
+
+use axum::response::Response;
+use futures_util::stream;
+use mayfly_types::{Encoding, Error};
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::IntoParams;
+
+use crate::extract::{Query, Target};
+use crate::reply::{self, Result};
+use crate::sse;
+use crate::text::Decoder;
+
+/// A longer line is sent in parts.
+const MAX_LINE: usize = 16 * 1024;
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Options {
+    /// `true` or `1` streams events until the sandbox ends.
+    follow: Option<String>,
+    /// Accepted for other platforms' clients. A console is one stream.
+    stream: Option<String>,
+}
+
+/// Read the last 256 KiB of the console.
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/logs", params(("id" = String, Path), Options),
+    responses((status = 200, description = "Text; with `follow`, events `line`", content(("text/plain"), ("text/event-stream")))))]
+pub async fn logs(target: Target, Query(options): Query<Options>) -> Result<Response> {
+    let follow = match options.follow.as_deref() {
+        Some("true" | "1") => true,
+        None | Some("false" | "0" | "") => false,
+        Some(_) => return Err(Error::invalid("`follow` must be true, false, 1 or 0").into()),
+    };
+    let mut console = target.sandboxes.console(&target.org, &target.id).await?;
+    if !follow {
+        let text = String::from_utf8_lossy(&console.read().await?).into_owned();
+        return Ok(reply::streamed("text/plain; charset=utf-8", stream::iter([Ok(text)])));
+    }
+    Ok(sse::respond(async_stream::try_stream! {
+        let (mut decoder, mut line) = (Decoder::new(Encoding::Utf8), String::new());
+        while let Some(bytes) = console.follow().await? {
+            for piece in decoder.push(&bytes).split_inclusive('\n') {
+                line += piece;
+                if line.ends_with('\n') || line.len() >= MAX_LINE {
+                    yield sse::event("line", &json!({"line": line.trim_end_matches('\n')}))?;
+                    line.clear();
+                }
+            }
+        }
+        line += &decoder.finish();
+        if !line.is_empty() {
+            yield sse::event("line", &json!({"line": line}))?;
+        }
+    }))
+}

@@ -1,0 +1,83 @@
+//! Every route. The OpenAPI document is made from the same list, so neither can lack what the other has.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{Method, Uri};
+use axum::routing::get;
+use mayfly_types::{Code, Error};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::reply::Failure;
+use crate::{Backend, disposal, exec, files, host, logs, processes, sandboxes};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Mayfly", description = "Disposable microVMs, each destroyed with a receipt."),
+    components(schemas(Error)),
+    security(("key" = [])),
+)]
+struct Document;
+
+fn routes() -> OpenApiRouter<Arc<Backend>> {
+    OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(host::ready))
+        .routes(routes!(host::doctor))
+        .routes(routes!(host::me))
+        .routes(routes!(host::templates))
+        .routes(routes!(sandboxes::create, sandboxes::list))
+        .routes(routes!(sandboxes::get, disposal::destroy))
+        .routes(routes!(sandboxes::lifecycle, sandboxes::change_lifecycle))
+        .routes(routes!(sandboxes::network, sandboxes::set_network))
+        .routes(routes!(sandboxes::metrics))
+        .routes(routes!(logs::logs))
+        .routes(routes!(exec::exec))
+        .routes(routes!(exec::exec_stream))
+        .routes(routes!(processes::start, processes::list_processes))
+        .routes(routes!(processes::get_process, processes::kill))
+        .routes(routes!(processes::output))
+        .routes(routes!(processes::stdin))
+        .routes(routes!(processes::signal))
+        .routes(routes!(processes::resize))
+        .routes(routes!(files::read, files::write, files::remove))
+        .routes(routes!(files::list_directory))
+        .routes(routes!(files::stat))
+        .routes(routes!(disposal::receipt))
+        .routes(routes!(disposal::receipts))
+        .routes(routes!(disposal::audit))
+}
+
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    let mut document = routes().into_openapi();
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("key", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let error = Content::new(Some(Ref::from_schema_name("Error")));
+    let failure = ResponseBuilder::new().description("What went wrong").content("application/json", error).build();
+    for path in document.paths.paths.values_mut() {
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), failure.clone().into());
+        }
+    }
+    document
+}
+
+pub fn router(backend: Arc<Backend>) -> Router {
+    let describe = |method: Method, uri: Uri| format!("{method} {:.200}", uri.path());
+    Router::from(routes())
+        .route("/v1/openapi.json", get(async || axum::Json(openapi())))
+        .fallback(async move |method, uri| {
+            Failure(Code::NotFound.with(format!("there is no route {}", describe(method, uri))))
+        })
+        .method_not_allowed_fallback(async move |method, uri| {
+            Failure(Code::MethodNotAllowed.with(format!("{} is not allowed", describe(method, uri))))
+        })
+        .with_state(backend)
+}

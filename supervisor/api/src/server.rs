@@ -1,0 +1,77 @@
+//! Accepts connections and bounds what each may cost before it has shown a key.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::{Backend, routes};
+
+const MAX_CONNECTIONS: usize = 8192;
+const MAX_HEAD_BYTES: usize = 128 * 1024;
+/// Also how long an unused connection stays open.
+const HEAD_PATIENCE: Duration = Duration::from_secs(120);
+/// A client that is still sending would lose an early refusal to a reset, so its bytes are read for this long.
+const LINGER: Duration = Duration::from_secs(5);
+/// How long replies that are under way get to finish, once the supervisor stops.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+/// Serves until `stop`.
+pub async fn serve(listener: TcpListener, backend: Arc<Backend>, stop: CancellationToken) {
+    let (router, connections, room) =
+        (routes::router(backend), TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let accept = || async { (room.clone().acquire_owned().await, listener.accept().await) };
+    while let Some((permit, accepted)) = stop.run_until_cancelled(accept()).await {
+        match accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+            Ok(stream) => {
+                let (router, stop) = (router.clone(), stop.clone());
+                connections.spawn(async move {
+                    if let Err(error) = converse(stream, router, stop).await {
+                        tracing::debug!("a connection ended badly: {error}");
+                    }
+                    drop(permit);
+                });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+    drop(listener);
+    connections.close();
+    if timeout(STOP_GRACE, connections.wait()).await.is_err() {
+        tracing::info!("closing {} connections that are still in use", connections.len());
+    }
+}
+
+async fn converse<S>(stream: S, router: Router, stop: CancellationToken) -> Result<(), Box<dyn std::error::Error>>
+where
+    S: AsyncRead + AsyncWrite + Unpin + 'static,
+{
+    let mut connection = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_PATIENCE)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    match stop.run_until_cancelled(poll_fn(|cx| connection.poll_without_shutdown(cx))).await {
+        Some(finished) => finished?,
+        None => {
+            std::pin::Pin::new(&mut connection).graceful_shutdown();
+            return Ok(connection.await?);
+        }
+    }
+    let mut stream = connection.into_parts().io.into_inner();
+    stream.shutdown().await?;
+    timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
+    Ok(())
+}

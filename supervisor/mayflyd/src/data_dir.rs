@@ -1,0 +1,73 @@
+//! The data directory: private to root, and held by one supervisor at a time.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use mayfly_types::InstanceId;
+
+pub struct DataDir {
+    pub path: PathBuf,
+    pub instance: InstanceId,
+    _lock: File,
+}
+
+impl DataDir {
+    pub fn claim(path: &Path) -> Result<Self> {
+        let failed = || format!("cannot use {} as the data directory", path.display());
+        fs::create_dir_all(path).with_context(failed)?;
+        let path = fs::canonicalize(path).with_context(failed)?;
+        let lock = lock(&path).with_context(failed)?;
+        for private in ["machines", "store"] {
+            fs::create_dir_all(path.join(private)).with_context(failed)?;
+            fs::set_permissions(path.join(private), Permissions::from_mode(0o700)).with_context(failed)?;
+        }
+        let instance = match fs::read_to_string(path.join("instance")) {
+            Ok(text) => {
+                InstanceId::parse(text.trim()).context("its file `instance` is damaged").with_context(failed)?
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let instance = InstanceId::generate();
+                write_durably(&path, "instance", instance.as_str())?;
+                instance
+            }
+            Err(error) => return Err(error).with_context(failed),
+        };
+        Ok(Self { path, instance, _lock: lock })
+    }
+
+    pub fn write_admin_key(&self, secret: &str) -> Result<()> {
+        write_durably(&self.path, "admin.key", secret)?;
+        tracing::info!("the first API key is in {}", self.path.join("admin.key").display());
+        Ok(())
+    }
+}
+
+/// A VMM that a killed supervisor had forked holds the lock until its exec, so a refusal is tried again for a moment.
+fn lock(path: &Path) -> Result<File> {
+    let directory = File::open(path)?;
+    for _ in 0..100 {
+        match directory.try_lock() {
+            Ok(()) => return Ok(directory),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+    bail!("another supervisor is using it")
+}
+
+/// The umask makes the file private.
+fn write_durably(directory: &Path, name: &str, line: &str) -> Result<()> {
+    let (partial, path) = (directory.join(format!(".{name}")), directory.join(name));
+    let write = || {
+        let mut file = File::create(&partial)?;
+        writeln!(file, "{line}")?;
+        file.sync_all()?;
+        fs::rename(&partial, &path)?;
+        File::open(directory)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,185 @@
+//! The two rulesets: the host's, around all slots, and the one inside each slot. Neither changes once loaded.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use mayfly_ledger::lock;
+use mayfly_protocol::{GATEWAY_ADDRESS, GUEST_ADDRESS};
+use mayfly_types::InstanceId;
+use mayfly_types::config::Config;
+
+use crate::range::Range;
+use crate::slot::{TAP, UPLINK};
+
+/// Everything in IPv4 that is not the public internet. It includes the clouds' metadata addresses.
+pub const PRIVATE_RANGES: [&str; 11] = [
+    "0.0.0.0/8",
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "127.0.0.0/8",
+    "168.63.129.16/32",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.0.0.0/24",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+    "224.0.0.0/3",
+];
+
+const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
+
+/// Runs `nft` in the calling thread's namespace, and gives what it printed.
+pub(crate) fn nft(script: &str) -> Result<String> {
+    let mut child = Command::new("nft")
+        .args(["--file", "-"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context("cannot run `nft`: is nftables installed?")?;
+    let written = child.stdin.take().context("nft has no input")?.write_all(script.as_bytes());
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "nft failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    written?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+async fn host_nft(script: String) -> Result<String> {
+    tokio::task::spawn_blocking(move || nft(&script)).await?
+}
+
+/// Lets the guest out under the slot's address, within its limits, and lets nothing in but replies.
+pub(crate) fn slot_rules(config: &Config) -> String {
+    let connections = config.vm_connections;
+    let rate = |link: &str| match config.vm_network_mbit * 125_000 {
+        0 => String::new(),
+        bytes => format!("iifname {link} limit rate over {bytes} bytes/second drop"),
+    };
+    let (outbound_rate, inbound_rate) = (rate(TAP), rate(UPLINK));
+    format!(
+        "table ip slot {{
+            chain admit {{
+                type filter hook prerouting priority filter
+                iifname {TAP} ip saddr != {GUEST_ADDRESS} drop
+                ct state invalid drop
+                iifname {TAP} ct state new ct count over {connections} drop
+                {outbound_rate}
+                {inbound_rate}
+            }}
+            chain input {{
+                type filter hook input priority filter; policy drop
+                iifname {TAP} ip daddr {GATEWAY_ADDRESS} meta l4proto {{ tcp, udp }} th dport 53 accept
+                iifname {TAP} reject
+            }}
+            chain forward {{
+                type filter hook forward priority filter; policy drop
+                iifname {TAP} oifname {UPLINK} accept
+                iifname {UPLINK} ct state established,related accept
+            }}
+            chain translate {{
+                type nat hook postrouting priority srcnat
+                oifname {UPLINK} masquerade
+            }}
+        }}\n"
+    )
+}
+
+/// The host's table. It keeps guests from the host, from each other and from private ranges.
+pub struct Firewall {
+    table: String,
+    rules: String,
+    /// How the kernel listed the table just after it was loaded.
+    loaded: Mutex<String>,
+}
+
+impl Firewall {
+    pub(crate) fn new(instance: &InstanceId, link_prefix: &str, range: Range, config: &Config) -> Self {
+        let (table, range, closed) = (format!("mayfly_{instance}"), range.0, PRIVATE_RANGES.join(", "));
+        let slots = format!("\"{link_prefix}*\"");
+        let opened: Vec<String> = config.allow_guest_egress.iter().map(|range| range.trunc().to_string()).collect();
+        let opened = if opened.is_empty() { String::new() } else { format!("elements = {{ {} }}", opened.join(", ")) };
+        let rules = format!(
+            "table inet {table} {{
+                set closed {{ type ipv4_addr; flags interval; elements = {{ {closed} }}; }}
+                set opened {{
+                    type ipv4_addr; flags interval; auto-merge
+                    {opened}
+                }}
+                chain from_slot {{
+                    meta nfproto ipv6 drop
+                    ip daddr {range} reject with icmp admin-prohibited
+                    ip daddr @opened accept
+                    ip daddr @closed reject with icmp admin-prohibited
+                }}
+                chain input {{
+                    type filter hook input priority filter - 10
+                    iifname {slots} jump from_slot
+                    iifname {slots} reject with icmp admin-prohibited
+                }}
+                chain forward {{
+                    type filter hook forward priority filter - 10
+                    iifname {slots} jump from_slot
+                    oifname {slots} ct state established,related accept
+                    oifname {slots} drop
+                }}
+                chain translate {{
+                    type nat hook postrouting priority srcnat
+                    iifname {slots} masquerade
+                }}
+            }}\n"
+        );
+        Self { table, rules, loaded: Mutex::default() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.table
+    }
+
+    /// Removes the table whether or not it exists.
+    fn deletion(&self) -> String {
+        format!("add table inet {0}\ndelete table inet {0}\n", self.table)
+    }
+
+    /// Loads the table, replacing an earlier one in the same transaction.
+    pub async fn install(&self) -> Result<()> {
+        host_nft(self.deletion() + &self.rules).await.context("cannot load the host's firewall table")?;
+        let listing = self.listing().await?;
+        *lock(&self.loaded) = listing;
+        if std::fs::read_to_string(FORWARDING)?.trim() != "1" {
+            tracing::info!("turning on IPv4 forwarding, which guests need to reach anything");
+            std::fs::write(FORWARDING, "1").context("cannot turn on IPv4 forwarding")?;
+        }
+        Ok(())
+    }
+
+    async fn listing(&self) -> Result<String> {
+        host_nft(format!("list table inet {}\n", self.table)).await
+    }
+
+    /// Fails if the table is gone or has been changed.
+    pub async fn verify(&self) -> Result<()> {
+        let listing = self.listing().await?;
+        ensure!(listing == *lock(&self.loaded), "its rules have been changed");
+        Ok(())
+    }
+
+    pub(crate) async fn remove(&self) -> Result<()> {
+        host_nft(self.deletion()).await.map(drop).context("cannot remove the host's firewall table")
+    }
+
+    /// Other tables' chains that drop forwarded packets by default, as Docker's does. Ours cannot overrule them.
+    pub async fn obstacles(&self) -> Result<Vec<String>> {
+        let (mut table, mut found) = ("", Vec::new());
+        let chains = host_nft("list chains\n".into()).await?;
+        for line in chains.lines() {
+            if line.starts_with("table ") {
+                table = line.trim_end_matches(" {");
+            } else if line.contains("hook forward") && line.contains("policy drop") {
+                found.push(table.to_owned());
+            }
+        }
+        Ok(found)
+    }
+}

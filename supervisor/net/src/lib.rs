@@ -1,0 +1,21 @@
+//! The guests' network: a pool of slots, the firewall around them, and a resolver in each.
+//!
+//! A slot is a namespace with a tap for the guest and a veth pair to the host. Its firewall rules never change. What
+//! a guest may reach is decided by the slot's routes, so applying a policy is a netlink call and runs no program.
+//!
+//! A namespace has no name and no mount: the supervisor's descriptor and the VMM in it keep it alive. When both are
+//! gone the kernel removes it and its links, whatever killed them.
+
+mod conntrack;
+mod dns;
+mod egress;
+mod firewall;
+mod links;
+mod namespace;
+mod pool;
+mod range;
+mod slot;
+
+pub use firewall::{Firewall, PRIVATE_RANGES};
+pub use pool::{KIND, Network};
+pub use slot::{Slot, Traffic};

@@ -1,0 +1,264 @@
+//! The pool of slots, and the resource kind for a slot in a machine's hands.
+//!
+//! Such a resource is named `LINK@MACHINE`. The link's alias holds the machine's id, so a release that is repeated
+//! after the slot has gone to another machine finds it already absent.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use mayfly_ledger::resource::{Gone, Kind, Resource};
+use mayfly_ledger::{Ledger, lock};
+use mayfly_types::config::Config;
+use mayfly_types::{EgressRules, InstanceId, MachineId};
+
+use crate::dns;
+use crate::firewall::{self, Firewall};
+use crate::links::{Link, Netlink};
+use crate::range::Range;
+use crate::slot::{Site, Slot};
+
+pub const KIND: &str = "network_slot";
+const RANGE_SETTING: &str = "slot_range";
+
+#[derive(Default)]
+struct Slots {
+    free: Vec<Arc<Slot>>,
+    /// By resource name.
+    held: HashMap<String, Arc<Slot>>,
+    /// The numbers of those two, and of slots being built.
+    pooled: BTreeSet<u16>,
+    /// Numbers whose link or uid something outside the pool may still have.
+    barred: BTreeSet<u16>,
+}
+
+pub struct Network {
+    site: Arc<Site>,
+    slots: Mutex<Slots>,
+    spare: usize,
+    /// Held while spares are built. False once the pool has been closed.
+    refilling: tokio::sync::Mutex<bool>,
+    pub firewall: Firewall,
+}
+
+fn resource_name(link: &str, machine: &str) -> String {
+    if machine.is_empty() { link.into() } else { format!("{link}@{machine}") }
+}
+
+impl Network {
+    /// `recorded` names the slots that the ledger has open.
+    pub async fn open(config: &Config, instance: &InstanceId, ledger: &Ledger, recorded: &[&str]) -> Result<Arc<Self>> {
+        let (netlink, link_prefix) = (Netlink::open()?, format!("mf{instance}-"));
+        let mut ours = netlink.links().await?;
+        ours.retain(|link| link.name.starts_with(&link_prefix));
+        let mut routes = netlink.routes().await?;
+        routes.retain(|route| !ours.iter().any(|link| Some(link.index) == route.link));
+        let routes: Vec<_> = routes.into_iter().map(|route| route.destination).collect();
+
+        let range = match ledger.setting(RANGE_SETTING).await?.filter(|_| !recorded.is_empty()) {
+            Some(in_use) => {
+                let in_use = Range(in_use.parse()?);
+                let same = config.slot_range.is_none_or(|wanted| wanted.trunc() == in_use.0);
+                ensure!(same, "`slot_range` cannot change while sandboxes use {}: destroy them first", in_use.0);
+                in_use
+            }
+            None => {
+                let range = Range::choose(config.slot_range, &routes, instance.number())?;
+                ledger.set(RANGE_SETTING, range.0.to_string()).await?;
+                range
+            }
+        };
+        let mut upstreams = config.dns_servers()?;
+        if upstreams.is_empty() {
+            upstreams = dns::servers_in(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default());
+        }
+        let firewall = Firewall::new(instance, &link_prefix, range, config);
+        firewall.install().await?;
+        let site =
+            Site { netlink, link_prefix, range, rules: firewall::slot_rules(config), upstreams: upstreams.into() };
+
+        // The last supervisor's free slots died with it, and the kernel may not have finished removing them.
+        for link in ours.extract_if(.., |link| link.alias.is_empty()).collect::<Vec<_>>() {
+            site.netlink.delete(&link).await?;
+        }
+        let in_use =
+            ours.iter().map(|link| &*link.name).chain(recorded.iter().filter_map(|name| name.split('@').next()));
+        let slots = Slots { barred: in_use.filter_map(|link| site.index_of(link)).collect(), ..Slots::default() };
+        let (site, spare) = (Arc::new(site), config.spare_slots as usize);
+        Ok(Arc::new(Self { site, slots: Mutex::new(slots), spare, refilling: true.into(), firewall }))
+    }
+
+    pub fn range(&self) -> ipnet::Ipv4Net {
+        self.site.range.0
+    }
+
+    /// How many machines can have a slot at once.
+    pub fn capacity(&self) -> usize {
+        self.site.range.slots().into()
+    }
+
+    /// Sets a free slot aside for a machine. Nothing on the host changes until the slot is leased.
+    pub async fn reserve(self: &Arc<Self>, machine: &MachineId) -> Result<(Resource, Arc<Slot>)> {
+        let slot = loop {
+            if let Some(slot) = lock(&self.slots).free.pop() {
+                break slot;
+            }
+            match self.build().await? {
+                Some(slot) => break slot,
+                // The last numbers may be with spares that are being built.
+                None => {
+                    drop(self.refilling.lock().await);
+                    ensure!(!lock(&self.slots).free.is_empty(), "every network slot in {} is in use", self.range());
+                }
+            }
+        };
+        let name = resource_name(&slot.link(), machine.as_str());
+        lock(&self.slots).held.insert(name.clone(), slot.clone());
+        let network = self.clone();
+        tokio::spawn(async move {
+            if let Err(error) = network.refill().await {
+                tracing::warn!("cannot build a spare network slot: {error:#}");
+            }
+        });
+        Ok((Resource::new(KIND, name), slot))
+    }
+
+    /// Builds slots until there are enough spare ones.
+    pub async fn refill(&self) -> Result<()> {
+        let Ok(open) = self.refilling.try_lock() else { return Ok(()) };
+        // Slots come back as sandboxes end, so the pool grows only when half its spares are out.
+        if !*open || lock(&self.slots).free.len() * 2 > self.spare {
+            return Ok(());
+        }
+        while lock(&self.slots).free.len() < self.spare
+            && let Some(slot) = self.build().await?
+        {
+            lock(&self.slots).free.push(slot);
+        }
+        Ok(())
+    }
+
+    async fn build(&self) -> Result<Option<Arc<Slot>>> {
+        let index = {
+            let Slots { pooled, barred, .. } = &mut *lock(&self.slots);
+            let unused = (0..self.site.range.slots()).find(|index| !barred.contains(index) && pooled.insert(*index));
+            let Some(index) = unused else { return Ok(None) };
+            index
+        };
+        match Slot::build(self.site.clone(), index).await {
+            Ok(slot) => Ok(Some(Arc::new(slot))),
+            Err(error) => {
+                self.bar(index);
+                Err(error.context("cannot build a network slot"))
+            }
+        }
+    }
+
+    fn bar(&self, index: u16) {
+        let mut slots = lock(&self.slots);
+        slots.pooled.remove(&index);
+        slots.barred.insert(index);
+    }
+
+    /// Takes over the slot of a VMM that an earlier supervisor started.
+    pub async fn adopt(&self, resource: &Resource, namespace: File, rules: EgressRules) -> Result<Arc<Slot>> {
+        let link = self.find(resource).await?.with_context(|| format!("{} is gone", resource.name))?;
+        let index = self.site.index_of(&link.name).context("the slot has no number")?;
+        let slot = Arc::new(Slot::adopt(self.site.clone(), index, namespace, rules).await?);
+        let mut slots = lock(&self.slots);
+        slots.barred.remove(&index);
+        slots.pooled.insert(index);
+        slots.held.insert(resource.name.clone(), slot.clone());
+        Ok(slot)
+    }
+
+    /// Whether the kernel has the resource.
+    pub async fn has(&self, resource: &Resource) -> Result<bool> {
+        Ok(self.find(resource).await?.is_some())
+    }
+
+    async fn find(&self, resource: &Resource) -> Result<Option<Link>> {
+        let (link, machine) = resource.name.split_once('@').unwrap_or((&resource.name, ""));
+        Ok(self.site.netlink.find(link).await?.filter(|link| link.alias == machine))
+    }
+
+    async fn release_held(&self, name: &str, slot: Arc<Slot>) -> Result<Gone> {
+        let link = self.site.netlink.find(&slot.link()).await?;
+        if link.is_some() && slot.reclaim_tap().await? {
+            slot.scrub().await?;
+            let mut slots = lock(&self.slots);
+            let scrubbed = slots.held.remove(name);
+            slots.free.extend(scrubbed);
+            return Ok(Gone::Released);
+        }
+        // Broken from outside, or a VMM that would not die still has the tap and the uid. It cannot be used again.
+        let gone = self.destroy(link, Some(slot.index())).await?;
+        lock(&self.slots).held.remove(name);
+        self.bar(slot.index());
+        Ok(gone)
+    }
+
+    async fn destroy(&self, link: Option<Link>, index: Option<u16>) -> Result<Gone> {
+        if let Some(link) = &link {
+            self.site.netlink.delete(link).await?;
+        }
+        if let Some(index) = index.filter(|index| *index < self.site.range.slots()) {
+            self.site.forget_connections(index).await?;
+        }
+        Ok(if link.is_some() { Gone::Released } else { Gone::AlreadyAbsent })
+    }
+
+    /// Gives up the free slots, and the firewall too unless a guest still needs it.
+    pub async fn close(&self) -> Result<()> {
+        *self.refilling.lock().await = false;
+        let free: Vec<String> = std::mem::take(&mut lock(&self.slots).free).iter().map(|slot| slot.link()).collect();
+        // The kernel removes dropped namespaces together, far faster than their links one by one.
+        for _ in 0..500 {
+            let links = self.site.netlink.links().await?;
+            if !links.iter().any(|link| free.contains(&link.name)) {
+                let in_use = links.iter().any(|link| link.name.starts_with(&self.site.link_prefix));
+                return if in_use { Ok(()) } else { self.firewall.remove().await };
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        anyhow::bail!("the kernel has not removed the free slots' links")
+    }
+}
+
+#[async_trait]
+impl Kind for Network {
+    fn name(&self) -> &'static str {
+        KIND
+    }
+
+    async fn release(&self, resource: &Resource) -> Result<Gone> {
+        let held = lock(&self.slots).held.get(&resource.name).cloned();
+        if let Some(slot) = held {
+            return self.release_held(&resource.name, slot).await;
+        }
+        let index = resource.name.split('@').next().and_then(|link| self.site.index_of(link));
+        let pooled = index.is_some_and(|index| lock(&self.slots).pooled.contains(&index));
+        match self.find(resource).await? {
+            // The number has a new slot, whose connections are not this resource's.
+            None if pooled => Ok(Gone::AlreadyAbsent),
+            Some(link) if pooled => {
+                ensure!(!link.alias.is_empty(), "link {} is a spare of the pool", link.name);
+                self.site.netlink.set_alias(link.index, "").await.map(|()| Gone::Released)
+            }
+            link => self.destroy(link, index).await,
+        }
+    }
+
+    async fn observe(&self) -> Result<Vec<Resource>> {
+        let links = self.site.netlink.links().await?;
+        let slots = lock(&self.slots);
+        let is_spare = |link: &Link| {
+            link.alias.is_empty() && self.site.index_of(&link.name).is_some_and(|index| slots.pooled.contains(&index))
+        };
+        let ours = links.iter().filter(|link| link.name.starts_with(&self.site.link_prefix) && !is_spare(link));
+        Ok(ours.map(|link| Resource::new(KIND, resource_name(&link.name, &link.alias))).collect())
+    }
+}

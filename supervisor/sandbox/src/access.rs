@@ -1,0 +1,106 @@
+//! A call's way into a running guest. While one exists the sandbox is active.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mayfly_protocol::frame::{Frame, Sender};
+use mayfly_protocol::{Call, FaultKind, Reply};
+use mayfly_types::{Code, Error, Result};
+
+use crate::entry::{Entry, Request};
+use crate::machine::Machine;
+
+/// How long guest-init may take over something that should be immediate.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// A VMM's death breaks the channel a moment before its owner says why.
+const EXPLANATION_PATIENCE: Duration = Duration::from_millis(300);
+
+pub struct Access {
+    entry: Arc<Entry>,
+    machine: Arc<Machine>,
+}
+
+impl Drop for Access {
+    fn drop(&mut self) {
+        self.entry.tell(Request::EndCall);
+    }
+}
+
+/// The guest wrote the message, so it is kept short.
+fn translate(error: mayfly_protocol::Error) -> Error {
+    let mayfly_protocol::Error::Refused(fault) = error else { return Code::GuestUnresponsive.with(error) };
+    let code = match fault.kind {
+        FaultKind::NotFound => Code::NotFound,
+        FaultKind::CommandNotFound => Code::CommandNotFound,
+        FaultKind::Invalid => Code::InvalidRequest,
+        FaultKind::Conflict | FaultKind::Other => Code::Conflict,
+        FaultKind::DiskFull => Code::GuestDiskFull,
+        FaultKind::Exhausted => Code::GuestExhausted,
+    };
+    code.with(format_args!("{:.5000}", fault.message))
+}
+
+pub fn unexpected() -> Error {
+    translate(mayfly_protocol::Error::unexpected())
+}
+
+impl Access {
+    pub(crate) fn new(entry: Arc<Entry>, machine: Arc<Machine>) -> Self {
+        Self { entry, machine }
+    }
+
+    /// Waits on the guest for as long as it takes, unless the sandbox ends.
+    pub(crate) async fn wait<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
+        let error = tokio::select! {
+            biased;
+            error = self.entry.ended() => return Err(error),
+            result = work => match result {
+                Ok(value) => return Ok(value),
+                Err(error) => translate(error),
+            },
+        };
+        if error.code != Code::GuestUnresponsive {
+            return Err(error);
+        }
+        Err(tokio::time::timeout(EXPLANATION_PATIENCE, self.entry.ended()).await.unwrap_or(error))
+    }
+
+    /// The same, for something that guest-init does at once.
+    pub(crate) async fn promptly<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
+        tokio::time::timeout(PATIENCE, self.wait(work)).await.unwrap_or_else(|_| {
+            self.machine.channel.restart();
+            Err(Code::GuestUnresponsive.with(format!("guest-init has not answered for {PATIENCE:?}")))
+        })
+    }
+
+    pub(crate) async fn open(&self, request: &mayfly_protocol::Request) -> Result<(Sender, Call)> {
+        self.promptly(async { self.machine.channel.guest().await?.open(request).await }).await
+    }
+
+    /// Opens a call and takes its first reply.
+    pub(crate) async fn call(&self, request: &mayfly_protocol::Request) -> Result<(Reply, Sender, Call)> {
+        let (sender, mut call) = self.open(request).await?;
+        Ok((self.promptly(call.reply()).await?, sender, call))
+    }
+
+    /// Gathers a call's replies up to its end. The guest may send neither too many nor too much.
+    pub(crate) async fn list<T>(
+        &self,
+        request: &mayfly_protocol::Request,
+        limit: usize,
+        convert: impl Fn(Reply) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (_sender, mut call) = self.open(request).await?;
+        let mut items = Vec::new();
+        loop {
+            match self.promptly(call.next()).await? {
+                Frame::End => return Ok(items),
+                _ if items.len() == limit => {
+                    return Err(Code::TooLarge.with(format!("there are more than {limit} entries")));
+                }
+                Frame::Message(reply) => items.push(convert(reply)?),
+                Frame::Bytes(..) => return Err(unexpected()),
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Bakes: a template booted once in a shape and saved, so that every later create is a restore.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::future::{BoxFuture, FutureExt, Shared};
+use mayfly_ledger::{Connection, Json, Time, change, lock, rows};
+use mayfly_protocol::frame::Frame;
+use mayfly_protocol::{Command, Program, Reply, Request};
+use mayfly_store::Digest;
+use mayfly_types::{Accelerator, BootMode, Durable, OrgId, Shape};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{RwLock, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::host::{Host, blocking};
+use crate::job::{self, Boot};
+use crate::machine::{Machine, Saved, unless_cancelled};
+use crate::templates::Template;
+
+/// Emulation on a loaded host is slow.
+const PATIENCE: Duration = Duration::from_secs(180);
+const AT_ONCE: usize = 2;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    template: String,
+    shape: Shape,
+    /// Of the memory, the state and the disk.
+    files: [Digest; 3],
+}
+
+/// A bake's unpacked files. It is not evicted while one of these exists beside the cache's own.
+pub struct Bake {
+    pub files: Saved,
+    key: String,
+    fresh: bool,
+}
+
+type Pending = Shared<BoxFuture<'static, Result<Arc<Bake>, String>>>;
+
+pub struct Bakes {
+    host: Arc<Host>,
+    template: Arc<Template>,
+    accelerator: Accelerator,
+    /// What every bake here depends on, other than its shape.
+    basis: String,
+    cache: Mutex<HashMap<Shape, Pending>>,
+    /// When each was last asked for, until that is written down.
+    used: Mutex<HashMap<String, jiff::Timestamp>>,
+    turns: Semaphore,
+    /// Shared while the store holds files that the ledger does not name yet; exclusive while it is collected.
+    collecting: RwLock<()>,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+/// Under KVM the guest sees the host's processor, and under emulation its clock rate.
+fn host_fingerprint() -> Result<String> {
+    let processors = std::fs::read_to_string("/proc/cpuinfo")?;
+    let first = processors.lines().take_while(|line| !line.is_empty());
+    let model: Vec<_> =
+        first.filter(|line| ["model", "stepping", "flags"].iter().any(|key| line.starts_with(key))).collect();
+    Ok(format!("{model:?} {}", std::fs::read_to_string("/proc/sys/kernel/osrelease")?))
+}
+
+fn all(db: &Connection) -> mayfly_ledger::Result<Vec<(String, Record)>> {
+    rows(db, "SELECT key, record FROM bakes ORDER BY used_at DESC", [], |row| {
+        Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0))
+    })
+}
+
+impl Bakes {
+    pub fn new(
+        host: Arc<Host>,
+        template: Arc<Template>,
+        accelerator: Accelerator,
+        tasks: TaskTracker,
+        stopping: CancellationToken,
+    ) -> Result<Arc<Self>> {
+        let basis = format!("{:?} {} {}", template.digests, host.driver.fingerprint(accelerator), host_fingerprint()?);
+        let (cache, used, collecting) = Default::default();
+        let turns = Semaphore::new(AT_ONCE);
+        Ok(Arc::new(Self { host, template, accelerator, basis, cache, used, turns, collecting, tasks, stopping }))
+    }
+
+    fn key(&self, shape: Shape) -> String {
+        Digest::of(format!("{} {} {} {}", self.basis, shape.cpu, shape.memory_mb, shape.disk_mb).as_bytes()).to_string()
+    }
+
+    /// Callers share one bake, and it goes on if they all leave.
+    pub async fn get(self: &Arc<Self>, shape: Shape) -> Result<(Arc<Bake>, BootMode)> {
+        let start = || {
+            let bakes = self.clone();
+            let task = self.tasks.spawn(async move {
+                let obtained = bakes.obtain(shape).await;
+                obtained.map_err(|error| format!("{error:#}")).inspect_err(|_| bakes.forget(shape))
+            });
+            task.map(|joined| joined.map_err(|error| error.to_string())?).boxed().shared()
+        };
+        let pending = lock(&self.cache).entry(shape).or_insert_with(start).clone();
+        let waited = pending.peek().is_none();
+        let bake = pending.await.map_err(|error| anyhow!("cannot bake the template: {error}"))?;
+        lock(&self.used).insert(bake.key.clone(), self.host.now());
+        let mode = if waited && bake.fresh { BootMode::Bake } else { BootMode::Snapshot };
+        Ok((bake, mode))
+    }
+
+    /// Makes the next create read the bake from the store again, and so verify it.
+    pub fn forget(&self, shape: Shape) {
+        lock(&self.cache).remove(&shape);
+    }
+
+    async fn obtain(&self, shape: Shape) -> Result<Arc<Bake>> {
+        let key = self.key(shape);
+        {
+            let _protected = self.collecting.read().await;
+            if let Some((_, record)) = self.host.ledger.read(all).await?.into_iter().find(|(known, _)| *known == key) {
+                match self.unpack(record.files).await {
+                    Ok(files) => return Ok(Arc::new(Bake { files, key, fresh: false })),
+                    Err(error) => tracing::warn!("baking again, because the stored bake is unusable: {error:#}"),
+                }
+            }
+        }
+        let _turn = self.turns.acquire().await?;
+        tracing::info!(template = self.template.name, ?shape, "baking");
+        let (template, accelerator) = (self.template.clone(), self.accelerator);
+        let boot = Boot { purpose: "bake", template, shape, accelerator, patience: PATIENCE };
+        let saved = job::run(&self.host, boot, &self.stopping, |machine| self.save(machine, key.clone(), shape)).await;
+        // Also clears away what a failed bake had stored.
+        if let Err(error) = self.collect().await {
+            tracing::error!("cannot collect the store: {error:#}");
+        }
+        Ok(Arc::new(Bake { files: saved?, key, fresh: true }))
+    }
+
+    async fn save(&self, machine: Machine, key: String, shape: Shape) -> Result<Saved> {
+        let settle = async {
+            tokio::time::timeout(PATIENCE, warm(&machine)).await.context("the guest's first command hangs")??;
+            machine.ask(&Request::Sync, PATIENCE).await?;
+            machine.vm.save().await
+        };
+        unless_cancelled(&self.stopping, settle).await?;
+        let _protected = self.collecting.read().await;
+        let (store, Saved { memory, state, disk }) = (self.host.store.clone(), Saved::in_directory(&machine.directory));
+        let files =
+            blocking(move || anyhow::Ok([store.import(&memory)?, store.import(&state)?, store.import(&disk)?])).await?;
+        let (record, now) =
+            (Json(Record { template: self.template.name.clone(), shape, files }), Time(self.host.now()));
+        let sql = "REPLACE INTO bakes VALUES (?, ?, ?, ?)";
+        self.host.ledger.write("bake", move |db| change(db, sql, (key, OrgId::system().as_str(), record, now))).await?;
+        self.unpack(files).await
+    }
+
+    async fn unpack(&self, [memory, state, disk]: [Digest; 3]) -> Result<Saved> {
+        let store = self.host.store.clone();
+        blocking(move || {
+            anyhow::Ok(Saved { memory: store.unpack(memory)?, state: store.unpack(state)?, disk: store.unpack(disk)? })
+        })
+        .await
+    }
+
+    /// Drops bakes that nothing here can restore or that are past the limit, then all in the store that is not needed.
+    /// A running VMM has its files open, so it loses nothing.
+    pub async fn collect(&self) -> Result<()> {
+        let _alone = self.collecting.write().await;
+        let used = std::mem::take(&mut *lock(&self.used));
+        let touch = move |db: &Connection| {
+            used.into_iter().try_for_each(|(key, at)| {
+                change(db, "UPDATE bakes SET used_at = ? WHERE key = ?", (Time(at), key)).map(drop)
+            })?;
+            all(db)
+        };
+        let (mut keep, mut dropped, mut kept) = (self.template.digests.to_vec(), Vec::new(), 0);
+        for (key, record) in self.host.ledger.write("bakes_used", touch).await? {
+            let wanted =
+                key == self.key(record.shape) && (kept < self.host.config.max_bakes || !self.evict(record.shape));
+            if wanted {
+                kept += 1;
+                keep.extend(record.files);
+            } else {
+                dropped.push(key);
+            }
+        }
+        if !dropped.is_empty() {
+            let delete = move |db: &Connection| {
+                dropped.iter().try_for_each(|key| change(db, "DELETE FROM bakes WHERE key = ?", [key]).map(drop))
+            };
+            self.host.ledger.write("bakes_dropped", delete).await?;
+        }
+        let store = self.host.store.clone();
+        blocking(move || store.collect(&keep)).await
+    }
+
+    /// Takes the shape out of the cache, unless a create is using it.
+    fn evict(&self, shape: Shape) -> bool {
+        let mut cache = lock(&self.cache);
+        let in_use = cache.get(&shape).is_some_and(|pending| {
+            pending.strong_count() > Some(1)
+                || !matches!(pending.peek(), Some(Ok(bake)) if Arc::strong_count(bake) == 1)
+        });
+        if !in_use {
+            cache.remove(&shape);
+        }
+        !in_use
+    }
+
+    /// The template and its bakes, for the audit.
+    pub async fn durable(&self) -> Result<Vec<Durable>> {
+        let _protected = self.collecting.read().await;
+        let mut items = vec![("template", self.template.name.clone(), self.template.digests)];
+        for (_, Record { template, shape, files }) in self.host.ledger.read(all).await? {
+            let name = format!("{template} ({} cpu, {}, disk {})", shape.cpu, shape.memory_mb, shape.disk_mb);
+            items.push(("bake", name, files));
+        }
+        let store = self.host.store.clone();
+        let describe = move |(kind, name, files): (&str, String, [Digest; 3])| {
+            let (kind, owner) = (kind.into(), OrgId::system().to_string());
+            anyhow::Ok(Durable { kind, name, owner, size_bytes: store.size(&files)?, expires_at: None })
+        };
+        blocking(move || items.into_iter().map(describe).collect::<Result<_>>()).await
+    }
+}
+
+/// Runs a shell once, so that clones find it in memory, and so that a root which cannot is never saved.
+async fn warm(machine: &Machine) -> Result<()> {
+    let command = Command::new(Program::Shell("env true".into()));
+    let guest = machine.channel.guest().await?;
+    let (_sender, mut call) = guest.open(&Request::Start { id: "bake".into(), command, attach: true }).await?;
+    loop {
+        if let Frame::Message(Reply::Exited(exit)) = call.next().await? {
+            ensure!(exit.code == 0, "the guest's first command exited with {}", exit.code);
+            return Ok(());
+        }
+    }
+}

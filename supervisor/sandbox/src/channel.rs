@@ -1,0 +1,58 @@
+//! Keeps a session with guest-init open for as long as its machine lives.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use mayfly_protocol::Guest;
+use mayfly_vmm::Driver;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+/// So that a guest which breaks every session cannot keep the supervisor busy.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Channel {
+    session: watch::Receiver<Option<Guest>>,
+    restart: Arc<Notify>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Channel {
+    pub fn open(driver: Arc<dyn Driver>, directory: PathBuf) -> Self {
+        let (publish, session) = watch::channel(None);
+        let restart = Arc::new(Notify::new());
+        let restarted = restart.clone();
+        let task = tokio::spawn(async move {
+            loop {
+                let broken: Result<()> = async {
+                    let stream = driver.control(&directory).await?;
+                    let (guest, connection) = Guest::connect(stream, mayfly_types::random_bytes()).await?;
+                    publish.send_replace(Some(guest));
+                    tokio::select! {
+                        error = connection => Err(error.into()),
+                        () = restarted.notified() => Ok(()),
+                    }
+                }
+                .await;
+                publish.send_replace(None);
+                tracing::debug!(?directory, "the control session ended: {broken:?}");
+                tokio::time::sleep(RECONNECT_PAUSE).await;
+            }
+        });
+        Self { session, restart, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// The current session, once there is one.
+    pub async fn guest(&self) -> Result<Guest, mayfly_protocol::Error> {
+        let mut session = self.session.clone();
+        let guest = session.wait_for(Option::is_some).await.map(|guest| guest.clone());
+        guest.ok().flatten().ok_or(mayfly_protocol::Error::Closed)
+    }
+
+    /// Starts a new session. After rubbish, the old one may be waiting for the rest of a frame that never was.
+    pub fn restart(&self) {
+        self.restart.notify_waiters();
+    }
+}

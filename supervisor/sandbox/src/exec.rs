@@ -1,0 +1,237 @@
+//! Commands in a guest. They belong to guest-init, so a broken session is resumed where it was.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use jiff::Timestamp;
+use mayfly_protocol as wire;
+use mayfly_protocol::frame::{Frame, Sender};
+use mayfly_protocol::{Call, Command, Program, Reply, Request};
+use mayfly_types::{ByteCount, Code, Error, Exec, Exit, Process, ProcessId, Result, TIMEOUT_EXIT_CODE, TerminalSize};
+use tokio::time::Instant;
+
+use crate::access::{Access, unexpected};
+
+/// More than guest-init keeps.
+const MAX_PROCESSES: usize = 1024;
+const MAX_SHOWN_COMMAND_BYTES: usize = 4096;
+/// Attempts to resume output, with nothing received in between.
+const MAX_RESUMES: u32 = 3;
+/// guest-init enforces a timeout. This is how much later the host stops waiting for it to say so.
+const KILL_PATIENCE: Duration = Duration::from_secs(20);
+
+fn command(exec: Exec, stdin: bool, hold: bool) -> Command {
+    Command {
+        program: exec.argv.map_or_else(|| Program::Shell(exec.cmd.unwrap_or_default()), Program::Argv),
+        env: exec.env,
+        cwd: exec.cwd,
+        user: exec.user,
+        stdin,
+        terminal: exec.pty.map(|TerminalSize { rows, cols }| wire::TerminalSize { rows, cols }),
+        timeout_ms: exec.timeout_seconds.map(|seconds| seconds * 1000),
+        hold,
+    }
+}
+
+fn exit(wire::Exit { code, signal, timed_out, duration_ms }: wire::Exit) -> Exit {
+    Exit { exit_code: if timed_out { TIMEOUT_EXIT_CODE } else { code }, signal, timed_out, duration_ms }
+}
+
+fn process(reply: Reply) -> Result<Process> {
+    match reply {
+        Reply::Process(process) if process.id.len() + process.command.len() <= 2 * MAX_SHOWN_COMMAND_BYTES => {
+            Ok(Process {
+                id: process.id.into(),
+                pid: process.pid,
+                command: process.command,
+                pty: process.terminal,
+                started_at: Timestamp::from_millisecond(process.started_unix_ms as i64).unwrap_or_default(),
+                output_bytes: ByteCount(process.output_bytes),
+                exit: process.exit.map(exit),
+            })
+        }
+        _ => Err(unexpected()),
+    }
+}
+
+impl Access {
+    /// Starts a command and follows its output, none of which is lost. If the reader leaves, the command runs on.
+    pub async fn run(self, exec: Exec, stdin: Option<Bytes>) -> Result<Output> {
+        exec.validate()?;
+        let (id, limit) = (ProcessId::generate(), exec.timeout_seconds.map(Duration::from_secs));
+        let start = Request::Start { id: id.to_string(), command: command(exec, stdin.is_some(), true), attach: true };
+        let (first, sender, call) = self.start_once(&start).await?;
+        process(first)?;
+        let feeding = match stdin {
+            Some(bytes) => Some(self.feed_in_background(&id, bytes, true).await?),
+            None => None,
+        };
+        let deadline = limit.map(|limit| Instant::now() + limit);
+        Ok(Output { access: self, id, offset: 0, hold: true, deadline, call: (sender, call), _feeding: feeding })
+    }
+
+    /// Starts a command in the background.
+    pub async fn start(&self, exec: Exec, stdin: Option<Bytes>) -> Result<Process> {
+        exec.validate()?;
+        let (id, keep_open, hold) = (ProcessId::generate(), exec.open_stdin == Some(true), exec.hold == Some(true));
+        let command = command(exec, keep_open || stdin.is_some(), hold);
+        let started =
+            process(self.start_once(&Request::Start { id: id.to_string(), command, attach: false }).await?.0)?;
+        if let Some(bytes) = stdin {
+            self.feed_in_background(&id, bytes, !keep_open).await?.detach();
+        }
+        Ok(started)
+    }
+
+    /// A start has an id and runs once, so it is safe to send again on a new session.
+    async fn start_once(&self, start: &Request) -> Result<(Reply, Sender, Call)> {
+        let began = Instant::now();
+        match self.call(start).await {
+            Err(error) if error.code == Code::GuestUnresponsive && began.elapsed() < crate::access::PATIENCE => {
+                self.call(start).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// A command need not read its input, so failing to deliver it is no error.
+    async fn feed_in_background(&self, id: &ProcessId, bytes: Bytes, close: bool) -> Result<Feeding> {
+        let (mut sender, mut call) = self.open(&Request::Input { id: id.to_string(), close }).await?;
+        Ok(Feeding::new(tokio::spawn(async move {
+            let fed = async {
+                sender.bytes(wire::frame::Stream::Data, bytes).await?;
+                sender.end().await?;
+                call.done().await
+            };
+            if let Err(error) = fed.await {
+                tracing::debug!("a command did not take all its input: {error}");
+            }
+        })))
+    }
+
+    pub async fn attach(self, id: ProcessId, offset: u64, hold: bool) -> Result<Output> {
+        let (first, sender, call) = self.call(&Request::Attach { id: id.to_string(), offset, hold }).await?;
+        process(first)?;
+        Ok(Output { access: self, id, offset, hold, deadline: None, call: (sender, call), _feeding: None })
+    }
+
+    /// Those that run, and the latest that have finished.
+    pub async fn processes(&self) -> Result<Vec<Process>> {
+        self.list(&Request::Processes { id: None }, MAX_PROCESSES, process).await
+    }
+
+    pub async fn process(&self, id: &ProcessId) -> Result<Process> {
+        process(self.call(&Request::Processes { id: Some(id.to_string()) }).await?.0)
+    }
+
+    pub async fn input(&self, id: &ProcessId, body: impl Stream<Item = Result<Bytes>>, close: bool) -> Result<()> {
+        let (sender, call) = self.open(&Request::Input { id: id.to_string(), close }).await?;
+        self.upload(sender, call, body).await.map(drop)
+    }
+
+    pub async fn signal(&self, id: &ProcessId, signal: i32) -> Result<()> {
+        self.call(&Request::Signal { id: id.to_string(), signal }).await.map(drop)
+    }
+
+    pub async fn resize(&self, id: &ProcessId, TerminalSize { rows, cols }: TerminalSize) -> Result<()> {
+        self.call(&Request::Resize { id: id.to_string(), size: wire::TerminalSize { rows, cols } }).await.map(drop)
+    }
+
+    /// Sends `body`, and gives the guest's reply. A refusal may come at any time and ends the upload.
+    pub(crate) async fn upload(
+        &self,
+        mut sender: Sender,
+        mut call: Call,
+        body: impl Stream<Item = Result<Bytes>>,
+    ) -> Result<Reply> {
+        let send = async {
+            let mut body = std::pin::pin!(body);
+            while let Some(bytes) = body.next().await {
+                // Why a send failed is in the reply.
+                if sender.bytes(wire::frame::Stream::Data, bytes?).await.is_err() {
+                    return Ok(());
+                }
+            }
+            sender.end().await.or(Ok::<_, Error>(()))
+        };
+        tokio::select! {
+            reply = self.wait(call.reply()) => reply,
+            Err(error) = send => Err(error),
+        }
+    }
+}
+
+type Feeding = tokio_util::task::AbortOnDropHandle<()>;
+
+#[derive(Debug)]
+pub enum OutputEvent {
+    Stdout(Bytes),
+    Stderr(Bytes),
+    /// Output up to the current offset was overwritten before it was read.
+    Gap,
+    Exit(Exit),
+}
+
+/// A command's output, up to its exit.
+pub struct Output {
+    access: Access,
+    id: ProcessId,
+    offset: u64,
+    hold: bool,
+    deadline: Option<Instant>,
+    call: (Sender, Call),
+    _feeding: Option<Feeding>,
+}
+
+impl Output {
+    pub fn id(&self) -> &ProcessId {
+        &self.id
+    }
+
+    /// How much of the two streams together has been given so far.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub async fn next(&mut self) -> Result<OutputEvent> {
+        let Some(deadline) = self.deadline else { return self.next_resuming().await };
+        tokio::time::timeout_at(deadline.max(Instant::now()) + KILL_PATIENCE, self.next_resuming())
+            .await
+            .unwrap_or_else(|_| {
+                Err(Code::GuestUnresponsive
+                    .with("the command is past its time limit, and guest-init has not said that it killed it"))
+            })
+    }
+
+    async fn next_resuming(&mut self) -> Result<OutputEvent> {
+        let mut resumes = 0;
+        loop {
+            match self.access.wait(self.call.1.next()).await {
+                Ok(Frame::Bytes(stream, bytes)) => {
+                    self.offset = self.offset.saturating_add(bytes.len() as u64);
+                    return Ok(match stream {
+                        wire::frame::Stream::Data => OutputEvent::Stdout(bytes),
+                        wire::frame::Stream::Stderr => OutputEvent::Stderr(bytes),
+                    });
+                }
+                Ok(Frame::Message(Reply::Gap { offset })) => {
+                    self.offset = offset;
+                    return Ok(OutputEvent::Gap);
+                }
+                Ok(Frame::Message(Reply::Exited(status))) => return Ok(OutputEvent::Exit(exit(status))),
+                Ok(_) => return Err(unexpected()),
+                Err(error) if error.code == Code::GuestUnresponsive && resumes < MAX_RESUMES => {
+                    resumes += 1;
+                    let attach = Request::Attach { id: self.id.to_string(), offset: self.offset, hold: self.hold };
+                    match self.access.call(&attach).await {
+                        Ok((_, sender, call)) => self.call = (sender, call),
+                        Err(error) if error.code == Code::GuestUnresponsive => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

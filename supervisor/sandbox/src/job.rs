@@ -1,0 +1,121 @@
+//! Machines that the supervisor boots for itself: bakes, and the proof that KVM works.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use mayfly_ledger::{lock, resource};
+use mayfly_protocol::Request;
+use mayfly_types::config::AcceleratorChoice;
+use mayfly_types::{Accelerator, EgressRules, OrgId, Shape};
+use tokio_util::sync::CancellationToken;
+
+use crate::host::Host;
+use crate::machine::{Machine, Plan, Recipe, unless_cancelled};
+use crate::templates::Template;
+
+pub struct Boot {
+    /// Names the job in the audit.
+    pub purpose: &'static str,
+    pub template: Arc<Template>,
+    pub shape: Shape,
+    pub accelerator: Accelerator,
+    pub patience: Duration,
+}
+
+/// Boots a guest with no network, hands it to `work` once it answers, and releases it whatever happens.
+pub async fn run<T, F>(
+    host: &Arc<Host>,
+    boot: Boot,
+    cancel: &CancellationToken,
+    work: impl FnOnce(Machine) -> F,
+) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let plan = Plan::new(host).await?;
+    let holder = format!("{}-{}", boot.purpose, plan.id);
+    lock(&host.jobs).insert(holder.clone());
+    let (name, planned) = (holder.clone(), plan.resources());
+    if let Err(error) =
+        host.ledger.write("job", move |db| resource::record(db, &OrgId::system(), &name, &planned)).await
+    {
+        plan.abandon(host).await;
+        lock(&host.jobs).remove(&holder);
+        return Err(error.into());
+    }
+    let result = async {
+        let Boot { template, shape, accelerator, patience, .. } = boot;
+        let recipe = Recipe { template, shape, accelerator, rules: EgressRules::default(), restore: None };
+        let machine = plan.make(host, recipe, cancel).await?;
+        if let Err(error) = unless_cancelled(cancel, machine.ask(&Request::Ping, patience)).await {
+            return Err(with_console(error, &machine).await);
+        }
+        work(machine).await
+    }
+    .await;
+    // What fails here stays in the ledger, where the audit shows it and the reconciler retries it.
+    if let Err(error) = release(host, &holder).await {
+        tracing::error!(holder, "{error:#}");
+    }
+    lock(&host.jobs).remove(&holder);
+    result
+}
+
+async fn with_console(error: anyhow::Error, machine: &Machine) -> anyhow::Error {
+    let console = tokio::time::timeout(Duration::from_secs(2), machine.vm.read_console()).await;
+    let Ok(Ok(console)) = console else { return error };
+    let text = String::from_utf8_lossy(&console);
+    let telling = text.lines().find(|line| line.starts_with("Error") || line.contains("Kernel panic"));
+    match telling.or_else(|| text.lines().last()) {
+        Some(line) => anyhow!("{error:#} (its console said: {:.300})", line.trim()),
+        None => error,
+    }
+}
+
+/// A job has no receipt, so its rows go once they are all closed.
+pub async fn release(host: &Host, holder: &str) -> Result<()> {
+    let name = holder.to_owned();
+    let clean = host.kinds.release_all(&host.ledger, holder, || host.now(), move |db, _| resource::forget(db, &name));
+    if !clean.await? {
+        bail!("some of its resources could not be released");
+    }
+    Ok(())
+}
+
+/// Gives the accelerator to use, and why it is not KVM if that was preferred.
+pub async fn choose_accelerator(
+    host: &Arc<Host>,
+    template: &Arc<Template>,
+    cancel: &CancellationToken,
+) -> Result<(Accelerator, Option<String>)> {
+    // /dev/kvm can open, and even create a VM, on a host that cannot run a kernel in it.
+    let prove = async {
+        std::fs::File::options().read(true).write(true).open("/dev/kvm").context("cannot open /dev/kvm")?;
+        let patience = Duration::from_secs(host.config.kvm_probe_seconds);
+        let (template, shape) = (template.clone(), Shape { disk_mb: mayfly_types::Mib(64), ..Shape::default() });
+        let boot = Boot { purpose: "probe", template, shape, accelerator: Accelerator::Kvm, patience };
+        run(host, boot, cancel, async |_| Ok(())).await.context("KVM cannot boot a guest")
+    };
+    match host.config.accelerator {
+        AcceleratorChoice::Tcg => Ok((Accelerator::Tcg, None)),
+        AcceleratorChoice::Kvm => prove.await.context("`accelerator` is `kvm`").map(|()| (Accelerator::Kvm, None)),
+        AcceleratorChoice::Auto => match async { require_extensions().map(|()| prove)?.await }.await {
+            Ok(()) => Ok((Accelerator::Kvm, None)),
+            Err(error) if cancel.is_cancelled() => Err(error),
+            Err(error) => {
+                tracing::warn!("falling back to software emulation (tcg), which is much slower: {error:#}");
+                Ok((Accelerator::Tcg, Some(format!("{error:#}"))))
+            }
+        },
+    }
+}
+
+/// Without these, /dev/kvm is some stand-in that cannot run an ordinary kernel, and the proof would only time out.
+fn require_extensions() -> Result<()> {
+    let processors = std::fs::read_to_string("/proc/cpuinfo").context("cannot read /proc/cpuinfo")?;
+    if !processors.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
+        bail!("KVM cannot boot a guest: the processor offers neither VT-x nor AMD-V");
+    }
+    Ok(())
+}

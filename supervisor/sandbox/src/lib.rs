@@ -1,0 +1,36 @@
+//! The life of a sandbox: bake, create, use, dispose.
+//!
+//! [`Sandboxes`] is what the front doors call. Each sandbox has one task that owns it (`owner`), and that task's
+//! decisions are a pure function (`life`). A sandbox holds a machine (`machine`), as do bakes, and every machine
+//! leaves by the same release of its recorded resources.
+
+mod access;
+mod admission;
+mod audit;
+mod bake;
+mod channel;
+mod console;
+mod create;
+mod disposal;
+mod doctor;
+mod entry;
+mod exec;
+mod files;
+mod host;
+mod job;
+mod life;
+mod machine;
+mod meter;
+mod owner;
+mod paths;
+mod receipts;
+mod records;
+mod recovery;
+mod service;
+mod templates;
+
+pub use access::Access;
+pub use console::Console;
+pub use exec::{Output, OutputEvent};
+pub use host::{Clock, Host};
+pub use service::Sandboxes;

@@ -1,0 +1,116 @@
+//! Sandboxes in the ledger.
+
+use jiff::Timestamp;
+use mayfly_ledger::{Connection, Json, Result, Time, change, resource, rows};
+use mayfly_net::Traffic;
+use mayfly_types::{KeyId, MachineId, OrgId, Reason, Receipt, Sandbox, SandboxId, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::meter::{Merge, Reading};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    /// Its status here is `creating` or `running`; an `Ending` overrides it.
+    pub sandbox: Sandbox,
+    pub key: KeyId,
+    pub machine: MachineId,
+    pub traffic_before: Traffic,
+    pub host_boot_id: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ending {
+    pub reason: Reason,
+    pub console_tail: String,
+    pub notes: Vec<String>,
+}
+
+pub struct Row {
+    pub org: OrgId,
+    pub record: Record,
+    pub reading: Reading,
+    /// `None` if a call was under way.
+    pub idle_since: Option<Timestamp>,
+    pub ending: Option<(Ending, Timestamp)>,
+    confirmed_at: Option<Timestamp>,
+}
+
+fn row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
+    let time = |column| row.get::<_, Option<Time>>(column).map(|time| time.map(|Time(time)| time));
+    Ok(Row {
+        org: row.get::<_, String>("org")?.into(),
+        record: row.get::<_, Json<_>>("record")?.0,
+        reading: row.get::<_, Json<_>>("reading")?.0,
+        idle_since: time("idle_since")?,
+        ending: row.get::<_, Option<Json<_>>>("ending")?.map(|Json(ending)| ending).zip(time("ended_at")?),
+        confirmed_at: time("confirmed_at")?,
+    })
+}
+
+pub fn insert(db: &Connection, org: &OrgId, record: &Record) -> Result<()> {
+    let Sandbox { id, created_at, .. } = &record.sandbox;
+    let sql = "INSERT INTO sandboxes (id, org, record, reading, idle_since) VALUES (?, ?, ?, ?, ?)";
+    change(db, sql, (id.as_str(), org.as_str(), Json(record), Json(Reading::default()), Time(*created_at))).map(drop)
+}
+
+pub fn update(db: &Connection, record: &Record) -> Result<()> {
+    change(db, "UPDATE sandboxes SET record = ? WHERE id = ?", (Json(record), record.sandbox.id.as_str())).map(drop)
+}
+
+pub fn set_idle_since(db: &Connection, id: &SandboxId, since: Option<Timestamp>) -> Result<()> {
+    change(db, "UPDATE sandboxes SET idle_since = ? WHERE id = ?", (since.map(Time), id.as_str())).map(drop)
+}
+
+/// Readings are totals, so a repeated or late one adds nothing. After the end, none is taken.
+pub fn add_reading(db: &Connection, id: &SandboxId, reading: Reading) -> Result<()> {
+    let Some(known) = find(db, id.as_str())?.filter(|row| row.ending.is_none()) else { return Ok(()) };
+    let merged = known.reading.merge(reading);
+    change(db, "UPDATE sandboxes SET reading = ? WHERE id = ?", (Json(merged), id.as_str())).map(drop)
+}
+
+pub fn end(db: &Connection, id: &SandboxId, ending: &Ending, at: Timestamp) -> Result<()> {
+    let sql = "UPDATE sandboxes SET ending = ?, ended_at = ? WHERE id = ? AND ending IS NULL";
+    change(db, sql, (Json(ending), Time(at), id.as_str())).map(drop)
+}
+
+pub fn confirm(db: &Connection, id: &SandboxId, at: Timestamp) -> Result<()> {
+    change(db, "UPDATE sandboxes SET confirmed_at = ? WHERE id = ?", (Time(at), id.as_str())).map(drop)
+}
+
+pub fn find(db: &Connection, id: &str) -> Result<Option<Row>> {
+    Ok(rows(db, "SELECT * FROM sandboxes WHERE id = ?", [id], row)?.pop())
+}
+
+pub fn unconfirmed(db: &Connection) -> Result<Vec<Row>> {
+    rows(db, "SELECT * FROM sandboxes WHERE confirmed_at IS NULL", [], row)
+}
+
+/// Up to `limit` of an organization's ended sandboxes, in the order of ending, from just past `after`.
+pub fn ended(db: &Connection, org: &OrgId, after: &(i64, String), until: i64, limit: u32) -> Result<Vec<Row>> {
+    let sql = "SELECT * FROM sandboxes WHERE org = ? AND (ended_at, id) > (?, ?) AND ended_at < ? ORDER BY ended_at, id LIMIT ?";
+    rows(db, sql, (org.as_str(), after.0, &after.1, until, limit), row)
+}
+
+impl Row {
+    /// `None` until the sandbox has ended.
+    pub fn receipt(self, db: &Connection) -> Result<Option<Receipt>> {
+        let Some((Ending { reason, console_tail, notes }, ended_at)) = self.ending else { return Ok(None) };
+        let Sandbox { id, template, metadata, created_at, .. } = self.record.sandbox;
+        Ok(Some(Receipt {
+            resources: resource::outcomes(db, id.as_str())?,
+            status: if self.confirmed_at.is_some() { Status::Destroyed } else { Status::Draining },
+            confirmed_at: self.confirmed_at,
+            kept: Vec::new(),
+            usage: self.reading.usage,
+            guest: self.reading.guest,
+            id,
+            reason,
+            template,
+            metadata,
+            created_at,
+            ended_at,
+            console_tail,
+            notes,
+        }))
+    }
+}

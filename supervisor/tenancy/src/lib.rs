@@ -1,0 +1,5 @@
+//! Organizations and their API keys.
+
+mod keys;
+
+pub use keys::{Caller, Keys};

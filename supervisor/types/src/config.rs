@@ -1,0 +1,249 @@
+//! The supervisor's settings. Each is both a flag and a key of a TOML file.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use ipnet::{IpNet, Ipv4Net};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Mib, Result, limits};
+
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum AcceleratorChoice {
+    /// KVM if it can boot a guest, else emulation
+    Auto,
+    /// KVM, or refuse to start
+    Kvm,
+    /// Software emulation
+    Tcg,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum OnStop {
+    /// Leave them running for the next supervisor to adopt
+    Keep,
+    /// Destroy them, with receipts
+    Destroy,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Parser)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Holds the ledger, the store and running machines
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/mayfly")]
+    pub data_dir: PathBuf,
+    /// The API's address
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
+    pub listen: SocketAddr,
+    /// Holds the guest's kernel, initramfs and base.erofs [default: `guest` beside this program]
+    #[arg(long, value_name = "DIR")]
+    pub guest_dir: Option<PathBuf>,
+    /// QEMU 8.2 or later
+    #[arg(long, value_name = "PROGRAM", default_value = "qemu-system-x86_64")]
+    pub qemu: PathBuf,
+    /// What runs the guests
+    #[arg(long, value_enum, default_value = "auto")]
+    pub accelerator: AcceleratorChoice,
+    /// How long a guest may take to boot when KVM is tried
+    #[arg(long, value_name = "SECONDS", default_value = "10")]
+    pub kvm_probe_seconds: u64,
+    /// What SIGTERM and SIGINT do to running sandboxes
+    #[arg(long, value_enum, default_value = "keep")]
+    pub on_stop: OnStop,
+    /// Another name for a template (repeatable)
+    #[arg(long, value_name = "ALIAS=TEMPLATE")]
+    pub template_alias: Vec<String>,
+    /// How many bakes are kept; the least recently used go first
+    #[arg(long, value_name = "COUNT", default_value = "32")]
+    pub max_bakes: u64,
+
+    /// Memory that admission leaves to the host
+    #[arg(long, value_name = "MIB", default_value = "1024")]
+    pub reserve_memory_mb: Mib,
+    /// Guests' memory may add up to this many times the rest
+    #[arg(long, value_name = "FACTOR", default_value = "6")]
+    pub memory_overcommit: f64,
+    /// Space on the data directory's filesystem that admission leaves free
+    #[arg(long, value_name = "MIB", default_value = "1024")]
+    pub reserve_disk_mb: Mib,
+    /// Guests' disks may add up to this many times the rest
+    #[arg(long, value_name = "FACTOR", default_value = "32")]
+    pub disk_overcommit: f64,
+    /// The first of 16,384 uids for VMMs [default: a block chosen by the instance id]
+    #[arg(long, value_name = "UID")]
+    pub uid_base: Option<u32>,
+
+    /// Addresses for network slots, four each [default: a private /16 that no route overlaps]
+    #[arg(long, value_name = "CIDR")]
+    pub slot_range: Option<Ipv4Net>,
+    /// How many free slots are built ahead
+    #[arg(long, value_name = "COUNT", default_value = "8")]
+    pub spare_slots: u64,
+    /// A private range that guests may reach, within their own policy (repeatable)
+    #[arg(long, value_name = "CIDR")]
+    pub allow_guest_egress: Vec<Ipv4Net>,
+    /// A private or loopback range that users may have the supervisor call (repeatable)
+    #[arg(long, value_name = "CIDR")]
+    pub allow_outbound: Vec<IpNet>,
+    /// A DNS server (repeatable) [default: those of /etc/resolv.conf]
+    #[arg(long, value_name = "ADDR[:PORT]")]
+    pub dns: Vec<String>,
+
+    /// Each VM's network rate, each way; 0 for no limit
+    #[arg(long, value_name = "MBIT_PER_S", default_value = "1000")]
+    pub vm_network_mbit: u64,
+    /// Each VM's open connections
+    #[arg(long, value_name = "COUNT", default_value = "4096")]
+    pub vm_connections: u64,
+    /// Each VM's disk rate; 0 for no limit
+    #[arg(long, value_name = "MIB_PER_S", default_value = "400")]
+    pub vm_disk_mb_per_second: u64,
+    /// Each VM's disk operations a second; 0 for no limit
+    #[arg(long, value_name = "COUNT", default_value = "20000")]
+    pub vm_disk_iops: u64,
+
+    /// How often usage is recorded
+    #[arg(long, value_name = "SECONDS", default_value = "10")]
+    pub meter_seconds: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::parse_from(["mayflyd"])
+    }
+}
+
+impl Config {
+    /// Reads a TOML file, and lays `flags` over it. A key may be spelt with `-` or `_`.
+    pub fn from_toml(file: &[u8], flags: toml::Table) -> Result<Self> {
+        limits::at_most("the configuration", file.len(), MAX_FILE_BYTES, "bytes")?;
+        let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| Error::invalid("the file is not UTF-8 text: save it as UTF-8"))?;
+        let entries: BTreeMap<toml::Spanned<String>, toml::Value> = toml::from_str(text).map_err(Error::invalid)?;
+        let mut table = toml::Table::new();
+        for (key, value) in entries {
+            let line = text[..key.span().start].matches('\n').count() + 1;
+            let refuse = |why: &str| Error::invalid(format!("line {line}: `{}`: {why}", key.get_ref()));
+            let name = key.get_ref().replace('-', "_");
+            // Tried alone, so that the error can name the key and its line.
+            if let Err(error) = toml::Table::from_iter([(name.clone(), value.clone())]).try_into::<Self>() {
+                let unknown = error.message().starts_with("unknown field");
+                return Err(refuse(if unknown {
+                    "unknown key; `mayflyd serve --help` lists them"
+                } else {
+                    error.message()
+                }));
+            }
+            if table.insert(name, value).is_some() {
+                return Err(refuse("the key is given twice"));
+            }
+        }
+        table.extend(flags);
+        let config: Self = table.try_into().map_err(Error::invalid)?;
+        config.validate()?;
+        Ok(config)
+    }
+
+    fn validate(&self) -> Result<()> {
+        for (key, value, range) in [
+            ("kvm_probe_seconds", self.kvm_probe_seconds, 1..=600),
+            ("max_bakes", self.max_bakes, 1..=10_000),
+            ("uid_base", self.uid_base.map_or(1000, u64::from), 1000..=0x7fff_0000),
+            ("spare_slots", self.spare_slots, 0..=1024),
+            ("vm_network_mbit", self.vm_network_mbit, 0..=100_000),
+            ("vm_connections", self.vm_connections, 1..=1_000_000),
+            ("vm_disk_mb_per_second", self.vm_disk_mb_per_second, 0..=1_000_000),
+            ("vm_disk_iops", self.vm_disk_iops, 0..=100_000_000),
+            ("meter_seconds", self.meter_seconds, 1..=300),
+        ] {
+            limits::within(key, value, range)?;
+        }
+        for (key, factor) in [("memory_overcommit", self.memory_overcommit), ("disk_overcommit", self.disk_overcommit)]
+        {
+            if !(factor > 0.0 && factor <= 10_000.0) {
+                return Err(Error::invalid(format!("`{key}` is {factor}; it must be above 0 and at most 10000")));
+            }
+        }
+        if let Some(range) = self.slot_range.filter(|range| !(16..=29).contains(&range.prefix_len())) {
+            return Err(Error::invalid(format!("`slot_range` is {range}; it must be from a /16 to a /29")));
+        }
+        self.dns_servers()?;
+        self.aliases().map(drop)
+    }
+
+    pub fn dns_servers(&self) -> Result<Vec<SocketAddr>> {
+        let parse = |server: &String| {
+            let address = server.parse().or_else(|_| server.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 53)));
+            address.map_err(|_| Error::invalid(format!("`dns` takes an address with an optional port, not {server:?}")))
+        };
+        self.dns.iter().map(parse).collect()
+    }
+
+    /// The template that each alias stands for.
+    pub fn aliases(&self) -> Result<BTreeMap<&str, &str>> {
+        let refusal = |pair| Error::invalid(format!("`template_alias` takes ALIAS=TEMPLATE, not {pair:?}"));
+        self.template_alias.iter().map(|pair| pair.split_once('=').ok_or_else(|| refusal(pair))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(text: &str) -> Result<Config> {
+        Config::from_toml(text.as_bytes(), toml::Table::new())
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let expected = Config { data_dir: "/srv/x".into(), memory_overcommit: 2.0, ..Config::default() };
+        for text in [
+            "data_dir = '/srv/x'\nmemory_overcommit = 2.0\n",
+            "\u{feff}data-dir\t= \"/srv/x\" # here\r\n\r\nmemory-overcommit = 2",
+        ] {
+            assert_eq!(read(text).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn flags_win_over_the_file() {
+        let flags = toml::Table::from_iter([("spare_slots".to_owned(), 3.into())]);
+        let config = Config::from_toml(b"spare-slots = 1\nmax_bakes = 2", flags).unwrap();
+        assert_eq!((config.spare_slots, config.max_bakes), (3, 2));
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, cause) in [
+            ("\nlisten_on = 1", "line 2: `listen_on`: unknown key"),
+            ("[supervisor]\nmax_bakes = 1", "line 1: `supervisor`: unknown key"),
+            ("listen = 'everywhere'", "line 1: `listen`"),
+            ("max_bakes = 1\nmax-bakes = 2", "given twice"),
+            ("meter_seconds = 0", "`meter_seconds` is 0"),
+            ("disk_overcommit = nan", "`disk_overcommit`"),
+            ("slot_range = '10.0.0.0/8'", "`slot_range`"),
+            ("dns = ['ns.example']", "ns.example"),
+            ("a\0=\01\0", "not UTF-8"),
+        ] {
+            let error = read(text).unwrap_err().error;
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_text_is_read_or_refused_with_a_cause(text in "(max_bakes|dns|é|\u{feff}|[=\\[\\]'\".\n 0-9-]){0,12}") {
+            if let Err(error) = read(&text) {
+                prop_assert!(error.error.contains("line") || error.error.contains('`'), "{}", error);
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Receipts and the audit.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{ByteCount, Error, SandboxId, Status};
+
+/// Why a sandbox ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Requested,
+    Idle,
+    MaxLifetime,
+    CreateFailed,
+    /// The caller or the supervisor went away before the create was answered.
+    CreateInterrupted,
+    GuestPanicked,
+    GuestPoweredOff,
+    GuestRebooted,
+    VmmDied,
+    HostRebooted,
+    /// Something that it needed was removed from outside.
+    ResourceLost,
+    SupervisorStopped,
+}
+
+impl Reason {
+    /// Completes "the sandbox …".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Requested => "was destroyed on request",
+            Self::Idle => "was destroyed because it was idle for its `ttl_seconds`",
+            Self::MaxLifetime => "was destroyed because it reached its `max_lifetime_seconds`",
+            Self::CreateFailed => "was destroyed because it failed to start",
+            Self::CreateInterrupted => "was destroyed because its create was interrupted",
+            Self::GuestPanicked => "was destroyed because its kernel panicked",
+            Self::GuestPoweredOff => "was destroyed because it powered off",
+            Self::GuestRebooted => "was destroyed because it tried to reboot",
+            Self::VmmDied => "was destroyed because its VMM died",
+            Self::HostRebooted => "was destroyed because the host rebooted",
+            Self::ResourceLost => "was destroyed because a resource of its was removed from the host",
+            Self::SupervisorStopped => "was destroyed because the supervisor stopped",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Released,
+    AlreadyAbsent,
+    /// Also when it is not known whether the resource is gone.
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ResourceOutcome {
+    pub kind: String,
+    pub name: String,
+    pub outcome: Outcome,
+    pub error: Option<String>,
+}
+
+/// What the host measured.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    /// Of the whole VMM.
+    pub cpu_ms: u64,
+    /// The sandbox's `memory_mb` times how long it ran.
+    pub memory_mib_seconds: u64,
+    pub egress_bytes: ByteCount,
+    pub ingress_bytes: ByteCount,
+}
+
+/// What the guest last said of itself. It may lie.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct GuestUsage {
+    pub cpu_ms: u64,
+    /// Of all commands together, their file cache included.
+    pub peak_memory_bytes: ByteCount,
+    pub disk_used_bytes: ByteCount,
+    pub oom_kills: u64,
+    pub read_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Metrics {
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub guest: Option<GuestUsage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Kept {
+    pub kind: String,
+    pub name: String,
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Receipt {
+    pub id: SandboxId,
+    /// `destroyed` only once every resource was seen to be gone.
+    pub status: Status,
+    pub reason: Reason,
+    pub template: String,
+    pub metadata: BTreeMap<String, String>,
+    pub created_at: Timestamp,
+    pub ended_at: Timestamp,
+    pub confirmed_at: Option<Timestamp>,
+    /// In the order of release.
+    pub resources: Vec<ResourceOutcome>,
+    pub kept: Vec<Kept>,
+    pub usage: Usage,
+    pub guest: Option<GuestUsage>,
+    pub console_tail: String,
+    /// What else went wrong, such as a figure that could not be read at the end.
+    pub notes: Vec<String>,
+}
+
+/// The reply to a destroy that left something behind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PartialDestroy {
+    #[serde(flatten)]
+    pub error: Error,
+    #[serde(flatten)]
+    pub receipt: Receipt,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ReceiptFilter {
+    /// Sandboxes that ended at or after this time.
+    pub since: Option<Timestamp>,
+    /// Sandboxes that ended before this time.
+    pub until: Option<Timestamp>,
+    /// `KEY=VALUE`, repeatable. All must match.
+    pub metadata: Vec<String>,
+    /// The size of a page. Without it the list is complete.
+    pub limit: Option<u64>,
+    /// Starts after the receipt with this id.
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Finding {
+    pub kind: String,
+    pub name: String,
+    /// The sandbox or bake that it belongs to, if that is known.
+    pub holder: Option<String>,
+    pub error: Option<String>,
+}
+
+/// Something kept on purpose.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Durable {
+    pub kind: String,
+    pub name: String,
+    pub owner: String,
+    pub size_bytes: ByteCount,
+    /// Null means never.
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Audit {
+    pub clean: bool,
+    /// On the host, with no record.
+    pub orphans: Vec<Finding>,
+    /// Recorded as in use, and not on the host.
+    pub missing: Vec<Finding>,
+    /// Survivors of a disposal.
+    pub draining: Vec<Finding>,
+    /// Kinds that could not be listed. They spoil `clean` too.
+    pub unobserved: Vec<Finding>,
+    pub durable: Vec<Durable>,
+}

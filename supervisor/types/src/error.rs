@@ -1,0 +1,84 @@
+//! The one error that callers see.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What happened and what to do, with a stable code.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{error}")]
+pub struct Error {
+    pub error: String,
+    pub code: Code,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidRequest,
+    UnknownTemplate,
+    ImpossibleSize,
+    Unsupported,
+    CommandNotFound,
+    Unauthorized,
+    NotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    Conflict,
+    /// The sandbox ended while the call was under way.
+    SandboxEnded,
+    GuestDiskFull,
+    GuestExhausted,
+    TooLarge,
+    TooManyCalls,
+    CreateFailed,
+    /// Something survived a destroy.
+    Draining,
+    GuestUnresponsive,
+    HostFull,
+    NotReady,
+    Timeout,
+    /// Also any code of a later version.
+    #[serde(other)]
+    Internal,
+}
+
+impl Code {
+    pub fn status(self) -> u16 {
+        match self {
+            Self::InvalidRequest | Self::ImpossibleSize | Self::Unsupported | Self::CommandNotFound => 400,
+            Self::Unauthorized => 401,
+            Self::NotFound | Self::UnknownTemplate => 404,
+            Self::MethodNotAllowed => 405,
+            Self::RequestTimeout => 408,
+            Self::Conflict | Self::GuestDiskFull | Self::GuestExhausted => 409,
+            Self::SandboxEnded => 410,
+            Self::TooLarge => 413,
+            Self::TooManyCalls => 429,
+            Self::CreateFailed | Self::Internal => 500,
+            Self::Draining | Self::GuestUnresponsive => 502,
+            Self::HostFull | Self::NotReady => 503,
+            Self::Timeout => 504,
+        }
+    }
+
+    /// Clients repeat a request that is answered with `Retry-After`, so these codes mean that nothing was started.
+    pub fn invites_retry(self) -> bool {
+        matches!(self.status(), 429 | 503)
+    }
+
+    pub fn with(self, message: impl std::fmt::Display) -> Error {
+        Error { error: format!("{message:#}"), code: self }
+    }
+}
+
+impl Error {
+    pub fn invalid(message: impl std::fmt::Display) -> Self {
+        Code::InvalidRequest.with(message)
+    }
+
+    pub fn internal(cause: impl std::fmt::Display) -> Self {
+        Code::Internal.with(cause)
+    }
+}

@@ -1,0 +1,92 @@
+//! The limit on every input, and the checks that name it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use crate::{Error, Result};
+
+pub const JSON_BODY_BYTES: usize = 4 << 20;
+pub const CPU: RangeInclusive<u64> = 1..=64;
+pub const MEMORY_MB: RangeInclusive<u64> = 128..=262_144;
+pub const DISK_MB: RangeInclusive<u64> = 64..=1_048_576;
+/// Any duration: up to a year.
+pub const SECONDS: RangeInclusive<u64> = 1..=31_536_000;
+pub const NAME_BYTES: usize = 128;
+pub const PATH_BYTES: usize = 4095;
+pub const METADATA_ENTRIES: usize = 64;
+pub const METADATA_VALUE_BYTES: usize = 4096;
+pub const ENV_ENTRIES: usize = 1024;
+/// The kernel's limit on one argument or variable.
+pub const ARGUMENT_BYTES: usize = 128 * 1024 - 1;
+/// For an environment, and for an argument list.
+pub const ARGUMENTS_BYTES: usize = 256 * 1024;
+pub const ARGUMENTS: usize = 16_384;
+/// Of each stream, in the reply to an exec that is not streamed.
+pub const EXEC_OUTPUT_BYTES: usize = 8 << 20;
+pub const CONSOLE_BYTES: usize = 256 * 1024;
+pub const DIRECTORY_ENTRIES: usize = 100_000;
+pub const CALLS_PER_SANDBOX: u32 = 256;
+pub const ALLOW_ENTRIES: usize = 256;
+pub const PAGE: RangeInclusive<u64> = 1..=10_000;
+
+pub fn within(field: &str, value: u64, range: RangeInclusive<u64>) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`{field}` is {value}; it must be from {} to {}", range.start(), range.end())))
+}
+
+pub fn seconds(field: &str, value: Option<u64>) -> Result<()> {
+    value.map_or(Ok(()), |value| within(field, value, SECONDS))
+}
+
+pub fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Result<()> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`{field}` has {count} {unit}; the limit is {limit}")))
+}
+
+/// Text that a C program can take. The error never repeats it, since it may be a secret.
+pub fn text(field: &str, value: &str, limit: usize) -> Result<()> {
+    at_most(field, value.len(), limit, "bytes")?;
+    if value.contains('\0') {
+        return Err(Error::invalid(format!("`{field}` contains a NUL character")));
+    }
+    Ok(())
+}
+
+pub fn filled(field: &str, value: &str, limit: usize) -> Result<()> {
+    if value.is_empty() {
+        return Err(Error::invalid(format!("`{field}` is empty")));
+    }
+    text(field, value, limit)
+}
+
+pub fn path(value: &str) -> Result<()> {
+    filled("path", value, PATH_BYTES)?;
+    if !value.starts_with('/') {
+        return Err(Error::invalid(format!("`path` must be absolute, and {value:?} is not")));
+    }
+    Ok(())
+}
+
+pub fn env(field: &str, env: &BTreeMap<String, String>) -> Result<()> {
+    at_most(field, env.len(), ENV_ENTRIES, "variables")?;
+    for (name, value) in env {
+        filled(&format!("a name in {field}"), name, 1024)?;
+        if name.contains('=') {
+            return Err(Error::invalid(format!("a name in `{field}` contains `=`")));
+        }
+        text(&format!("{field}.{name}"), value, ARGUMENT_BYTES - name.len() - 1)?;
+    }
+    at_most(field, env.iter().map(|(name, value)| name.len() + value.len()).sum(), ARGUMENTS_BYTES, "bytes")
+}
+
+pub fn metadata(metadata: &BTreeMap<String, String>) -> Result<()> {
+    at_most("metadata", metadata.len(), METADATA_ENTRIES, "entries")?;
+    metadata.iter().try_for_each(|(key, value)| {
+        filled("a key in metadata", key, NAME_BYTES)?;
+        text(&format!("metadata.{key}"), value, METADATA_VALUE_BYTES)
+    })
+}

@@ -1,0 +1,219 @@
+//! Creating and describing sandboxes.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{Code, Error, Mib, NetworkPolicy, Result, SandboxId, limits};
+
+pub const DEFAULT_TEMPLATE: &str = "base";
+pub const DEFAULT_TTL_SECONDS: u64 = 300;
+
+/// Clients that spell an absent field as `null` mean the default.
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CreateSandbox {
+    /// `base` by default.
+    pub template: Option<String>,
+    /// 1 by default.
+    pub cpu: Option<u64>,
+    /// 512 by default.
+    pub memory_mb: Option<Mib>,
+    /// The writable disk. 4096 by default.
+    pub disk_mb: Option<Mib>,
+    #[serde(deserialize_with = "or_default")]
+    pub metadata: BTreeMap<String, String>,
+    /// Given to every command.
+    #[serde(deserialize_with = "or_default")]
+    pub env: BTreeMap<String, String>,
+    /// How long the sandbox may be idle. 300 by default.
+    pub ttl_seconds: Option<u64>,
+    /// How long it may live, busy or not. Unlimited by default.
+    pub max_lifetime_seconds: Option<u64>,
+    pub network: Option<NetworkPolicy>,
+    /// Only `destroy` is supported.
+    pub on_idle: Option<OnIdle>,
+    /// Only `false` is supported.
+    pub persistent: Option<bool>,
+    /// Not supported.
+    pub from_snapshot: Option<String>,
+    /// Not supported.
+    #[serde(deserialize_with = "or_default")]
+    pub volumes: Vec<serde_json::Value>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnIdle {
+    Destroy,
+    Hibernate,
+}
+
+fn refuse_unsupported(field: &str, asked: bool) -> Result<()> {
+    if asked {
+        return Err(
+            Code::Unsupported.with(format!("`{field}` is not supported: sandboxes keep no state once they end"))
+        );
+    }
+    Ok(())
+}
+
+impl CreateSandbox {
+    pub fn template(&self) -> &str {
+        self.template.as_deref().unwrap_or(DEFAULT_TEMPLATE)
+    }
+
+    pub fn shape(&self) -> Shape {
+        let default = Shape::default();
+        Shape {
+            cpu: self.cpu.unwrap_or(default.cpu),
+            memory_mb: self.memory_mb.unwrap_or(default.memory_mb),
+            disk_mb: self.disk_mb.unwrap_or(default.disk_mb),
+        }
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        limits::filled("template", self.template(), limits::NAME_BYTES)?;
+        self.shape().validate().map_err(|error| Code::ImpossibleSize.with(error))?;
+        limits::metadata(&self.metadata)?;
+        limits::env("env", &self.env)?;
+        limits::seconds("ttl_seconds", self.ttl_seconds)?;
+        limits::seconds("max_lifetime_seconds", self.max_lifetime_seconds)?;
+        self.network.as_ref().map(NetworkPolicy::rules).transpose()?;
+        refuse_unsupported("on_idle: hibernate", self.on_idle == Some(OnIdle::Hibernate))?;
+        refuse_unsupported("persistent", self.persistent == Some(true))?;
+        refuse_unsupported("from_snapshot", self.from_snapshot.is_some())?;
+        refuse_unsupported("volumes", !self.volumes.is_empty())
+    }
+}
+
+/// A machine's size. Each shape of a template has a bake of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Shape {
+    pub cpu: u64,
+    pub memory_mb: Mib,
+    pub disk_mb: Mib,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self { cpu: 1, memory_mb: Mib(512), disk_mb: Mib(4096) }
+    }
+}
+
+impl Shape {
+    fn validate(&self) -> Result<()> {
+        limits::within("cpu", self.cpu, limits::CPU)?;
+        limits::within("memory_mb", self.memory_mb.0, limits::MEMORY_MB)?;
+        limits::within("disk_mb", self.disk_mb.0, limits::DISK_MB)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Creating,
+    Running,
+    /// Ended, but not everything is confirmed gone yet.
+    Draining,
+    Destroyed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BootMode {
+    /// Restored from a snapshot that was there already.
+    Snapshot,
+    /// Waited for the template to be booted and snapshotted in this shape first.
+    Bake,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Sandbox {
+    pub id: SandboxId,
+    pub template: String,
+    #[serde(flatten)]
+    pub shape: Shape,
+    pub status: Status,
+    pub created_at: Timestamp,
+    pub metadata: BTreeMap<String, String>,
+    pub boot_ms: Option<u64>,
+    pub boot_mode: Option<BootMode>,
+    pub ttl_seconds: u64,
+    /// When its maximum lifetime ends.
+    pub expires_at: Option<Timestamp>,
+    pub network: NetworkPolicy,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SandboxFilter {
+    /// `KEY=VALUE`, repeatable. All must match.
+    pub metadata: Vec<String>,
+    /// Sandboxes still being created are listed only when asked for.
+    #[param(inline)]
+    pub status: Option<Status>,
+    /// The size of a page. Without it the list is complete.
+    pub limit: Option<u64>,
+    /// Starts after the sandbox with this id.
+    pub after: Option<String>,
+}
+
+/// Splits `KEY=VALUE` filters.
+pub fn metadata_filter(pairs: &[String]) -> Result<Vec<(String, String)>> {
+    limits::at_most("metadata", pairs.len(), limits::METADATA_ENTRIES, "filters")?;
+    let split = |pair: &String| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+    pairs
+        .iter()
+        .map(|pair| split(pair).ok_or_else(|| Error::invalid(format!("`metadata` takes KEY=VALUE, not {pair:?}"))))
+        .collect()
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Lifecycle {
+    pub ttl_seconds: u64,
+    pub persistent: bool,
+    pub idle_seconds: u64,
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChangeLifecycle {
+    /// The idle time starts again from now.
+    pub ttl_seconds: Option<u64>,
+    /// Only `false` is supported.
+    pub persistent: Option<bool>,
+}
+
+impl ChangeLifecycle {
+    pub fn validate(&self) -> Result<()> {
+        limits::seconds("ttl_seconds", self.ttl_seconds)?;
+        refuse_unsupported("persistent", self.persistent == Some(true))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Template {
+    pub name: String,
+    pub aliases: Vec<String>,
+    /// The digest of its root filesystem.
+    pub digest: String,
+    #[serde(flatten)]
+    pub defaults: Shape,
+}
+
+/// The name that an enum's variant has in JSON.
+pub fn wire_name(value: &impl Serialize) -> String {
+    match serde_json::to_value(value) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
+}

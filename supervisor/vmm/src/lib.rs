@@ -1,0 +1,97 @@
+//! Virtual machine monitors: the narrow interface to one, the QEMU driver, and how each is confined.
+//!
+//! A VMM outlives the supervisor. It listens on sockets in its machine's directory and shares no pipe with it.
+
+pub mod cgroup;
+mod jail;
+pub mod launcher;
+mod pidfd;
+pub mod qemu;
+mod qmp;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use mayfly_types::{Accelerator, Mib, Shape};
+use tokio::net::UnixStream;
+
+/// What a machine is made of.
+pub struct Spec<'a> {
+    /// The VMM's name among the host's processes.
+    pub name: &'a str,
+    /// The machine's own, for its sockets and log.
+    pub directory: &'a Path,
+    pub accelerator: Accelerator,
+    pub shape: Shape,
+    pub kernel: &'a Path,
+    pub initramfs: &'a Path,
+    pub root: &'a Path,
+    pub disk: &'a Path,
+    pub tap: File,
+    pub start: Start<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    /// Boots the kernel. The guest's memory is the file `memory`, and `save` puts its devices in `state`.
+    Boot { memory: &'a Path, state: &'a Path },
+    /// Resumes what a boot saved. Neither file is written.
+    Restore { memory: &'a Path, state: &'a Path },
+}
+
+/// A VMM ready to be launched. It reaches its files through inherited descriptors alone.
+pub struct Invocation {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub descriptors: Vec<OwnedFd>,
+    pub log: File,
+}
+
+/// Why a guest stopped of its own accord.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    PoweredOff,
+    Rebooted,
+    Panicked,
+    /// The VMM exited, or could not go on running the guest.
+    Died,
+}
+
+#[async_trait]
+pub trait Driver: Send + Sync {
+    /// The VMM's name and version.
+    fn version(&self) -> &str;
+
+    /// Everything about the VMM and its devices that a saved guest depends on.
+    fn fingerprint(&self, accelerator: Accelerator) -> String;
+
+    /// What the VMM may need beyond its guest's memory.
+    fn overhead(&self, accelerator: Accelerator) -> Mib;
+
+    /// Opens the machine's files and binds its sockets. Blocks.
+    fn prepare(&self, spec: Spec<'_>) -> Result<Invocation>;
+
+    /// Connects to the VMM of this directory, whether just launched or adopted, and sets its guest running.
+    async fn attach(&self, directory: &Path) -> Result<Box<dyn Vm>>;
+
+    /// A new byte stream to guest-init.
+    async fn control(&self, directory: &Path) -> Result<UnixStream>;
+}
+
+#[async_trait]
+pub trait Vm: Send + Sync {
+    /// Stops the vCPUs.
+    async fn pause(&self) -> Result<()>;
+
+    /// Saves a booted guest's devices. It stays paused.
+    async fn save(&self) -> Result<()>;
+
+    /// What the guest has written to its console since the last call; only the end, if that was much.
+    async fn read_console(&self) -> Result<Vec<u8>>;
+
+    async fn ended(&self) -> Ending;
+}

@@ -1,0 +1,45 @@
+//! A process held by descriptor, so that a reused pid can never be mistaken for it.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+pub struct Process {
+    pub pid: i32,
+    descriptor: AsyncFd<OwnedFd>,
+}
+
+impl Process {
+    /// Gives `None` if there is no such process. Check that it is the right one after this, not before.
+    pub fn open(pid: i32) -> io::Result<Option<Self>> {
+        let descriptor = match pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, PidfdFlags::empty()) {
+            // Older kernels say EINVAL of a process that is being reaped.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
+            opened => opened?,
+        };
+        // SAFETY: an `OwnedFd` stays open and the same until it is dropped.
+        Ok(Some(Self { pid, descriptor: unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }? }))
+    }
+
+    pub fn has_exited(&self) -> io::Result<bool> {
+        let mut exit = [nix::poll::PollFd::new(self.descriptor.as_fd(), nix::poll::PollFlags::POLLIN)];
+        Ok(nix::poll::poll(&mut exit, nix::poll::PollTimeout::ZERO)? > 0)
+    }
+
+    /// Kills the process, waits until all its threads have gone, and reaps it if it is a child of ours.
+    pub async fn kill(&self) -> io::Result<()> {
+        match pidfd_send_signal(&self.descriptor, Signal::KILL) {
+            Ok(()) | Err(Errno::SRCH) => {}
+            Err(error) => return Err(error.into()),
+        }
+        self.descriptor.readable().await?.retain_ready();
+        match waitid(WaitId::PidFd(self.descriptor.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG) {
+            Ok(_) | Err(Errno::CHILD) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The driver for QEMU's `microvm` machine, on KVM or under emulation.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use mayfly_types::config::Config;
+use mayfly_types::{Accelerator, Mib, limits};
+use serde_json::json;
+use tokio::net::UnixStream;
+
+use crate::qmp::Qmp;
+use crate::{Driver, Ending, Invocation, Spec, Start, Vm};
+
+const OLDEST: (u32, u32) = (8, 2);
+/// Where QEMU's complaints go, in the machine's directory.
+pub const LOG: &str = "vmm.log";
+const MONITOR_SOCKET: &str = "monitor.sock";
+const CONTROL_SOCKET: &str = "control.sock";
+/// The most translated code that an emulated guest may accumulate.
+const TRANSLATION_CACHE: Mib = Mib(256);
+/// The saved devices are file descriptor set 1.
+const STATE_URI: &str = "file:/dev/fdset/1";
+
+/// The guest's hardware. A saved guest resumes only on the same.
+const HARDWARE: [&str; 16] = [
+    "-machine",
+    "microvm,memory-backend=ram,acpi=on,pit=off,pic=off,rtc=off,mem-merge=off,dump-guest-core=off",
+    "-device",
+    "virtio-blk-device,drive=root",
+    "-device",
+    "virtio-blk-device,drive=disk,werror=report,rerror=report",
+    "-device",
+    "virtio-net-device,netdev=net,mac=02:6d:66:00:00:02",
+    "-device",
+    "virtio-serial-device,max_ports=2",
+    "-device",
+    "virtserialport,chardev=control,name=mayfly.control",
+    "-device",
+    "pvpanic",
+    "-serial",
+    "chardev:console",
+];
+
+/// A panic is reported by its device, and a reboot is a triple fault. Either only pauses the machine.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 reboot=t pci=off i8042.nokbd i8042.noaux \
+                                no_timer_check rcupdate.rcu_cpu_stall_suppress=1";
+
+pub struct Qemu {
+    program: PathBuf,
+    version: String,
+    throttle: String,
+    tsc_khz: u64,
+}
+
+impl Qemu {
+    /// Finds QEMU and checks its version. Blocks.
+    pub fn find(config: &Config) -> Result<Self> {
+        let name = &config.qemu;
+        let search = std::env::var_os("PATH").unwrap_or_default();
+        let found = match name.components().count() {
+            1 => std::env::split_paths(&search).map(|directory| directory.join(name)).find(|path| path.is_file()),
+            _ => Some(name.clone()),
+        };
+        let program = found.and_then(|path| fs::canonicalize(path).ok());
+        let program = program.with_context(|| format!("cannot find {name:?}: install QEMU, or set `qemu`"))?;
+        let output = std::process::Command::new(&program).arg("--version").output();
+        let output = output.with_context(|| format!("cannot run {program:?}"))?;
+        let version = String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned();
+        let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+        let new_enough = numbers.next().zip(numbers.next()).is_some_and(|found| found >= OLDEST);
+        ensure!(new_enough, "{program:?} is {version:?}; Mayfly needs QEMU {}.{} or later", OLDEST.0, OLDEST.1);
+        let (bytes, operations) = (Mib(config.vm_disk_mb_per_second).bytes().0, config.vm_disk_iops);
+        let throttle =
+            format!("throttling.bps-total={bytes},throttling.iops-total={operations},throttling.group=disks");
+        Ok(Self { program, version, throttle, tsc_khz: tsc_khz() })
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+}
+
+/// An emulated guest reads the host's counter, and on a busy host hangs if it has to measure the rate itself.
+fn tsc_khz() -> u64 {
+    // SAFETY: every x86-64 processor has this instruction.
+    let counter = || unsafe { std::arch::x86_64::_rdtsc() };
+    // Of several tries, the one that was interrupted least.
+    let sample = || {
+        let tries = (0..16).map(|_| (counter(), Instant::now(), counter()));
+        tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("there are tries")
+    };
+    let (first, began, _) = sample();
+    std::thread::sleep(Duration::from_millis(20));
+    let (last, ended, _) = sample();
+    (u128::from(last.wrapping_sub(first)) * 1_000_000 / (ended - began).as_nanos()) as u64
+}
+
+fn processor(accelerator: Accelerator) -> &'static str {
+    match accelerator {
+        // A guest gets no virtualization of its own: that is a large part of the host kernel to expose.
+        Accelerator::Kvm => "host,-vmx,-svm",
+        Accelerator::Tcg => "max,-svm",
+    }
+}
+
+/// A path to a socket in `directory` that fits the 108 bytes allowed. It is valid while the handle is open.
+fn short_path(directory: &Path, socket: &str) -> Result<(File, String)> {
+    let handle = File::open(directory).with_context(|| format!("cannot open {directory:?}"))?;
+    let path = format!("/proc/self/fd/{}/{socket}", handle.as_raw_fd());
+    Ok((handle, path))
+}
+
+async fn connect(directory: &Path, socket: &str) -> Result<UnixStream> {
+    let (_handle, path) = short_path(directory, socket)?;
+    UnixStream::connect(path).await.with_context(|| format!("QEMU is not listening on {socket}"))
+}
+
+#[async_trait]
+impl Driver for Qemu {
+    fn version(&self) -> &str {
+        &self.version
+    }
+
+    fn fingerprint(&self, accelerator: Accelerator) -> String {
+        format!("{} {accelerator:?} {} {HARDWARE:?} {KERNEL_ARGUMENTS}", self.version, processor(accelerator))
+    }
+
+    fn overhead(&self, accelerator: Accelerator) -> Mib {
+        Mib(if accelerator == Accelerator::Tcg { 256 + TRANSLATION_CACHE.0 } else { 256 })
+    }
+
+    fn prepare(&self, spec: Spec<'_>) -> Result<Invocation> {
+        let log = File::create(spec.directory.join(LOG)).context("cannot create the VMM's log")?;
+        let mut qemu =
+            Invocation { program: self.program.clone(), arguments: Vec::new(), descriptors: Vec::new(), log };
+        let open = |path: &Path, write| {
+            File::options().read(true).write(write).open(path).with_context(|| format!("cannot open {path:?}"))
+        };
+        let listen = |socket| {
+            let (_handle, path) = short_path(spec.directory, socket)?;
+            UnixListener::bind(path).with_context(|| format!("cannot bind {socket}"))
+        };
+        let (memory, state, sharing) = match spec.start {
+            Start::Boot { memory, state } => (memory, File::create(state)?, "share=on"),
+            Start::Restore { memory, state } => (memory, open(state, false)?, "share=off,readonly=on,rom=off"),
+        };
+        // QEMU opens these anew through /proc, which asks only whether its uid may open the file itself.
+        let mut path = |file| anyhow::Ok(format!("/proc/self/fd/{}", qemu.inherit(open(file, false)?)));
+        let (kernel, initramfs) = (path(spec.kernel)?, path(spec.initramfs)?);
+        let (root, disk, memory) = (path(spec.root)?, path(spec.disk)?, path(memory)?);
+        let (monitor, control) = (qemu.inherit(listen(MONITOR_SOCKET)?), qemu.inherit(listen(CONTROL_SOCKET)?));
+        let (tap, state) = (qemu.inherit(spec.tap), qemu.inherit(state));
+        let (accelerator, clock) = match spec.accelerator {
+            Accelerator::Kvm => ("kvm".into(), String::new()),
+            Accelerator::Tcg => {
+                (format!("tcg,tb-size={}", TRANSLATION_CACHE.0), format!("tsc_early_khz={} tsc=reliable", self.tsc_khz))
+            }
+        };
+        let (size, drive) = (spec.shape.memory_mb.0, format!("if=none,format=raw,file.locking=off,{}", self.throttle));
+        let options = [
+            ("-name", spec.name.into()),
+            ("-accel", accelerator),
+            ("-cpu", processor(spec.accelerator).into()),
+            ("-smp", spec.shape.cpu.to_string()),
+            ("-m", format!("{size}M")),
+            ("-object", format!("memory-backend-file,id=ram,size={size}M,mem-path={memory},{sharing}")),
+            ("-kernel", kernel),
+            ("-initrd", initramfs),
+            ("-append", format!("{KERNEL_ARGUMENTS} {clock}")),
+            ("-drive", format!("id=root,file={root},readonly=on,{drive}")),
+            // The disk dies with the machine, so a flush would protect nothing.
+            ("-drive", format!("id=disk,file={disk},cache=unsafe,discard=unmap,{drive}")),
+            ("-netdev", format!("tap,id=net,fd={tap}")),
+            ("-chardev", format!("ringbuf,id=console,size={}", limits::CONSOLE_BYTES)),
+            ("-chardev", format!("socket,id=control,fd={control},server=on,wait=off")),
+            ("-chardev", format!("socket,id=monitor,fd={monitor},server=on,wait=off")),
+            ("-mon", "chardev=monitor,mode=control".into()),
+            ("-add-fd", format!("fd={state},set=1")),
+            ("-action", "reboot=shutdown,shutdown=pause,panic=pause".into()),
+            ("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny".into()),
+            ("-display", "none".into()),
+        ];
+        let start: &[&str] = if matches!(spec.start, Start::Restore { .. }) { &["-incoming", "defer"] } else { &[] };
+        qemu.arguments.extend(options.into_iter().flat_map(|(flag, value)| [flag.into(), value.into()]));
+        qemu.arguments.extend(["-nodefaults", "-no-user-config"].iter().chain(&HARDWARE).chain(start).map(Into::into));
+        Ok(qemu)
+    }
+
+    async fn attach(&self, directory: &Path) -> Result<Box<dyn Vm>> {
+        let vm = QemuVm(Qmp::connect(connect(directory, MONITOR_SOCKET).await?).await?);
+        let status = vm.status().await?;
+        if status == "inmigrate" {
+            vm.migrate("migrate-incoming").await.context("QEMU cannot load the snapshot")?;
+        }
+        if status == "inmigrate" || status == "paused" {
+            vm.0.execute("cont", json!({})).await?;
+        }
+        Ok(Box::new(vm))
+    }
+
+    async fn control(&self, directory: &Path) -> Result<UnixStream> {
+        connect(directory, CONTROL_SOCKET).await
+    }
+}
+
+struct QemuVm(Qmp);
+
+impl QemuVm {
+    async fn status(&self) -> Result<String> {
+        Ok(self.0.execute("query-status", json!({})).await?["status"].as_str().unwrap_or_default().into())
+    }
+
+    /// Moves the devices' state, in or out. The memory is a file already, so it is left out.
+    async fn migrate(&self, command: &str) -> Result<()> {
+        let on = |capability| json!({"capability": capability, "state": true});
+        self.0
+            .execute("migrate-set-capabilities", json!({"capabilities": [on("x-ignore-shared"), on("events")]}))
+            .await?;
+        self.0.execute(command, json!({"uri": STATE_URI})).await?;
+        let mut seen = self.0.seen.clone();
+        let migrated = seen.wait_for(|seen| seen.migrated.is_some()).await.context("QEMU has exited")?.migrated;
+        if migrated != Some(true) {
+            bail!("{}", self.0.execute("query-migrate", json!({})).await?["error-desc"]);
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Vm for QemuVm {
+    async fn pause(&self) -> Result<()> {
+        self.0.execute("stop", json!({})).await.map(drop)
+    }
+
+    async fn save(&self) -> Result<()> {
+        self.pause().await?;
+        self.migrate("migrate").await.context("QEMU cannot save the guest")
+    }
+
+    async fn read_console(&self) -> Result<Vec<u8>> {
+        let request = json!({"device": "console", "size": limits::CONSOLE_BYTES, "format": "base64"});
+        Ok(BASE64_STANDARD.decode(self.0.execute("ringbuf-read", request).await?.as_str().unwrap_or_default())?)
+    }
+
+    async fn ended(&self) -> Ending {
+        let mut seen = self.0.seen.clone();
+        loop {
+            let stops = seen.borrow().stops;
+            // No event tells of an internal error, or of what happened before this supervisor connected.
+            let stopped = match self.status().await.as_deref() {
+                Ok("shutdown") => Some(Ending::PoweredOff),
+                Ok("guest-panicked") => Some(Ending::Panicked),
+                Ok("internal-error") => Some(Ending::Died),
+                _ => None,
+            };
+            match seen.wait_for(|seen| stopped.is_some() || seen.ending.is_some() || seen.stops != stops).await {
+                Ok(seen) => match seen.ending.or(stopped) {
+                    Some(ending) => return ending,
+                    None => continue,
+                },
+                Err(_) => return Ending::Died,
+            }
+        }
+    }
+}
