@@ -1,1 +1,57 @@
+//! The rig for tests and benchmarks that boot real microVMs.
+//!
+//! A [`Rig`] is a host of its own: network, process and mount namespaces with no route out. Whatever it starts dies
+//! with it, and what it holds can be counted without asking the product.
 
+#![allow(clippy::unwrap_used, reason = "a rig that cannot do its part should fail the test there and then")]
+
+mod api;
+mod census;
+mod internet;
+mod rig;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use api::{Api, Events, Reply, Sandbox};
+pub use census::Census;
+pub use internet::Internet;
+pub use rig::{Rig, URL, program};
+
+/// Far longer than anything should take, even under emulation on a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits until `attempt` succeeds, and fails with its last error if it never does.
+#[track_caller]
+pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(error) => assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}: {error:#?}"),
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(200));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    eventually(what, || condition().then_some(()).ok_or("it is not so"));
+}
+
+/// Runs `work` for each number below `count`, on `threads` threads.
+pub fn in_parallel<T: Send>(count: usize, threads: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let next = std::sync::atomic::AtomicUsize::new(0);
+    let take = || Some(next.fetch_add(1, std::sync::atomic::Ordering::Relaxed)).filter(|number| *number < count);
+    std::thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..threads).map(|_| scope.spawn(|| std::iter::from_fn(take).map(&work).collect::<Vec<_>>())).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    })
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

@@ -18,4 +18,4 @@ mod slot;
 
 pub use firewall::{Firewall, PRIVATE_RANGES};
 pub use pool::{KIND, Network};
-pub use slot::{Slot, Traffic};
+pub use slot::{Slot, Traffic, open_tap};

@@ -205,7 +205,7 @@ fn disable_ipv6(link: &str) -> Result<()> {
 }
 
 /// Opens the tap of the calling thread's namespace, making it if need be. It persists, because removing a link is slow.
-fn open_tap() -> Result<File> {
+pub fn open_tap() -> Result<File> {
     let tap = File::options().read(true).write(true).open("/dev/net/tun").context("cannot open /dev/net/tun")?;
     let flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as libc::c_short;
     let mut request = libc::ifreq { ifr_name: [0; _], ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags } };

@@ -152,12 +152,10 @@ impl Owner {
         let (status, reason) = (self.life.status(), self.life.reason());
         let mut published = lock(&self.entry.published);
         (published.status, published.idle_since) = (status, self.life.idle_since());
-        match published.machine.clone().filter(|_| status == Status::Running) {
-            Some(machine) => {
-                drop(self.guest_ending.get_or_insert_with(|| async move { machine.vm.ended().await }.boxed()))
-            }
-            None => self.guest_ending = None,
-        }
+        self.guest_ending =
+            published.machine.clone().filter(|_| status == Status::Running).map(|machine| {
+                self.guest_ending.take().unwrap_or_else(|| async move { machine.vm.ended().await }.boxed())
+            });
         self.entry.reason.send_if_modified(|known| std::mem::replace(known, reason) != reason);
     }
 

@@ -231,7 +231,7 @@ mod tests {
             ("disk_overcommit = nan", "`disk_overcommit`"),
             ("slot_range = '10.0.0.0/8'", "`slot_range`"),
             ("dns = ['ns.example']", "ns.example"),
-            ("a\0=\01\0", "not UTF-8"),
+            ("a\x00=\x001\x00", "not UTF-8"),
         ] {
             let error = read(text).unwrap_err().error;
             assert!(error.contains(cause), "{error}");

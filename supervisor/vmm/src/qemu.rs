@@ -105,7 +105,8 @@ fn processor(accelerator: Accelerator) -> &'static str {
     match accelerator {
         // A guest gets no virtualization of its own: that is a large part of the host kernel to expose.
         Accelerator::Kvm => "host,-vmx,-svm",
-        Accelerator::Tcg => "max,-svm",
+        // Emulated string instructions go byte by byte; without them, copying is twice as fast.
+        Accelerator::Tcg => "max,-svm,-erms,-fsrm,-fzrm,-fsrs,-fsrc",
     }
 }
 

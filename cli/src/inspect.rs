@@ -1,0 +1,134 @@
+//! Receipts, the audit and the doctor.
+
+use anyhow::Result;
+use clap::Args;
+use jiff::Timestamp;
+use mayfly_types::{Audit, Check, Finding, Ready, Receipt, Verdict, wire_name};
+use reqwest::Method;
+
+use crate::client::Client;
+use crate::print::{self, Printer};
+
+/// A time, a day (in UTC), or how long ago.
+pub fn moment(text: &str) -> Result<Timestamp> {
+    let ago = || {
+        Timestamp::now().checked_sub(text.parse::<jiff::Span>().ok()?.to_duration(jiff::civil::Date::ZERO).ok()?).ok()
+    };
+    let parsed = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok().or_else(ago);
+    parsed.ok_or_else(|| anyhow::anyhow!("expected a time such as 2027-01-31T09:00:00Z, 2027-01-31 or 2h"))
+}
+
+#[derive(Args)]
+pub struct Period {
+    /// From this time, day, or long ago (such as 2h or 7d)
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Up to this
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<Timestamp>,
+}
+
+impl Period {
+    pub fn query(&self) -> Vec<(&'static str, Timestamp)> {
+        [("since", self.since), ("until", self.until)].into_iter().filter_map(|(name, at)| Some((name, at?))).collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Receipts {
+    #[arg(conflicts_with_all = ["since", "until", "metadata"])]
+    sandbox: Option<String>,
+    #[command(flatten)]
+    period: Period,
+    /// Only those with this label (repeatable)
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    metadata: Vec<String>,
+}
+
+impl Receipts {
+    pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
+        if let Some(id) = self.sandbox {
+            return out.show(&client.get(&["sandboxes", &id, "receipt"]).fetch().await?, describe_receipt);
+        }
+        let call = client.get(&["receipts"]).query(&self.period.query()).repeated("metadata", &self.metadata);
+        let row = |receipt: &Receipt| {
+            let (status, reason) = (wire_name(&receipt.status), wire_name(&receipt.reason));
+            [receipt.id.to_string(), status, reason, print::time(receipt.ended_at), print::pairs(&receipt.metadata)]
+        };
+        let header = ["ID", "STATUS", "REASON", "ENDED", "METADATA"];
+        out.show(&call.fetch::<Vec<Receipt>>().await?, |all| print::table(header, all.iter().map(row)))
+    }
+}
+
+pub fn describe_receipt(receipt: &Receipt) -> String {
+    let Receipt { id, status, reason, usage, .. } = receipt;
+    let used = format!(
+        "{} ms of CPU, {} MiB-seconds of memory, {} sent, {} received",
+        usage.cpu_ms, usage.memory_mib_seconds, usage.egress_bytes, usage.ingress_bytes
+    );
+    let facts = [
+        ("Receipt", id.to_string()),
+        ("Status", format!("{} ({})", wire_name(status), wire_name(reason))),
+        ("Confirmed", receipt.confirmed_at.map_or("not yet".into(), |at| at.to_string())),
+        ("Usage", used),
+    ];
+    let facts = facts.into_iter().chain(receipt.notes.iter().map(|note| ("Note", note.clone())));
+    let resources = receipt.resources.iter().map(|resource| {
+        let outcome = [Some(wire_name(&resource.outcome)), resource.error.clone()].into_iter().flatten();
+        [resource.kind.clone(), resource.name.clone(), outcome.collect::<Vec<_>>().join(": ")]
+    });
+    let facts = print::table(["", ""], facts.map(|(name, value)| [name.into(), value]));
+    format!("{facts}\n\n{}", print::table(["KIND", "NAME", "OUTCOME"], resources))
+}
+
+fn describe_audit(audit: &Audit) -> String {
+    let groups = [
+        ("orphan", &audit.orphans),
+        ("missing", &audit.missing),
+        ("draining", &audit.draining),
+        ("unobserved", &audit.unobserved),
+    ];
+    let findings = groups.into_iter().flat_map(|(problem, findings)| {
+        findings.iter().cloned().map(move |Finding { kind, name, holder, error }| {
+            [problem.into(), kind, name, holder.unwrap_or_default(), error.unwrap_or_default()]
+        })
+    });
+    let verdict = match audit.clean {
+        true => "Clean: the host holds exactly what the ledger says.".into(),
+        false => format!("Not clean.\n\n{}", print::table(["PROBLEM", "KIND", "NAME", "HOLDER", "CAUSE"], findings)),
+    };
+    let kept = audit.durable.iter().map(|kept| {
+        let expires = kept.expires_at.map_or("never".into(), print::time);
+        [kept.kind.clone(), kept.name.clone(), kept.owner.clone(), kept.size_bytes.to_string(), expires]
+    });
+    format!("{verdict}\n\n{}", print::table(["KEPT", "NAME", "OWNER", "SIZE", "EXPIRES"], kept))
+}
+
+pub async fn audit(client: &Client, out: Printer) -> Result<u8> {
+    let audit: Audit = print::patiently("Auditing the host", client.get(&["audit"]).fetch()).await?;
+    out.show(&audit, describe_audit)?;
+    Ok(u8::from(!audit.clean))
+}
+
+/// Goes as far as it can: the connection, then the key, then the supervisor's own checks.
+async fn examine(client: Result<Client>) -> Vec<Check> {
+    let failed = |name, error| Check::new(name, Verdict::Failed, error);
+    let reach = async {
+        let client = client?;
+        anyhow::Ok((client.outside_api(Method::GET, &["readyz"]).fetch::<Ready>().await?, client))
+    };
+    let (ready, client) = match reach.await {
+        Ok(reached) => reached,
+        Err(error) => return vec![failed("supervisor", error)],
+    };
+    let detail = format!("version {} on {} at {}", ready.version, wire_name(&ready.accelerator), client.url);
+    let host = client.get(&["doctor"]).fetch().await.unwrap_or_else(|error| vec![failed("key", error)]);
+    [vec![Check::new("supervisor", Verdict::Ok, detail)], host].concat()
+}
+
+pub async fn doctor(client: Result<Client>, out: Printer) -> Result<u8> {
+    let checks = print::patiently("Checking", examine(client)).await;
+    let row = |check: &Check| [wire_name(&check.verdict), check.name.clone(), check.detail.clone()];
+    out.show(&checks, |all| print::table(["", "", ""], all.iter().map(row)))?;
+    Ok(u8::from(checks.iter().any(|check| check.verdict == Verdict::Failed)))
+}

@@ -1,0 +1,130 @@
+//! `mayfly`: a client of the /v1 API.
+
+mod client;
+mod copy;
+mod inspect;
+mod login;
+mod print;
+mod sandboxes;
+mod session;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use mayfly_types::Code;
+
+use crate::client::Client;
+use crate::print::Printer;
+
+/// What `run`, `exec` and `shell` exit with when Mayfly failed, rather than the command.
+const OWN_FAILURE: u8 = 125;
+
+/// Disposable microVMs, each destroyed with a receipt
+#[derive(Parser)]
+#[command(name = "mayfly", version)]
+struct Cli {
+    #[command(flatten)]
+    connection: login::Connection,
+    /// Print JSON instead of tables
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in a new sandbox, then destroy it
+    Run(session::Run),
+    /// Create a sandbox and print its id
+    Create(sandboxes::Create),
+    /// List sandboxes
+    #[command(visible_alias = "list")]
+    Ls(sandboxes::List),
+    /// Run a command in a sandbox
+    Exec(session::Exec),
+    /// Open a shell in a sandbox, or in a new one that is destroyed on exit
+    Shell(session::Shell),
+    /// List a sandbox's commands
+    Ps { sandbox: String },
+    /// Follow a background command, with its input and signals
+    Attach { sandbox: String, process: String },
+    /// Signal a background command
+    Kill(sandboxes::Kill),
+    /// Copy a file or directory into or out of a sandbox
+    Cp(copy::Copy),
+    /// Print a sandbox's console
+    Logs(sandboxes::Logs),
+    /// Show or change what a sandbox may reach
+    Network(sandboxes::Network),
+    /// Destroy sandboxes and print their receipts
+    Rm {
+        #[arg(required = true)]
+        sandboxes: Vec<String>,
+    },
+    /// Print a sandbox's receipt, or list receipts
+    Receipt(inspect::Receipts),
+    /// Compare the ledger with the host; exits 1 unless clean
+    Audit,
+    /// Check the connection and the supervisor's host
+    Doctor,
+    /// Check a URL and key, and save them for later commands
+    Login,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+async fn run(Cli { connection, json, command }: Cli) -> Result<u8> {
+    let out = Printer { json };
+    let connect = || Client::new(connection.clone().or_saved()?);
+    match command {
+        Command::Run(run) => return run.run(&connect()?).await,
+        Command::Exec(exec) => return exec.run(&connect()?, out).await,
+        Command::Shell(shell) => return shell.run(&connect()?).await,
+        Command::Attach { sandbox, process } => return session::attach(&connect()?, &sandbox, &process).await,
+        Command::Rm { sandboxes } => return sandboxes::remove(&connect()?, out, &sandboxes).await,
+        Command::Audit => return inspect::audit(&connect()?, out).await,
+        Command::Doctor => return inspect::doctor(connect(), out).await,
+        Command::Create(create) => create.run(&connect()?, out).await,
+        Command::Ls(list) => list.run(&connect()?, out).await,
+        Command::Ps { sandbox } => sandboxes::processes(&connect()?, out, &sandbox).await,
+        Command::Kill(kill) => kill.run(&connect()?).await,
+        Command::Cp(copy) => copy.run(&connect()?).await,
+        Command::Logs(logs) => logs.run(&connect()?).await,
+        Command::Network(network) => network.run(&connect()?, out).await,
+        Command::Receipt(receipts) => receipts.run(&connect()?, out).await,
+        Command::Login => connection.login().await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mayfly", &mut script);
+            print::line(String::from_utf8_lossy(&script))
+        }
+    }
+    .map(|()| 0)
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runs_a_command =
+        matches!(cli.command, Command::Run(_) | Command::Exec(_) | Command::Shell(_) | Command::Attach { .. });
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let outcome = runtime.block_on(run(cli));
+            // A read of standard input cannot be interrupted, and must not be waited for.
+            runtime.shutdown_background();
+            outcome
+        });
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return 141;
+        }
+        eprintln!("mayfly: {}", print::plain(&format!("{error:#}")));
+        match client::code_of(&error) {
+            Some(Code::CommandNotFound) if runs_a_command => 127,
+            _ if runs_a_command => OWN_FAILURE,
+            _ => 1,
+        }
+    }))
+}

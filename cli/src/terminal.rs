@@ -1,0 +1,45 @@
+//! The local terminal.
+
+use std::io::{self, stdin, stdout};
+
+use mayfly_types::TerminalSize;
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+
+pub fn size() -> TerminalSize {
+    match tcgetwinsize(stdout()) {
+        Ok(size) if size.ws_row > 0 && size.ws_col > 0 => TerminalSize { rows: size.ws_row, cols: size.ws_col },
+        _ => TerminalSize { rows: 24, cols: 80 },
+    }
+}
+
+/// A change to the terminal, undone when this is dropped.
+pub struct Mode(Termios);
+
+impl Mode {
+    pub fn raw() -> io::Result<Self> {
+        Self::change(Termios::make_raw)
+    }
+
+    pub fn without_echo() -> io::Result<Self> {
+        Self::change(|settings| settings.local_modes.remove(LocalModes::ECHO))
+    }
+
+    fn change(change: impl FnOnce(&mut Termios)) -> io::Result<Self> {
+        let before = tcgetattr(stdin())?;
+        let mut after = before.clone();
+        change(&mut after);
+        tcsetattr(stdin(), OptionalActions::Now, &after)?;
+        Ok(Self(before))
+    }
+}
+
+impl Drop for Mode {
+    fn drop(&mut self) {
+        // A terminal that has hung up needs no restoring.
+        if let Err(error) = tcsetattr(stdin(), OptionalActions::Now, &self.0)
+            && error != rustix::io::Errno::IO
+        {
+            eprintln!("mayfly: cannot restore the terminal: {error}");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! `./dev bench [SAMPLES]`: create, first result and destroy as a client sees them, beside a bare QEMU restore.
+//!
+//! The bare restore runs the same snapshot and the same command, with no ledger, cgroup, jail, slot or new identity,
+//! and its disk is copied before its clock starts. The two take turns, so that they share the machine's moods.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use mayfly_protocol::frame::Frame;
+use mayfly_protocol::{Command, Guest, Program, Reply, Request};
+use mayfly_qemu_tests::{Rig, program};
+use mayfly_types::config::Config;
+use mayfly_types::{Accelerator, Shape, random_bytes};
+use mayfly_vmm::qemu::Qemu;
+use mayfly_vmm::{Driver, Invocation, Spec, Start};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use serde_json::json;
+
+const SCRIPT: &str = "echo hello";
+const WARM_UP: usize = 3;
+
+struct Bare {
+    qemu: Qemu,
+    accelerator: Accelerator,
+    /// The bake's memory, state and disk.
+    saved: [PathBuf; 3],
+    tap: File,
+}
+
+impl Bare {
+    fn new(rig: &Rig, accelerator: Accelerator) -> Result<Self> {
+        let ledger = rusqlite::Connection::open(rig.data.join("ledger.db"))?;
+        let files: String = ledger.query_row("SELECT record -> 'files' FROM bakes", [], |row| row.get(0))?;
+        let saved =
+            serde_json::from_str::<[String; 3]>(&files)?.map(|file| rig.data.join("store/system/images").join(file));
+        Ok(Self { qemu: Qemu::find(&Config::default())?, accelerator, saved, tap: mayfly_net::open_tap()? })
+    }
+
+    /// Gives the times to the first result and to the process's end.
+    async fn sample(&self, rig: &Rig) -> Result<[Duration; 2]> {
+        let home = tempfile::tempdir_in(&rig.scratch)?;
+        let (directory, disk, [memory, state, baked_disk]) = (home.path(), &home.path().join("disk"), &self.saved);
+        mayfly_store::sparse::copy(&File::open(baked_disk)?, &File::create(disk)?)?;
+        let [kernel, initramfs, root] = &["kernel", "initramfs", "base.erofs"].map(|name| program("guest").join(name));
+        let (accelerator, shape, tap, start) =
+            (self.accelerator, Shape::default(), self.tap.try_clone()?, Start::Restore { memory, state });
+        let spec = Spec { name: "bare", directory, accelerator, shape, kernel, initramfs, root, disk, tap, start };
+        let Invocation { program, arguments, descriptors, .. } = self.qemu.prepare(spec)?;
+        let mut qemu = std::process::Command::new(program);
+        let inherit = move || {
+            Ok(descriptors.iter().try_for_each(|fd| fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).map(drop))?)
+        };
+        // SAFETY: between fork and exec, `inherit` makes system calls only.
+        unsafe { qemu.args(arguments).pre_exec(inherit) };
+
+        let began = Instant::now();
+        let mut child = qemu.spawn()?;
+        let result = self.run_script(directory).await.map(|()| began.elapsed());
+        let began = Instant::now();
+        child.kill()?;
+        child.wait()?;
+        Ok([result?, began.elapsed()])
+    }
+
+    async fn run_script(&self, directory: &std::path::Path) -> Result<()> {
+        let (guest, connection) = Guest::connect(self.qemu.control(directory).await?, random_bytes()).await?;
+        tokio::spawn(connection);
+        let _vm = self.qemu.attach(directory).await?;
+        let command = Command { hold: true, ..Command::new(Program::Shell(SCRIPT.into())) };
+        let (_sender, mut call) = guest.open(&Request::Start { id: "first".into(), command, attach: true }).await?;
+        loop {
+            if let Frame::Message(Reply::Exited(exit)) = call.next().await? {
+                ensure!(exit.code == 0, "the command failed");
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Gives the times to the create's reply, to the first result, and of the destroy.
+fn sample(rig: &Rig) -> [Duration; 3] {
+    let began = Instant::now();
+    let sandbox = rig.create();
+    let created = began.elapsed();
+    assert_eq!(sandbox.exec(json!({"cmd": SCRIPT}))["stdout"], "hello\n");
+    let (first_result, began) = (began.elapsed(), Instant::now());
+    sandbox.destroy();
+    [created, first_result, began.elapsed()]
+}
+
+/// By nearest rank, in milliseconds.
+fn percentile(samples: &[Duration], percent: usize) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort();
+    sorted[(sorted.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
+}
+
+fn main() -> Result<()> {
+    let count = std::env::args().nth(1).map_or(Ok(100), |count| count.parse()).ok().filter(|count| *count > 0);
+    let count: usize = count.context("usage: ./dev bench [SAMPLES]")?;
+    let mut rig = Rig::empty(&[]);
+    rig.serve();
+    let accelerator = rig.api().get("/readyz").expect(200)["accelerator"].clone();
+    rig.create().destroy();
+    let bare = Bare::new(&rig, serde_json::from_value(accelerator.clone())?)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+
+    let mut series: [Vec<Duration>; 5] = Default::default();
+    for round in 0..WARM_UP + count {
+        let times = [&sample(&rig)[..], &runtime.block_on(bare.sample(&rig))?].concat();
+        series.iter_mut().zip(times).filter(|_| round >= WARM_UP).for_each(|(series, time)| series.push(time));
+    }
+    rig.assert_clean();
+
+    let processors = fs::read_to_string("/proc/cpuinfo")?;
+    let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("unknown");
+    println!("accelerator {accelerator}; {} x {model}; {}", std::thread::available_parallelism()?, bare.qemu.version());
+    println!("{count} samples of `{SCRIPT}`\n\n{:<36}{:>10}{:>10}", "", "p50 ms", "p99 ms");
+    let names =
+        ["create", "create to first result", "destroy", "bare QEMU: restore to first result", "bare QEMU: kill"];
+    for (name, samples) in names.iter().zip(&series) {
+        println!("{name:<36}{:>10.1}{:>10.1}", percentile(samples, 50), percentile(samples, 99));
+    }
+    let ratio = |percent| percentile(&series[1], percent) / percentile(&series[3], percent);
+    println!("{:<36}{:>9.2}x{:>9.2}x", "first result against bare QEMU", ratio(50), ratio(99));
+    println!("\nidle supervisor: {:.1} MiB resident", rig.memory_mib("VmRSS"));
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! A rig's whole "internet": one more namespace, with a name server and a web server on several addresses.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
+use nix::sched::{CloneFlags, unshare};
+
+use crate::Rig;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub from: String,
+    /// The method and the target.
+    pub line: String,
+    pub headers: Vec<String>,
+    pub body_bytes: u64,
+}
+
+#[derive(Default)]
+struct Shared {
+    requests: Vec<Request>,
+    questions: Vec<String>,
+    /// What to answer instead of 200, by target: a status, and perhaps more header lines.
+    answers: HashMap<String, String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Internet(Arc<Mutex<Shared>>);
+
+impl Internet {
+    /// In the range that is set aside for documentation, which the product treats as public.
+    pub const DNS: &str = "203.0.113.53";
+    /// `web.test`, and every name below it.
+    pub const WEB: &str = "203.0.113.80";
+    /// `other.test`.
+    pub const OTHER: &str = "203.0.113.81";
+    /// `private.test`.
+    pub const PRIVATE: &str = "192.168.77.80";
+    /// The rig's host, as the internet sees it.
+    pub const HOST: &str = "203.0.113.1";
+
+    pub fn attach(rig: &Rig) -> Self {
+        let host = nix::unistd::gettid();
+        let inside = move || {
+            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            let addresses = [Self::DNS, Self::WEB, Self::OTHER, Self::PRIVATE].join(" ");
+            let script = format!(
+                "ip link add wan type veth peer name wan netns {host} && ip link set wan up && \
+                     for address in {addresses}; do ip address add $address/24 dev wan; done"
+            );
+            assert!(Command::new("sh").args(["-ec", &script]).status().unwrap().success());
+            (TcpListener::bind("0.0.0.0:80").unwrap(), UdpSocket::bind((Self::DNS, 53)).unwrap())
+        };
+        let (web, dns) = thread::spawn(inside).join().unwrap();
+        rig.sh(&format!(
+            "ip address add {}/24 dev wan; ip address add 192.168.77.1/24 dev wan; ip link set wan up",
+            Self::HOST
+        ));
+        let internet = Self::default();
+        let resolver = internet.clone();
+        thread::spawn(move || resolver.resolve(dns));
+        internet.serve(web);
+        internet
+    }
+
+    /// Serves the same on another listener, such as one on the rig's host.
+    pub fn serve(&self, listener: TcpListener) {
+        let internet = self.clone();
+        thread::spawn(move || {
+            for connection in listener.incoming().flatten() {
+                let internet = internet.clone();
+                thread::spawn(move || internet.answer(connection));
+            }
+        });
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.0.lock().unwrap().requests.clone()
+    }
+
+    /// The names that the name server has been asked about.
+    pub fn questions(&self) -> Vec<String> {
+        self.0.lock().unwrap().questions.clone()
+    }
+
+    pub fn set_answer(&self, target: &str, status: &str) {
+        self.0.lock().unwrap().answers.insert(target.into(), status.into());
+    }
+
+    /// `/bytes/N` gives that many, and `/echo` keeps the connection and echoes it. All else gives `hello`.
+    fn answer(&self, mut connection: TcpStream) -> io::Result<()> {
+        let mut reader = BufReader::new(connection.try_clone()?);
+        let mut headers: Vec<_> =
+            (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let Some((line, _)) = headers.first().and_then(|line| line.rsplit_once(' ')) else { return Ok(()) };
+        let (line, target) = (line.to_owned(), line.split(' ').nth(1).unwrap_or_default().to_owned());
+        headers.remove(0);
+        let length =
+            headers.iter().find_map(|header| header.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        let body_bytes = io::copy(&mut (&mut reader).take(length.unwrap_or(0)), &mut io::sink())?;
+        let from = connection.peer_addr()?.ip().to_string();
+        let status = {
+            let mut shared = self.0.lock().unwrap();
+            shared.requests.push(Request { from, line, headers, body_bytes });
+            shared.answers.get(&target).cloned().unwrap_or("200 OK".into())
+        };
+        if target == "/echo" {
+            return io::copy(&mut reader, &mut connection).map(drop);
+        }
+        let body = target.strip_prefix("/bytes/").map_or(b"hello".to_vec(), |count| vec![0; count.parse().unwrap()]);
+        write!(connection, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len())?;
+        connection.write_all(&body)
+    }
+
+    fn resolve(&self, socket: UdpSocket) {
+        let mut buffer = [0; 1500];
+        while let Ok((length, client)) = socket.recv_from(&mut buffer) {
+            let mut message = Message::from_vec(&buffer[..length]).unwrap().into_response();
+            let query = message.queries[0].clone();
+            let name = query.name.to_ascii().to_lowercase();
+            let known = [("web.test.", Self::WEB), ("other.test.", Self::OTHER), ("private.test.", Self::PRIVATE)];
+            match known.iter().find(|(suffix, _)| name.ends_with(suffix)) {
+                Some((_, address)) if query.query_type == RecordType::A => {
+                    let address = RData::A(address.parse::<Ipv4Addr>().unwrap().into());
+                    message.add_answer(Record::from_rdata(query.name, 60, address));
+                }
+                Some(_) => {}
+                None => message.metadata.response_code = ResponseCode::NXDomain,
+            }
+            message.metadata.recursion_available = true;
+            self.0.lock().unwrap().questions.push(name);
+            socket.send_to(&message.to_vec().unwrap(), client).unwrap();
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Bad input and a full host.
+
+use std::io::Read;
+
+use mayfly_qemu_tests::{Reply, Rig};
+use serde_json::json;
+
+#[test]
+fn a_bad_request_is_refused_by_name_and_leaves_nothing() {
+    let rig = Rig::start(&[]);
+    let (api, before) = (rig.api(), rig.settled_census());
+    let long = "x".repeat(200_000);
+    for (request, status, code, cause) in [
+        (json!({"template": "nope"}), 404, "unknown_template", "nope"),
+        (json!({"template": "../base"}), 404, "unknown_template", "../base"),
+        (json!({"memory": 512}), 400, "invalid_request", "unknown field `memory`"),
+        (json!({"network": {"egress": "none", "deny": []}}), 400, "invalid_request", "`deny`"),
+        (json!({"network": {"egress": "allow", "allow": ["http://x"]}}), 400, "invalid_request", "http://x"),
+        (json!({"cpu": "two"}), 400, "invalid_request", "`cpu`"),
+        (json!({"cpu": 0}), 400, "impossible_size", "`cpu`"),
+        (json!({"memory_mb": -1}), 400, "invalid_request", "`memory_mb`"),
+        (json!({"memory_mb": 1}), 400, "impossible_size", "`memory_mb`"),
+        (json!({"memory_mb": u64::MAX}), 400, "impossible_size", "`memory_mb`"),
+        (json!({"disk_mb": 2_000_000}), 400, "impossible_size", "`disk_mb`"),
+        (json!({"ttl_seconds": 0}), 400, "invalid_request", "`ttl_seconds`"),
+        (json!({"max_lifetime_seconds": u64::MAX}), 400, "invalid_request", "`max_lifetime_seconds`"),
+        (json!({"metadata": {"a": long}}), 400, "invalid_request", "`metadata.a`"),
+        (json!({"metadata": {"a": 1}}), 400, "invalid_request", "`metadata.a`"),
+        (json!({"env": {"A=B": "c"}}), 400, "invalid_request", "`env`"),
+        (json!({"env": {"A": "nul\0"}}), 400, "invalid_request", "NUL"),
+        (json!({"persistent": true}), 400, "unsupported", "`persistent`"),
+        (json!({"volumes": [{"name": "v"}]}), 400, "unsupported", "`volumes`"),
+        (json!(["base"]), 400, "invalid_request", "JSON object"),
+        (json!({"metadata": {"a": "x".repeat(5 << 20)}}), 413, "too_large", "4194304"),
+    ] {
+        api.post("/v1/sandboxes", request).refused(status, code, cause);
+    }
+    let raw = |body: reqwest::blocking::Body| {
+        Reply::read(api.request("POST", "/v1/sandboxes").body(body).send().unwrap()).unwrap()
+    };
+    raw("{\"cpu\": ".into()).refused(400, "invalid_request", "EOF");
+    raw("{} {}".into()).refused(400, "invalid_request", "trailing");
+    raw(reqwest::blocking::Body::new(std::io::repeat(b' ').take(5 << 20))).refused(413, "too_large", "limit");
+
+    for key in ["", "mf_wrong", &api.key[..20]] {
+        rig.api_with(key).post("/v1/sandboxes", json!({})).refused(401, "unauthorized", "API key");
+    }
+    api.get("/v1/sandboxes?colour=red").refused(400, "invalid_request", "`colour`");
+    api.get("/v1/sandboxes?limit=0").refused(400, "invalid_request", "`limit`");
+    api.get("/v1/receipts?since=yesterday").refused(400, "invalid_request", "`since`");
+    api.get("/v1/sandboxes/%ff").refused(400, "invalid_request", "UTF-8");
+    api.get("/v1/nothing").refused(404, "not_found", "/v1/nothing");
+    api.delete("/v1/audit").refused(405, "method_not_allowed", "DELETE");
+    assert!(api.list("/v1/receipts").is_empty());
+    rig.assert_census(&before);
+
+    let sandbox = rig.create();
+    for (request, cause) in [
+        (json!({}), "`cmd` or `argv`"),
+        (json!({"cmd": "true", "argv": ["true"]}), "`cmd` or `argv`"),
+        (json!({"argv": []}), "`argv[0]`"),
+        (json!({"cmd": long}), "`cmd`"),
+        (json!({"cmd": "true", "timeout": 1}), "`timeout`"),
+        (json!({"cmd": "true", "encoding": "base64", "stdin": "!"}), "`stdin`"),
+    ] {
+        sandbox.post("/exec", request).refused(400, "invalid_request", cause);
+    }
+}
+
+#[test]
+fn a_full_host_says_when_to_retry_and_starts_nothing() {
+    let total: f64 =
+        std::fs::read_to_string("/proc/meminfo").unwrap().split_whitespace().nth(1).unwrap().parse().unwrap();
+    // Room for two default guests.
+    let factor = (1200.0 / (total / 1024.0)).to_string();
+    let rig = Rig::start(&["--reserve-memory-mb", "0", "--memory-overcommit", &factor]);
+    let [first, _second] = [rig.create(), rig.create()];
+    let (before, steps) = (rig.settled_census(), rig.steps().iter().filter(|step| *step == "commit.plan").count());
+
+    let reply = rig.api().post("/v1/sandboxes", json!({}));
+    reply.refused(503, "host_full", "memory");
+    assert!(reply.headers["retry-after"].to_str().unwrap().parse::<u32>().is_ok());
+    rig.api().post("/v1/sandboxes", json!({"memory_mb": 2048})).refused(400, "impossible_size", "`memory_mb`");
+    rig.assert_census(&before);
+    assert_eq!(rig.steps().iter().filter(|step| *step == "commit.plan").count(), steps);
+
+    first.destroy();
+    rig.create();
+}
+
+#[test]
+fn every_slot_of_a_small_range_is_used_and_then_the_host_is_full() {
+    let rig = Rig::start(&["--slot-range", "10.9.0.0/29"]);
+    let [first, _second] = [rig.create(), rig.create()];
+    rig.api().post("/v1/sandboxes", json!({})).refused(503, "host_full", "network slots");
+    first.destroy();
+    assert_eq!(rig.create().sh("echo reused"), "reused");
+}
