@@ -9,6 +9,9 @@ root := if `id -u` == "0" { "env" } else { "sudo --preserve-env env PATH=" + quo
 # Property tests are seeded, so that a failure repeats.
 export PROPTEST_RNG_SEED := env("PROPTEST_RNG_SEED", "1")
 
+# Many tests spend their time waiting for a guest.
+export RUST_TEST_THREADS := env("RUST_TEST_THREADS", "4")
+
 [private]
 default:
     @just --list --unsorted
@@ -45,6 +48,13 @@ lint:
 # Time create, first result and destroy beside a bare QEMU restore
 bench *arguments: build
     {{ root }} "{{ target }}/release/bench" "$@"
+
+# Run mixed lifecycles (2,000 by default) while killing the supervisor and VMMs at random
+soak *arguments: build
+    {{ root }} "{{ target }}/release/soak" "$@"
+
+# Kill the supervisor at every step of the operations that `test` leaves out
+crash-tests: (check "--ignored" "crash::")
 
 # A debug build has failpoints, which the tests need.
 [private]

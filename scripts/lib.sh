@@ -21,7 +21,12 @@ debian_mirror() {
   local mirror=${MAYFLY_DEBIAN_MIRROR:-}
   if [ -z "$mirror" ]; then
     # shellcheck disable=SC2016 # apt expands the field
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n '/^cdrom:/!p' | sed -n 1p)
+  fi
+  # Cloud images name a file that lists mirrors.
+  if [[ $mirror == mirror+file:* ]]; then
+    mirror=${mirror#mirror+file:}
+    mirror=$(awk '/^[a-z]/ { print $1; exit }' "${mirror%/}")
   fi
   [ -n "$mirror" ] || die "apt knows no Debian mirror: run 'apt-get update' or set MAYFLY_DEBIAN_MIRROR"
   echo "$mirror"

@@ -29,7 +29,10 @@ impl Client {
         let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.with_context(|| format!("{address:?} is not a URL such as {DEFAULT_URL}"))?;
         if rustls::crypto::CryptoProvider::get_default().is_none() {
-            #[expect(deprecated, reason = "it lacks post-quantum key exchange, and the other provider takes minutes to build")]
+            #[expect(
+                deprecated,
+                reason = "it lacks post-quantum key exchange, and the other provider takes minutes to build"
+            )]
             rustls::crypto::ring::default_provider().install_default().map_err(|_| anyhow!("cannot set up TLS"))?;
         }
         let mut http = reqwest::Client::builder()

@@ -147,6 +147,9 @@ impl<'a> Place<'a> {
         if (local.is_dir() || target.ends_with('/')) && !self.path.ends_with("/.") {
             local.push(base_name(Path::new(&self.path))?);
         }
+        if local.is_file() {
+            local = std::fs::canonicalize(local)?;
+        }
         let failed = || format!("cannot write {local:?}");
         let local_directory = local.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         std::fs::create_dir_all(local_directory).with_context(failed)?;
@@ -170,7 +173,8 @@ impl<'a> Place<'a> {
             return tar::Archive::new(partial).unpack(&local).with_context(failed);
         }
         self.read(found.size.0, spool).await?;
-        partial.as_file().set_permissions(PermissionsExt::from_mode(u32::from_str_radix(&found.mode, 8)? & 0o755))?;
+        let new = PermissionsExt::from_mode(u32::from_str_radix(&found.mode, 8)? & 0o755);
+        partial.as_file().set_permissions(std::fs::metadata(&local).map_or(new, |old| old.permissions()))?;
         partial.persist(&local).map(drop).with_context(failed)
     }
 }

@@ -1,12 +1,14 @@
-//! Receipts, the audit and the doctor.
+//! Receipts, the audit, drain mode and the doctor.
 
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
-use mayfly_types::{Audit, Check, Finding, Ready, Receipt, Verdict, wire_name};
+use mayfly_types::{
+    Audit, Check, Code, Drain, Finding, Ready, Receipt, Repair, ResourceOutcome, SetDrain, Verdict, wire_name,
+};
 use reqwest::Method;
 
-use crate::client::Client;
+use crate::client::{Client, code_of};
 use crate::print::{self, Printer};
 
 /// A time, a day (in UTC), or how long ago.
@@ -60,6 +62,10 @@ impl Receipts {
     }
 }
 
+fn outcome(resource: &ResourceOutcome) -> String {
+    [Some(wire_name(&resource.outcome)), resource.error.clone()].into_iter().flatten().collect::<Vec<_>>().join(": ")
+}
+
 pub fn describe_receipt(receipt: &Receipt) -> String {
     let Receipt { id, status, reason, usage, .. } = receipt;
     let used = format!(
@@ -71,12 +77,11 @@ pub fn describe_receipt(receipt: &Receipt) -> String {
         ("Status", format!("{} ({})", wire_name(status), wire_name(reason))),
         ("Confirmed", receipt.confirmed_at.map_or("not yet".into(), |at| at.to_string())),
         ("Usage", used),
+        ("Cost", usage.cost_micros.to_string()),
     ];
     let facts = facts.into_iter().chain(receipt.notes.iter().map(|note| ("Note", note.clone())));
-    let resources = receipt.resources.iter().map(|resource| {
-        let outcome = [Some(wire_name(&resource.outcome)), resource.error.clone()].into_iter().flatten();
-        [resource.kind.clone(), resource.name.clone(), outcome.collect::<Vec<_>>().join(": ")]
-    });
+    let resources =
+        receipt.resources.iter().map(|resource| [resource.kind.clone(), resource.name.clone(), outcome(resource)]);
     let facts = print::table(["", ""], facts.map(|(name, value)| [name.into(), value]));
     format!("{facts}\n\n{}", print::table(["KIND", "NAME", "OUTCOME"], resources))
 }
@@ -99,31 +104,68 @@ fn describe_audit(audit: &Audit) -> String {
     };
     let kept = audit.durable.iter().map(|kept| {
         let expires = kept.expires_at.map_or("never".into(), print::time);
-        [kept.kind.clone(), kept.name.clone(), kept.owner.clone(), kept.size_bytes.to_string(), expires]
+        [
+            kept.kind.clone(),
+            kept.name.clone(),
+            kept.owner.clone(),
+            kept.size_bytes.to_string(),
+            kept.monthly_cost_micros.to_string(),
+            expires,
+        ]
     });
-    format!("{verdict}\n\n{}", print::table(["KEPT", "NAME", "OWNER", "SIZE", "EXPIRES"], kept))
+    format!("{verdict}\n\n{}", print::table(["KEPT", "NAME", "OWNER", "SIZE", "MONTHLY COST", "EXPIRES"], kept))
 }
 
-pub async fn audit(client: &Client, out: Printer) -> Result<u8> {
-    let audit: Audit = print::patiently("Auditing the host", client.get(&["audit"]).fetch()).await?;
-    out.show(&audit, describe_audit)?;
+fn describe_repair(Repair { audit, removed, ended, firewall_restored }: &Repair) -> String {
+    let removed = removed.iter().map(|orphan| format!("Orphan {} {}: {}", orphan.kind, orphan.name, outcome(orphan)));
+    let ended = ended.iter().map(|id| format!("Ended sandbox {id}, which had lost a resource"));
+    let done = removed.chain(ended).chain(firewall_restored.then(|| "Loaded the firewall again".into()));
+    done.map(|line| print::plain(&line) + "\n").collect::<String>() + &describe_audit(audit)
+}
+
+pub async fn audit(client: &Client, out: Printer, repair: bool) -> Result<u8> {
+    let audit = if repair {
+        let repair: Repair = print::patiently("Repairing the host", client.post(&["audit", "repair"]).fetch()).await?;
+        out.show(&repair, describe_repair).map(|()| repair.audit)?
+    } else {
+        let audit: Audit = print::patiently("Auditing the host", client.get(&["audit"]).fetch()).await?;
+        out.show(&audit, describe_audit).map(|()| audit)?
+    };
     Ok(u8::from(!audit.clean))
+}
+
+pub async fn drain(client: &Client, out: Printer, draining: Option<bool>) -> Result<()> {
+    let call = draining
+        .map_or(client.get(&["drain"]), |draining| client.call(Method::PUT, &["drain"]).json(&SetDrain { draining }));
+    let state = |Drain { draining, sandboxes }: &Drain| {
+        format!("Drain mode is {}; sandboxes: {sandboxes}", if *draining { "on" } else { "off" })
+    };
+    out.show(&call.fetch().await?, state)
 }
 
 /// Goes as far as it can: the connection, then the key, then the supervisor's own checks.
 async fn examine(client: Result<Client>) -> Vec<Check> {
     let failed = |name, error| Check::new(name, Verdict::Failed, error);
-    let reach = async {
-        let client = client?;
-        anyhow::Ok((client.outside_api(Method::GET, &["readyz"]).fetch::<Ready>().await?, client))
-    };
-    let (ready, client) = match reach.await {
-        Ok(reached) => reached,
+    let client = match client {
+        Ok(client) => client,
         Err(error) => return vec![failed("supervisor", error)],
     };
-    let detail = format!("version {} on {} at {}", ready.version, wire_name(&ready.accelerator), client.url);
-    let host = client.get(&["doctor"]).fetch().await.unwrap_or_else(|error| vec![failed("key", error)]);
-    [vec![Check::new("supervisor", Verdict::Ok, detail)], host].concat()
+    let supervisor = match client.outside_api(Method::GET, &["readyz"]).fetch::<Ready>().await {
+        Ok(ready) => Check::new(
+            "supervisor",
+            Verdict::Ok,
+            format!("version {} on {} at {}", ready.version, wire_name(&ready.accelerator), client.url),
+        ),
+        Err(error) if code_of(&error) == Some(Code::HostDraining) => Check::new("supervisor", Verdict::Warning, error),
+        Err(error) => return vec![failed("supervisor", error)],
+    };
+    let host = client.get(&["doctor"]).fetch().await.unwrap_or_else(|error| match code_of(&error) {
+        Some(Code::Forbidden) => {
+            vec![Check::new("key", Verdict::Ok, "valid; only the operator's keys can check the host")]
+        }
+        _ => vec![failed("key", error)],
+    });
+    [vec![supervisor], host].concat()
 }
 
 pub async fn doctor(client: Result<Client>, out: Printer) -> Result<u8> {

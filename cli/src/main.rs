@@ -5,8 +5,10 @@ mod copy;
 mod inspect;
 mod login;
 mod print;
+mod reports;
 mod sandboxes;
 mod session;
+mod tenancy;
 mod terminal;
 
 use std::process::ExitCode;
@@ -67,7 +69,29 @@ enum Command {
     /// Print a sandbox's receipt, or list receipts
     Receipt(inspect::Receipts),
     /// Compare the ledger with the host; exits 1 unless clean
-    Audit,
+    Audit {
+        /// First remove orphans, and retry what is draining
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Tie things outside the host to a sandbox
+    #[command(subcommand)]
+    Resource(tenancy::Resources),
+    /// Show who spent what
+    Usage(reports::Usage),
+    /// Show who did what
+    Events(reports::Events),
+    /// Manage API keys
+    #[command(subcommand)]
+    Key(tenancy::Keys),
+    /// Manage organizations
+    #[command(subcommand)]
+    Org(tenancy::Orgs),
+    /// Show drain mode, in which the host takes no new sandboxes, or turn it on or off
+    Drain {
+        #[arg(value_parser = ["on", "off"])]
+        mode: Option<String>,
+    },
     /// Check the connection and the supervisor's host
     Doctor,
     /// Check a URL and key, and save them for later commands
@@ -85,7 +109,7 @@ async fn run(Cli { connection, json, command }: Cli) -> Result<u8> {
         Command::Shell(shell) => return shell.run(&connect()?).await,
         Command::Attach { sandbox, process } => return session::attach(&connect()?, &sandbox, &process).await,
         Command::Rm { sandboxes } => return sandboxes::remove(&connect()?, out, &sandboxes).await,
-        Command::Audit => return inspect::audit(&connect()?, out).await,
+        Command::Audit { repair } => return inspect::audit(&connect()?, out, repair).await,
         Command::Doctor => return inspect::doctor(connect(), out).await,
         Command::Create(create) => create.run(&connect()?, out).await,
         Command::Ls(list) => list.run(&connect()?, out).await,
@@ -95,6 +119,12 @@ async fn run(Cli { connection, json, command }: Cli) -> Result<u8> {
         Command::Logs(logs) => logs.run(&connect()?).await,
         Command::Network(network) => network.run(&connect()?, out).await,
         Command::Receipt(receipts) => receipts.run(&connect()?, out).await,
+        Command::Resource(resources) => resources.run(&connect()?, out).await,
+        Command::Usage(usage) => usage.run(&connect()?, out).await,
+        Command::Events(events) => events.run(&connect()?, out).await,
+        Command::Key(keys) => keys.run(&connect()?, out).await,
+        Command::Org(orgs) => orgs.run(&connect()?, out).await,
+        Command::Drain { mode } => inspect::drain(&connect()?, out, mode.map(|mode| mode == "on")).await,
         Command::Login => connection.login().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

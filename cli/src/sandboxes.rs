@@ -65,6 +65,9 @@ pub struct Create {
     /// A variable for every command; NAME alone copies yours (repeatable)
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, String)>,
+    /// The same, for a variable of yours whose value is a secret (repeatable)
+    #[arg(long, value_name = "NAME", value_parser = variable)]
+    secret_env: Vec<(String, String)>,
     /// A label (repeatable)
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
     metadata: Vec<(String, String)>,
@@ -82,6 +85,7 @@ impl Create {
             ttl_seconds: self.ttl,
             max_lifetime_seconds: self.max_lifetime,
             env: BTreeMap::from_iter(self.env),
+            secret_env: BTreeMap::from_iter(self.secret_env),
             metadata: BTreeMap::from_iter(self.metadata),
             network: self.policy.chosen(),
             ..CreateSandbox::default()

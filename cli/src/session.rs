@@ -121,7 +121,7 @@ impl Exec {
 
 #[derive(Args)]
 pub struct Shell {
-    #[arg(conflicts_with_all = ["template", "cpu", "memory_mb", "disk_mb", "ttl", "max_lifetime", "env", "metadata", "no_network", "allow"])]
+    #[arg(conflicts_with_all = ["template", "cpu", "memory_mb", "disk_mb", "ttl", "max_lifetime", "env", "secret_env", "metadata", "no_network", "allow"])]
     sandbox: Option<String>,
     #[command(flatten)]
     new: Create,
@@ -153,7 +153,10 @@ impl Signals {
             (SignalKind::terminate(), 15),
         ];
         let mut streams = Vec::new();
-        for (kind, number) in kinds {
+        // Under `nohup`, a hang-up is not for the command either.
+        // SAFETY: takes integers. If the signal was not ignored, a handler replaces this at once.
+        let ignores_hangup = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } == libc::SIG_IGN;
+        for (kind, number) in kinds.into_iter().skip(ignores_hangup.into()) {
             let mut caught = signal(kind)?;
             streams.push(stream::poll_fn(move |cx| caught.poll_recv(cx)).map(move |()| number));
         }

@@ -43,7 +43,10 @@ sandbox.filesystem.download("/work/a b&c/data.bin", "down")
 assert Path("down").read_bytes() == content
 sandbox.filesystem.write("/work/empty", "")
 assert sandbox.filesystem.read("/work/empty") == b""
-assert [(entry.name, entry.is_dir) for entry in sandbox.filesystem.listdir("/work")] == [("a b&c", True), ("empty", False)]
+assert [(entry.name, entry.is_dir) for entry in sandbox.filesystem.listdir("/work")] == [
+    ("a b&c", True),
+    ("empty", False),
+]
 assert sandbox.filesystem.stat("/work/a b&c/data.bin").size == len(content)
 assert not sandbox.filesystem.exists("/work/absent")
 

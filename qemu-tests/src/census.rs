@@ -66,6 +66,14 @@ impl Rig {
         vmms
     }
 
+    /// Sends a signal to a process that `vmms` gave. One that has gone already is no matter.
+    pub fn signal(&self, process: &Path, signal: &str) {
+        self.command("sh")
+            .args(["-c", &format!("kill -{signal} {}", process.file_name().unwrap().display())])
+            .output()
+            .unwrap();
+    }
+
     pub fn census(&self) -> Census {
         let links = serde_json::from_str::<Vec<serde_json::Value>>(&self.sh("ip -json link")).unwrap();
         let routes = self.sh("ip -4 route show table all").lines().count();

@@ -56,6 +56,8 @@ pub struct Rig {
     pub scratch: PathBuf,
     /// Given to the supervisor at each start, over the rig's own.
     pub flags: Vec<String>,
+    /// In PEM. Set it if the flags turn TLS on.
+    pub authority: Option<Vec<u8>>,
     init: Option<Inside>,
     supervisor: Option<Inside>,
     api: Option<Api>,
@@ -78,7 +80,7 @@ impl Rig {
         let rig = Self::empty(flags);
         // The store's files never change, so they can be shared.
         rig.outside("cp", &["-al", seed.join("store").to_str().unwrap(), rig.data.to_str().unwrap()]);
-        for name in ["admin.key", "ledger.db", "ledger.db-wal"] {
+        for name in ["admin.key", "master.key", "ledger.db", "ledger.db-wal"] {
             fs::copy(seed.join(name), rig.data.join(name)).unwrap();
         }
         rig
@@ -95,7 +97,7 @@ impl Rig {
         });
         fs::set_permissions(root.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let flags = flags.iter().map(|flag| flag.to_string()).collect();
-        let mut rig = Self { data, scratch, flags, init: None, supervisor: None, api: None, root };
+        let mut rig = Self { data, scratch, flags, authority: None, init: None, supervisor: None, api: None, root };
         rig.outside("ip", &["link", "set", "lo", "up"]);
         rig.boot();
         rig
@@ -151,12 +153,12 @@ impl Rig {
     /// Starts the supervisor, and tells whether it became ready rather than exit.
     pub fn try_serve(&mut self) -> bool {
         assert!(self.supervisor.is_none());
+        let seen = self.log().len();
         let log = File::options().create(true).append(true).open(self.root.path().join("log")).unwrap();
         let mut supervisor = Inside::start(self.supervisor_command().stdin(Stdio::null()).stderr(log));
-        let probe = self.api_with("");
         let is_ready = eventually("the supervisor is ready", || match supervisor.helper.try_wait().unwrap() {
             Some(_) => Ok(false),
-            None => probe.try_get("/readyz").filter(|reply| reply.status == 200).map(|_| true).ok_or("it is not"),
+            None => self.log()[seen..].contains("ready on http").then_some(true).ok_or("it is not"),
         });
         if is_ready {
             self.api = Some(self.api_with(fs::read_to_string(self.path(self.data.join("admin.key"))).unwrap().trim()));
@@ -172,7 +174,7 @@ impl Rig {
 
     /// A client with another key.
     pub fn api_with(&self, key: &str) -> Api {
-        Api::new(key, None)
+        Api::new(key, self.authority.as_deref())
     }
 
     pub fn api(&self) -> Api {
@@ -191,6 +193,14 @@ impl Rig {
     #[track_caller]
     pub fn stop(&mut self) {
         assert!(self.supervisor.take().unwrap().end(Signal::SIGTERM).success());
+    }
+
+    /// Waits for a supervisor that was told to crash, and starts another.
+    #[track_caller]
+    pub fn revive(&mut self) {
+        until("the supervisor has died", || self.has_died());
+        self.kill();
+        self.serve();
     }
 
     pub fn has_died(&mut self) -> bool {
@@ -311,7 +321,9 @@ fn seed() -> PathBuf {
     rig.stop();
     let ledger = rusqlite::Connection::open(rig.data.join("ledger.db")).unwrap();
     ledger.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
-    ledger.execute_batch("DELETE FROM resources; DELETE FROM sandboxes").unwrap();
+    ledger
+        .execute_batch("DELETE FROM resources; DELETE FROM sandboxes; DELETE FROM usage; DELETE FROM events")
+        .unwrap();
     drop(ledger);
     if seed.exists() {
         fs::remove_dir_all(&seed).unwrap();

@@ -41,11 +41,12 @@ pub struct Process {
     started: Instant,
     started_at: SystemTime,
     stdin: RefCell<Option<Rc<Pipe>>>,
-    /// Keeps concurrent writers' bytes apart.
-    writing: Mutex<()>,
+    /// Keeps concurrent writers' bytes apart. True while the last line written is unfinished.
+    writing: Mutex<bool>,
     output: RefCell<Output>,
     hold: Cell<Option<Hold>>,
     readers: Cell<u64>,
+    had_initial_input: Cell<bool>,
     killed: Cell<bool>,
     /// The wait status, once reaped.
     status: Cell<Option<i32>>,
@@ -76,10 +77,11 @@ impl Process {
             started,
             started_at: SystemTime::now(),
             stdin: RefCell::new(child.stdin.map(Rc::new)),
-            writing: Mutex::new(()),
+            writing: Mutex::new(false),
             output: RefCell::default(),
             hold: Cell::new(command.hold.then_some(Hold { reader: 0, offset: 0, lapses: Some(started + HOLD_GRACE) })),
             readers: Cell::new(0),
+            had_initial_input: Cell::new(false),
             killed: Cell::new(false),
             status: Cell::new(None),
             exit: Cell::new(None),
@@ -261,18 +263,25 @@ impl Process {
     }
 
     /// Copies the call's bytes to standard input.
-    pub async fn input(&self, receiver: &mut Receiver, close: bool) -> Result<(), Error> {
-        let _turn = self.writing.lock().await;
+    pub async fn input(&self, receiver: &mut Receiver, close: bool, initial: bool) -> Result<(), Error> {
+        if initial && self.had_initial_input.replace(true) {
+            return Err(Fault::new(FaultKind::Conflict, "the process has had its initial input").into());
+        }
+        let mut mid_line = self.writing.lock().await;
         let stdin = self.open_stdin()?;
         loop {
             match receiver.next::<Request>().await? {
-                Frame::Bytes(_, bytes) => self.write(&stdin, &bytes).await?,
+                Frame::Bytes(_, bytes) => {
+                    self.write(&stdin, &bytes).await?;
+                    *mid_line = !matches!(bytes.last(), Some(b'\n' | b'\r'));
+                }
                 Frame::End => break,
                 Frame::Message(_) => return Err(Error::unexpected()),
             }
         }
         if close && self.terminal {
-            self.write(&stdin, b"\x04").await?;
+            // Within a line, the first Ctrl-D only ends the line.
+            self.write(&stdin, if std::mem::take(&mut *mid_line) { b"\x04\x04" } else { b"\x04" }).await?;
         } else if close {
             self.stdin.take();
         }

@@ -110,7 +110,7 @@ async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: 
         Request::Ping => {}
         Request::Identify(identity) => {
             state.identity.take(&identity).map_err(failure)?;
-            table.env.replace(identity.env);
+            table.begin_afresh(identity.env);
         }
         Request::Meters => return sender.message(&Reply::Meters(meters::read().map_err(failure)?)).await,
         Request::Start { id, command, attach: true } => {
@@ -118,10 +118,10 @@ async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: 
         }
         Request::Start { id, command, .. } => return sender.message(&table.start(id, &command)?.describe()).await,
         Request::Attach { id, offset, hold } => return table.get(&id)?.attach(sender, offset, hold).await,
-        Request::Input { id, close } => {
+        Request::Input { id, close, initial } => {
             let process = table.get(&id)?;
             tokio::select! {
-                result = process.input(receiver, close) => result?,
+                result = process.input(receiver, close, initial) => result?,
                 error = sender.abandoned() => return Err(error),
             }
         }

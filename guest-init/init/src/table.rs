@@ -24,7 +24,7 @@ const TIDY_DELAY: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Table {
     /// Given to every command.
-    pub env: RefCell<BTreeMap<String, String>>,
+    env: RefCell<BTreeMap<String, String>>,
     /// In the order of starting while they run, and of finishing after that.
     processes: RefCell<Vec<Rc<Process>>>,
     started: Cell<u64>,
@@ -33,6 +33,12 @@ pub struct Table {
 }
 
 impl Table {
+    /// For a clone: its own environment, and none of the commands that its bake ran.
+    pub fn begin_afresh(&self, env: BTreeMap<String, String>) {
+        self.env.replace(env);
+        self.processes.borrow_mut().retain(|process| !process.has_exited());
+    }
+
     pub fn all(&self) -> Vec<Rc<Process>> {
         self.processes.borrow().clone()
     }

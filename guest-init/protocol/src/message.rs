@@ -22,8 +22,8 @@ pub enum Request {
     /// `Process`, then output from `offset` (after a `Gap` if that is no longer kept), then `Exited`.
     /// With `hold`, the process waits for this reader rather than overwrite what it has not read.
     Attach { id: String, offset: u64, hold: bool },
-    /// Data frames follow, then `End`. `Done` once they are written.
-    Input { id: String, close: bool },
+    /// Data frames follow, then `End`. `Done` once they are written. `initial` input is taken once, as a start is.
+    Input { id: String, close: bool, initial: bool },
     /// `SIGKILL` reaches every descendant; other signals reach the process group. `Done`.
     Signal { id: String, signal: i32 },
     /// `Done`.

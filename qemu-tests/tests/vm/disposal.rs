@@ -71,7 +71,7 @@ pub fn plant_strays(rig: &Rig) -> std::process::Child {
 
 #[test]
 fn strays_and_missing_resources_show_in_the_audit() {
-    let rig = Rig::start(&[]);
+    let rig = Rig::start(&["--reconcile-seconds", "3600"]);
     let sandbox = rig.create();
     rig.assert_clean();
     let mut vmm = plant_strays(&rig);
@@ -89,7 +89,7 @@ fn strays_and_missing_resources_show_in_the_audit() {
     assert_eq!(column(missing, "kind"), ["disk", "firewall"]);
     assert_eq!(missing[0]["holder"], sandbox.id);
     assert_eq!(column(&sandbox.destroy()["resources"], "outcome")[3], "already_absent");
-    rig.sh(&format!("kill {}", rig.vmms()[0].file_name().unwrap().display()));
+    rig.signal(&rig.vmms()[0], "KILL");
     vmm.wait().unwrap();
 }
 
@@ -126,7 +126,9 @@ pub fn steps_of(rig: &Rig, operation: impl FnOnce()) -> Vec<String> {
     operation();
     let mut steps = rig.steps().split_off(before);
     // Timers run these beside any operation.
-    steps.retain(|step| ![".usage", ".activity"].iter().any(|background| step.ends_with(background)));
+    steps.retain(|step| {
+        ![".usage", ".activity", ".expiry", ".reserve"].iter().any(|background| step.ends_with(background))
+    });
     steps
 }
 

@@ -192,6 +192,10 @@ fn a_terminal_has_a_size_and_job_control() {
     until("sleep is interrupted", || !sandbox.succeeds("pgrep sleep"));
     press("exit 4\n");
     assert_eq!(screen.finish().1.1["exit_code"], 4);
+    assert_eq!(
+        sandbox.exec(json!({"cmd": "cat", "stdin": "no newline", "pty": {"rows": 9, "cols": 80}}))["exit_code"],
+        0
+    );
 }
 
 #[test]

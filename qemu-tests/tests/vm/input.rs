@@ -1,6 +1,6 @@
 //! Bad input and a full host.
 
-use std::io::Read;
+use std::io::Write;
 
 use mayfly_qemu_tests::{Reply, Rig};
 use serde_json::json;
@@ -40,7 +40,15 @@ fn a_bad_request_is_refused_by_name_and_leaves_nothing() {
     };
     raw("{\"cpu\": ".into()).refused(400, "invalid_request", "EOF");
     raw("{} {}".into()).refused(400, "invalid_request", "trailing");
-    raw(reqwest::blocking::Body::new(std::io::repeat(b' ').take(5 << 20))).refused(413, "too_large", "limit");
+    // With no length given ahead, and sent to its end before the reply is read.
+    let mut chunked = std::net::TcpStream::connect("127.0.0.1:7878").unwrap();
+    let head = format!(
+        "POST /v1/sandboxes HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\nTransfer-Encoding: chunked",
+        api.key
+    );
+    write!(chunked, "{head}\r\nConnection: close\r\n\r\n{:x}\r\n{}\r\n0\r\n\r\n", 9 << 20, " ".repeat(9 << 20))
+        .unwrap();
+    mayfly_qemu_tests::assert_contains(&std::io::read_to_string(chunked).unwrap(), "too_large");
 
     for key in ["", "mf_wrong", &api.key[..20]] {
         rig.api_with(key).post("/v1/sandboxes", json!({})).refused(401, "unauthorized", "API key");

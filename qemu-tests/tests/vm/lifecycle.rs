@@ -30,7 +30,7 @@ assert os.getxattr(\"/f\", \"user.a\") == b\"b\"
 assert \"AF_VSOCK\" in open(\"/proc/net/protocols\").read()
 os.close(os.open(\"/dev/fuse\", os.O_RDWR))'");
     sandbox.sh(
-        "set -e; ip link add br type bridge; ip link add a type veth peer name b; ip link set a master br
+        "set -e; ip link add br0 type bridge; ip link add v0 type veth peer name v1; ip link set v0 master br0
          cd /var/lib/containers; mkdir l u w m; mount -t overlay o -o lowerdir=l,upperdir=u,workdir=w m
          grep -q memory /sys/fs/cgroup/cgroup.controllers; test -e /proc/sys/fs/inotify; test -e /proc/sys/net/netfilter",
     );

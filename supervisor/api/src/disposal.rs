@@ -2,11 +2,12 @@
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use mayfly_types::{Audit, Code, Outcome, PartialDestroy, Receipt, ReceiptFilter, Status};
+use mayfly_types::{Audit, Code, Error, Outcome, PartialDestroy, Receipt, ReceiptFilter, Repair, Status};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::extract::{Query, Scope, Target};
+use crate::auth::{Look, Operate, Review, Scope, Use};
+use crate::extract::Query;
 use crate::reply::{self, Result};
 
 #[derive(Deserialize, ToSchema)]
@@ -30,8 +31,8 @@ pub struct Options {
     (status = 200, description = "Everything is confirmed gone", body = Receipt),
     (status = 502, description = "Something survived, and will be retried", body = PartialDestroy),
 ))]
-pub async fn destroy(target: Target, Query(_): Query<Options>) -> Result<Response> {
-    let receipt = target.sandboxes.destroy(&target.org, &target.id).await?;
+pub async fn destroy(scope: Scope<Use>, Query(_): Query<Options>) -> Result<Response> {
+    let receipt = scope.sandboxes.destroy(&scope.caller, &scope.id).await?;
     if receipt.status == Status::Destroyed {
         return Ok(Json(receipt).into_response());
     }
@@ -46,19 +47,26 @@ pub async fn destroy(target: Target, Query(_): Query<Options>) -> Result<Respons
 /// Read the receipt of a sandbox that has ended.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/receipt", params(("id" = String, Path)),
     responses((status = 200, description = "The receipt", body = Receipt)))]
-pub async fn receipt(target: Target) -> Result<Json<Receipt>> {
-    Ok(Json(target.sandboxes.receipt(&target.org, &target.id).await?))
+pub async fn receipt(scope: Scope<Look>) -> Result<Json<Receipt>> {
+    Ok(Json(scope.sandboxes.receipt(&scope.caller, &scope.id).await?))
 }
 
 /// List receipts, oldest first.
 #[utoipa::path(get, path = "/v1/receipts", params(ReceiptFilter),
     responses((status = 200, description = "The receipts", body = Vec<Receipt>)))]
-pub async fn receipts(scope: Scope, Query(filter): Query<ReceiptFilter>) -> Result<Response> {
-    Ok(reply::json_array(scope.sandboxes.receipts(&scope.caller.org, filter).await?))
+pub async fn receipts(scope: Scope<Review>, Query(filter): Query<ReceiptFilter>) -> Result<Response> {
+    Ok(reply::json_array(scope.sandboxes.receipts(&scope.caller, filter).await?))
 }
 
 /// Compare the ledger with what the kernel and the filesystem hold.
 #[utoipa::path(get, path = "/v1/audit", responses((status = 200, description = "The findings", body = Audit)))]
-pub async fn audit(scope: Scope) -> Result<Json<Audit>> {
+pub async fn audit(scope: Scope<Operate>) -> Result<Json<Audit>> {
     Ok(Json(scope.sandboxes.audit().await?))
+}
+
+/// Remove orphans, retry what is draining, and end sandboxes that have lost a resource.
+#[utoipa::path(post, path = "/v1/audit/repair", responses((status = 200, description = "What was done, and the audit after it", body = Repair)))]
+pub async fn repair(scope: Scope<Operate>) -> Result<Json<Repair>> {
+    // Half a repair is harmless, but a caller that leaves should not cut a release short.
+    Ok(Json(tokio::spawn(async move { scope.sandboxes.repair(&scope.caller).await }).await.map_err(Error::internal)??))
 }

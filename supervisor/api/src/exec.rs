@@ -11,7 +11,8 @@ use mayfly_types::{ByteCount, Chunk, Code, Encoding, Error, Exec, ExecResult, Ex
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::extract::{Json, Target};
+use crate::auth::{Scope, Use};
+use crate::extract::Json;
 use crate::reply::{self, Result};
 use crate::sse;
 use crate::text::{self, Decoder};
@@ -30,12 +31,12 @@ pub fn take_stdin(exec: &mut Exec) -> Result<Option<Bytes>> {
     })
 }
 
-async fn run(target: &Target, mut exec: Exec) -> Result<(Output, Encoding)> {
+async fn run(scope: &Scope<Use>, mut exec: Exec) -> Result<(Output, Encoding)> {
     if exec.open_stdin == Some(true) || exec.hold == Some(true) {
         return Err(Error::invalid("`open_stdin` and `hold` are for background commands: use /processes").into());
     }
     let (stdin, encoding) = (take_stdin(&mut exec)?, exec.encoding.unwrap_or_default());
-    Ok((target.access().await?.run(exec, stdin).await?, encoding))
+    Ok((scope.access().await?.run(exec, stdin).await?, encoding))
 }
 
 fn timed_out() -> Error {
@@ -126,9 +127,9 @@ impl Finished {
 /// after that is in the body alone: `error`, `code`, and an `exit_code` of 124 or -1.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/exec", params(("id" = String, Path)), request_body = Exec,
     responses((status = 200, description = "It exited", body = ExecResult)))]
-pub async fn exec(target: Target, Json(exec): Json<Exec>) -> Result<Response> {
+pub async fn exec(scope: Scope<Use>, Json(exec): Json<Exec>) -> Result<Response> {
     let deadline = tokio::time::Instant::now() + STATUS_PATIENCE;
-    let (output, encoding) = run(&target, exec).await?;
+    let (output, encoding) = run(&scope, exec).await?;
     let mut finishing = Box::pin(capture(output));
     if let Ok(finished) = tokio::time::timeout_at(deadline, &mut finishing).await {
         let status = finished.error.as_ref().map(|error| reply::status(error.code)).unwrap_or_default();
@@ -184,8 +185,8 @@ pub fn events(
 /// Run a command and stream its output.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/exec/stream", params(("id" = String, Path)), request_body = Exec,
     responses((status = 200, description = "Events `start`, `stdout` and `stderr`, then `exit` or `error`", content_type = "text/event-stream")))]
-pub async fn exec_stream(target: Target, Json(exec): Json<Exec>) -> Result<Response> {
-    let (output, encoding) = run(&target, exec).await?;
+pub async fn exec_stream(scope: Scope<Use>, Json(exec): Json<Exec>) -> Result<Response> {
+    let (output, encoding) = run(&scope, exec).await?;
     Ok(sse::respond(events(output, encoding, |exit| {
         if exit.timed_out { Err(timed_out()) } else { sse::event("exit", &exit) }
     })))

@@ -4,68 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
-use axum::http::header;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use mayfly_sandbox::{Access, Sandboxes};
-use mayfly_tenancy::Caller;
-use mayfly_types::{Code, Error, OrgId, ProcessId, SandboxId, limits};
+use mayfly_tenancy::{Attempt, Caller, Once};
+use mayfly_types::{Code, Error, limits};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Backend;
 use crate::reply::{Failure, Result};
 
 const BODY_PATIENCE: Duration = Duration::from_secs(60);
-
-/// An authenticated request.
-pub struct Scope {
-    pub sandboxes: Arc<Sandboxes>,
-    pub caller: Caller,
-}
-
-impl FromRequestParts<Arc<Backend>> for Scope {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
-        let credentials =
-            parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, secret)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-            return Err(Code::Unauthorized.with("send an API key as `Authorization: Bearer KEY`").into());
-        };
-        Ok(Self { caller: backend.keys.authenticate(secret.trim()).await?, sandboxes: backend.sandboxes()? })
-    }
-}
-
-/// An authenticated request about the sandbox, and perhaps the process, in its path.
-pub struct Target {
-    pub sandboxes: Arc<Sandboxes>,
-    pub org: OrgId,
-    pub id: SandboxId,
-    pub process: ProcessId,
-}
-
-impl FromRequestParts<Arc<Backend>> for Target {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
-        let Scope { sandboxes, caller } = Scope::from_request_parts(parts, backend).await?;
-        let parameters = RawPathParams::from_request_parts(parts, backend).await.map_err(Error::invalid)?;
-        let parameter = |wanted: &str| {
-            let value =
-                parameters.iter().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default();
-            limits::text(wanted, value, limits::NAME_BYTES).map(|()| value.to_owned())
-        };
-        Ok(Self { sandboxes, org: caller.org, id: parameter("id")?.into(), process: parameter("process")?.into() })
-    }
-}
-
-impl Target {
-    pub async fn access(&self) -> Result<Access> {
-        Ok(self.sandboxes.access(&self.org, &self.id).await?)
-    }
-}
 
 /// serde quotes a string of the wrong type, and that may be a secret.
 fn explain(place: &str, error: serde_path_to_error::Error<impl std::fmt::Display>) -> Error {
@@ -120,6 +73,30 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
         };
         let late = |_| Code::RequestTimeout.with(format!("the body did not arrive within {BODY_PATIENCE:?}"));
         Ok(Self(parse(&tokio::time::timeout(BODY_PATIENCE, gather).await.map_err(late)??)?))
+    }
+}
+
+/// The body of a request that creates something, and the right to do so. A repeat of an earlier request never reaches
+/// the handler: it gets the first reply. This comes after a `Scope`, which has checked the caller.
+pub struct Creation<T>(pub T, pub Once);
+
+impl<T: DeserializeOwned + Serialize + Send> FromRequest<Arc<Backend>> for Creation<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, backend: &Arc<Backend>) -> std::result::Result<Self, Response> {
+        let (caller, path) = (request.extensions().get::<Caller>().cloned(), request.uri().path().to_owned());
+        let key =
+            request.headers().get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        let Json(body) = Json::<T>::from_request(request, backend).await.map_err(Failure::into_response)?;
+        let Some((key, caller)) = key.zip(caller) else { return Ok(Self(body, Once::default())) };
+        let same = serde_json::json!([path, body]).to_string();
+        match backend.tenancy.attempt(&caller, &key, same.as_bytes()).await {
+            Ok(Attempt::First(once)) => Ok(Self(body, once)),
+            Ok(Attempt::Repeat(reply)) => {
+                Err((StatusCode::CREATED, [("idempotent-replayed", "true")], axum::Json(reply)).into_response())
+            }
+            Err(error) => Err(Failure(error).into_response()),
+        }
     }
 }
 

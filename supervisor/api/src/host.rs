@@ -4,32 +4,60 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use mayfly_types::{Check, Ready, Template};
+use axum::http::header;
+use axum::response::IntoResponse;
+use mayfly_types::{Check, Drain, Me, Ready, SetDrain, Template};
 
-use crate::Backend;
-use crate::extract::Scope;
+use crate::auth::{Look, Monitor, Operate, Scope};
 use crate::reply::Result;
+use crate::{Backend, extract};
 
 /// Tell whether sandboxes can be created, and on what.
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, description = "Ready", body = Ready)))]
 pub async fn ready(State(backend): State<Arc<Backend>>) -> Result<Json<Ready>> {
-    Ok(Json(backend.sandboxes()?.ready()))
+    let sandboxes = backend.sandboxes()?;
+    sandboxes.require_open()?;
+    Ok(Json(sandboxes.ready()))
 }
 
 /// Check the host.
 #[utoipa::path(get, path = "/v1/doctor", responses((status = 200, description = "The checks", body = Vec<Check>)))]
-pub async fn doctor(scope: Scope) -> Json<Vec<Check>> {
+pub async fn doctor(scope: Scope<Monitor>) -> Json<Vec<Check>> {
     Json(scope.sandboxes.doctor().await)
 }
 
-/// Describe the caller's key.
-#[utoipa::path(get, path = "/v1/me", responses((status = 200, description = "The caller", body = Object)))]
-pub async fn me(Scope { caller, .. }: Scope) -> Json<serde_json::Value> {
-    Json(serde_json::json!({"key": caller.key, "org": caller.org, "org_name": caller.org_name}))
+/// Describe the caller's key and organization.
+#[utoipa::path(get, path = "/v1/me", responses((status = 200, description = "The caller", body = Me)))]
+pub async fn me(Scope { caller, .. }: Scope<Look>) -> Json<Me> {
+    Json(Me { key: caller.key, org: caller.org })
+}
+
+/// Read Prometheus metrics.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics", content_type = "application/openmetrics-text")))]
+pub async fn scrape(scope: Scope<Monitor>) -> Result<impl IntoResponse> {
+    Ok((
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        scope.sandboxes.scrape()?,
+    ))
+}
+
+/// Tell whether the host is in drain mode, and how many sandboxes are left.
+#[utoipa::path(get, path = "/v1/drain", responses((status = 200, description = "The state", body = Drain)))]
+pub async fn drain(scope: Scope<Monitor>) -> Json<Drain> {
+    Json(scope.sandboxes.drain_state())
+}
+
+/// Stop or resume taking new sandboxes.
+#[utoipa::path(put, path = "/v1/drain", request_body = SetDrain, responses((status = 200, description = "The state", body = Drain)))]
+pub async fn set_drain(
+    scope: Scope<Operate>,
+    extract::Json(SetDrain { draining }): extract::Json<SetDrain>,
+) -> Result<Json<Drain>> {
+    Ok(Json(scope.sandboxes.set_draining(&scope.caller, draining).await?))
 }
 
 /// List templates.
 #[utoipa::path(get, path = "/v1/templates", responses((status = 200, description = "The templates", body = Vec<Template>)))]
-pub async fn templates(scope: Scope) -> Json<Vec<Template>> {
+pub async fn templates(scope: Scope<Look>) -> Json<Vec<Template>> {
     Json(scope.sandboxes.templates())
 }

@@ -1,5 +1,6 @@
 //! The /v1 HTTP API. It translates and holds no state of its own.
 
+mod auth;
 mod disposal;
 mod exec;
 mod extract;
@@ -8,16 +9,19 @@ mod host;
 mod logs;
 mod processes;
 mod reply;
+mod reports;
 mod routes;
 mod sandboxes;
 mod server;
 mod sse;
+mod tenancy;
 mod text;
+mod tied;
 
 use std::sync::{Arc, OnceLock};
 
 use mayfly_sandbox::Sandboxes;
-use mayfly_tenancy::Keys;
+use mayfly_tenancy::Tenancy;
 use mayfly_types::{Code, Result};
 
 pub use routes::openapi;
@@ -25,7 +29,7 @@ pub use server::serve;
 
 /// What the API is a front for.
 pub struct Backend {
-    pub keys: Keys,
+    pub tenancy: Arc<Tenancy>,
     /// Set once sandboxes can be created.
     pub sandboxes: OnceLock<Arc<Sandboxes>>,
 }

@@ -2,12 +2,13 @@
 
 use axum::response::Response;
 use futures_util::stream;
-use mayfly_types::{Encoding, Error};
+use mayfly_types::Encoding;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
 
-use crate::extract::{Query, Target};
+use crate::auth::{Look, Scope};
+use crate::extract::Query;
 use crate::reply::{self, Result};
 use crate::sse;
 use crate::text::Decoder;
@@ -20,7 +21,8 @@ const MAX_LINE: usize = 16 * 1024;
 #[into_params(parameter_in = Query)]
 pub struct Options {
     /// `true` or `1` streams events until the sandbox ends.
-    follow: Option<String>,
+    #[serde(deserialize_with = "mayfly_types::switch")]
+    follow: bool,
     /// Accepted for other platforms' clients. A console is one stream.
     stream: Option<String>,
 }
@@ -28,14 +30,9 @@ pub struct Options {
 /// Read the last 256 KiB of the console.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/logs", params(("id" = String, Path), Options),
     responses((status = 200, description = "Text; with `follow`, events `line`", content(("text/plain"), ("text/event-stream")))))]
-pub async fn logs(target: Target, Query(options): Query<Options>) -> Result<Response> {
-    let follow = match options.follow.as_deref() {
-        Some("true" | "1") => true,
-        None | Some("false" | "0" | "") => false,
-        Some(_) => return Err(Error::invalid("`follow` must be true, false, 1 or 0").into()),
-    };
-    let mut console = target.sandboxes.console(&target.org, &target.id).await?;
-    if !follow {
+pub async fn logs(scope: Scope<Look>, Query(options): Query<Options>) -> Result<Response> {
+    let mut console = scope.sandboxes.console(&scope.caller, &scope.id).await?;
+    if !options.follow {
         let text = String::from_utf8_lossy(&console.read().await?).into_owned();
         return Ok(reply::streamed("text/plain; charset=utf-8", stream::iter([Ok(text)])));
     }

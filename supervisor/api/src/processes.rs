@@ -7,45 +7,46 @@ use mayfly_types::{Attach, Exec, Process, SendSignal, Signal, TerminalSize};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::extract::{Json, Query, Target, pieces};
-use crate::reply::Result;
+use crate::auth::{Scope, Use};
+use crate::extract::{Creation, Json, Query, pieces};
+use crate::reply::{Created, Result, created};
 use crate::{exec, sse};
 
 /// Start a command in the background.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/processes", params(("id" = String, Path)), request_body = Exec,
     responses((status = 201, description = "It has started", body = Process)))]
-pub async fn start(target: Target, Json(mut request): Json<Exec>) -> Result<(StatusCode, axum::Json<Process>)> {
+pub async fn start(scope: Scope<Use>, Creation(mut request, once): Creation<Exec>) -> Result<Created<Process>> {
     let stdin = exec::take_stdin(&mut request)?;
-    Ok((StatusCode::CREATED, axum::Json(target.access().await?.start(request, stdin).await?)))
+    created(scope.access().await?.start(request, stdin, once).await?)
 }
 
 /// List the commands that are running, and the latest that have finished.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/processes", params(("id" = String, Path)),
     responses((status = 200, description = "The commands", body = Vec<Process>)))]
-pub async fn list_processes(target: Target) -> Result<axum::Json<Vec<Process>>> {
-    Ok(axum::Json(target.access().await?.processes().await?))
+pub async fn list_processes(scope: Scope<Use>) -> Result<axum::Json<Vec<Process>>> {
+    Ok(axum::Json(scope.access().await?.processes().await?))
 }
 
 /// Describe a command.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/processes/{process}", params(("id" = String, Path), ("process" = String, Path)),
     responses((status = 200, description = "The command", body = Process)))]
-pub async fn get_process(target: Target) -> Result<axum::Json<Process>> {
-    Ok(axum::Json(target.access().await?.process(&target.process).await?))
+pub async fn get_process(scope: Scope<Use>) -> Result<axum::Json<Process>> {
+    Ok(axum::Json(scope.access().await?.process(&scope.process).await?))
 }
 
 /// Kill a command and all its descendants.
 #[utoipa::path(delete, path = "/v1/sandboxes/{id}/processes/{process}", params(("id" = String, Path), ("process" = String, Path)),
     responses((status = 204, description = "They have been sent SIGKILL")))]
-pub async fn kill(target: Target) -> Result<StatusCode> {
-    signal(target, Json(SendSignal { signal: Signal::Name("KILL".into()) })).await
+pub async fn kill(scope: Scope<Use>) -> Result<StatusCode> {
+    signal(scope, Json(SendSignal { signal: Signal::Name("KILL".into()) })).await
 }
 
 /// Send a signal to a command's process group. `KILL` reaches every descendant.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/processes/{process}/signal",
     params(("id" = String, Path), ("process" = String, Path)), request_body = SendSignal,
     responses((status = 204, description = "It has been sent")))]
-pub async fn signal(target: Target, Json(request): Json<SendSignal>) -> Result<StatusCode> {
-    target.access().await?.signal(&target.process, request.signal.number()?).await?;
+pub async fn signal(scope: Scope<Use>, Json(request): Json<SendSignal>) -> Result<StatusCode> {
+    scope.access().await?.signal(&scope.process, request.signal.number()?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -53,8 +54,8 @@ pub async fn signal(target: Target, Json(request): Json<SendSignal>) -> Result<S
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/processes/{process}/resize",
     params(("id" = String, Path), ("process" = String, Path)), request_body = TerminalSize,
     responses((status = 204, description = "It has been resized")))]
-pub async fn resize(target: Target, Json(size): Json<TerminalSize>) -> Result<StatusCode> {
-    target.access().await?.resize(&target.process, size).await?;
+pub async fn resize(scope: Scope<Use>, Json(size): Json<TerminalSize>) -> Result<StatusCode> {
+    scope.access().await?.resize(&scope.process, size).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -62,8 +63,8 @@ pub async fn resize(target: Target, Json(size): Json<TerminalSize>) -> Result<St
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/processes/{process}/output",
     params(("id" = String, Path), ("process" = String, Path), Attach),
     responses((status = 200, description = "Events `start`, `stdout`, `stderr` and `gap`, then `exit` or `error`", content_type = "text/event-stream")))]
-pub async fn output(target: Target, Query(Attach { offset, encoding, hold }): Query<Attach>) -> Result<Response> {
-    let output = target.access().await?.attach(target.process, offset, hold).await?;
+pub async fn output(scope: Scope<Use>, Query(Attach { offset, encoding, hold }): Query<Attach>) -> Result<Response> {
+    let output = scope.access().await?.attach(scope.process, offset, hold).await?;
     Ok(sse::respond(exec::events(output, encoding, |exit| sse::event("exit", &exit))))
 }
 
@@ -80,7 +81,7 @@ pub struct Input {
     params(("id" = String, Path), ("process" = String, Path), Input),
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 204, description = "It has been written")))]
-pub async fn stdin(target: Target, Query(Input { close }): Query<Input>, body: Body) -> Result<StatusCode> {
-    target.access().await?.input(&target.process, pieces(body), close).await?;
+pub async fn stdin(scope: Scope<Use>, Query(Input { close }): Query<Input>, body: Body) -> Result<StatusCode> {
+    scope.access().await?.input(&scope.process, pieces(body), close).await?;
     Ok(StatusCode::NO_CONTENT)
 }

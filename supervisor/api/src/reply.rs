@@ -10,6 +10,12 @@ use serde::Serialize;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
+pub type Created<T> = (StatusCode, Json<T>);
+
+pub fn created<T>(value: T) -> Result<Created<T>> {
+    Ok((StatusCode::CREATED, Json(value)))
+}
+
 pub struct Failure(pub Error);
 
 impl From<Error> for Failure {

@@ -6,14 +6,15 @@ use axum::Router;
 use axum::http::{Method, Uri};
 use axum::routing::get;
 use mayfly_types::{Code, Error};
-use utoipa::OpenApi;
+use utoipa::openapi::path::{ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::{OpenApi, PartialSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::reply::Failure;
-use crate::{Backend, disposal, exec, files, host, logs, processes, sandboxes};
+use crate::{Backend, disposal, exec, files, host, logs, processes, reports, sandboxes, tenancy, tied};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -49,6 +50,18 @@ fn routes() -> OpenApiRouter<Arc<Backend>> {
         .routes(routes!(disposal::receipt))
         .routes(routes!(disposal::receipts))
         .routes(routes!(disposal::audit))
+        .routes(routes!(disposal::repair))
+        .routes(routes!(tied::register, tied::resources))
+        .routes(routes!(tied::abandon))
+        .routes(routes!(tied::create_sandbox_key))
+        .routes(routes!(tenancy::create_org, tenancy::orgs))
+        .routes(routes!(tenancy::set_quota))
+        .routes(routes!(tenancy::create_key, tenancy::keys))
+        .routes(routes!(tenancy::revoke_key))
+        .routes(routes!(reports::usage))
+        .routes(routes!(reports::events))
+        .routes(routes!(host::scrape))
+        .routes(routes!(host::drain, host::set_drain))
 }
 
 pub fn openapi() -> utoipa::openapi::OpenApi {
@@ -59,11 +72,19 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
         .add_security_scheme("key", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     let error = Content::new(Some(Ref::from_schema_name("Error")));
     let failure = ResponseBuilder::new().description("What went wrong").content("application/json", error).build();
+    let once = ParameterBuilder::new()
+        .name("Idempotency-Key")
+        .parameter_in(ParameterIn::Header)
+        .schema(Some(String::schema()));
+    let once = once.description(Some("For a day, a repeat of the request gets the first reply")).build();
     for path in document.paths.paths.values_mut() {
         for operation in
             [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
         {
             operation.responses.responses.insert("default".into(), failure.clone().into());
+            if operation.responses.responses.contains_key("201") {
+                operation.parameters.get_or_insert_default().push(once.clone().into());
+            }
         }
     }
     document

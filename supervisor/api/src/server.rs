@@ -7,8 +7,9 @@ use std::time::Duration;
 use axum::Router;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +19,7 @@ use crate::{Backend, routes};
 
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_HEAD_BYTES: usize = 128 * 1024;
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// Also how long an unused connection stays open.
 const HEAD_PATIENCE: Duration = Duration::from_secs(120);
 /// A client that is still sending would lose an early refusal to a reset, so its bytes are read for this long.
@@ -26,16 +28,21 @@ const LINGER: Duration = Duration::from_secs(5);
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// Serves until `stop`.
-pub async fn serve(listener: TcpListener, backend: Arc<Backend>, stop: CancellationToken) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    backend: Arc<Backend>,
+    stop: CancellationToken,
+) {
     let (router, connections, room) =
         (routes::router(backend), TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let accept = || async { (room.clone().acquire_owned().await, listener.accept().await) };
     while let Some((permit, accepted)) = stop.run_until_cancelled(accept()).await {
-        match accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+        match accepted.and_then(|(stream, _)| tune(&stream).map(|()| stream)) {
             Ok(stream) => {
-                let (router, stop) = (router.clone(), stop.clone());
+                let (router, tls, stop) = (router.clone(), tls.clone(), stop.clone());
                 connections.spawn(async move {
-                    if let Err(error) = converse(stream, router, stop).await {
+                    if let Err(error) = greet(stream, tls, router, stop).await {
                         tracing::debug!("a connection ended badly: {error}");
                     }
                     drop(permit);
@@ -52,6 +59,25 @@ pub async fn serve(listener: TcpListener, backend: Arc<Backend>, stop: Cancellat
     if timeout(STOP_GRACE, connections.wait()).await.is_err() {
         tracing::info!("closing {} connections that are still in use", connections.len());
     }
+}
+
+/// Without probes, an upload whose client vanished would keep its sandbox active for ever.
+fn tune(stream: &TcpStream) -> std::io::Result<()> {
+    setsockopt(stream, sockopt::KeepAlive, &true)?;
+    setsockopt(stream, sockopt::TcpKeepIdle, &60)?;
+    setsockopt(stream, sockopt::TcpKeepInterval, &10)?;
+    stream.set_nodelay(true)
+}
+
+async fn greet(
+    stream: TcpStream,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    router: Router,
+    stop: CancellationToken,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let Some(tls) = tls else { return converse(stream, router, stop).await };
+    let stream = timeout(HANDSHAKE_PATIENCE, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??;
+    converse(stream, router, stop).await
 }
 
 async fn converse<S>(stream: S, router: Router, stop: CancellationToken) -> Result<(), Box<dyn std::error::Error>>

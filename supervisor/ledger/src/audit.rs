@@ -6,15 +6,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::resource::{self, Kinds, Open, Resource};
+use crate::resource::{self, Kinds, Resource, Row};
 use crate::{Ledger, Result};
 
 #[derive(Default)]
 pub struct Comparison {
     pub orphans: Vec<Resource>,
-    pub missing: Vec<Open>,
+    pub missing: Vec<Row>,
     /// Every open row.
-    pub open: Vec<Open>,
+    pub open: Vec<Row>,
     /// Kinds that could not be listed, and why.
     pub unobserved: Vec<(&'static str, String)>,
 }
@@ -25,7 +25,7 @@ pub async fn compare(ledger: &Ledger, kinds: &Kinds, in_use: impl Fn(&str) -> bo
     expected.retain(|row| in_use(&row.holder));
     let mut found = Comparison::default();
     let mut seen = HashMap::new();
-    for kind in &kinds.0 {
+    for kind in kinds.0.iter().filter(|kind| !kind.is_remote()) {
         match kind.observe().await {
             Ok(present) => drop(seen.insert(kind.name(), present)),
             Err(error) => found.unobserved.push((kind.name(), format!("{error:#}"))),
@@ -35,7 +35,7 @@ pub async fn compare(ledger: &Ledger, kinds: &Kinds, in_use: impl Fn(&str) -> bo
 
     for kind in &kinds.0 {
         let Some(present) = seen.get(kind.name()) else { continue };
-        let of_kind = |row: &&Open| row.resource.kind == kind.name();
+        let of_kind = |row: &&Row| row.resource.kind == kind.name();
         let names: HashSet<&str> = present.iter().map(|resource| &*resource.name).collect();
         let absent = expected.iter().filter(of_kind).filter(|row| !names.contains(&*row.resource.name));
         found.missing.extend(absent.filter(|row| in_use(&row.holder)).cloned());

@@ -2,7 +2,8 @@
 //!
 //! `MAYFLY_FAILPOINTS` names a directory. Each step passed is added to its file `trace`, so tests can enumerate the
 //! steps rather than list them. A file with a step's name holds what to do there: `fail`, `stall` (until the file
-//! goes) or `crash`. Files, because a test changes them while the supervisor runs, and they outlive its death.
+//! goes) or `crash`; each `pass ` before that lets the step through once.
+//! Files, because a test changes them while the supervisor runs, and they outlive its death.
 
 use std::io;
 
@@ -32,7 +33,11 @@ mod armed {
         let trace = fs::File::options().create(true).append(true).open(directory.join("trace"));
         trace.and_then(|mut trace| trace.write_all(format!("{name}\n").as_bytes())).expect("the trace is writable");
         let order = directory.join(name);
-        if fs::read(&order).is_ok_and(|order| order == b"crash") {
+        let action = fs::read_to_string(&order).unwrap_or_default();
+        if let Some(later) = action.strip_prefix("pass ") {
+            fs::write(&order, later).expect("the order is writable");
+            return None;
+        } else if action == "crash" {
             fs::remove_file(&order).expect("the order is removable");
             rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
                 .expect("a process may kill itself");

@@ -8,6 +8,7 @@ pub mod failpoint;
 mod reserve;
 pub mod resource;
 mod schema;
+pub mod vault;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
@@ -15,13 +16,22 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use mayfly_types::Code;
 pub use rusqlite::Connection;
 use rusqlite::{OpenFlags, OptionalExtension};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 pub use column::{Json, Time};
 pub use schema::FORMAT;
 
 /// The most writes in one commit.
 const MAX_BATCH: usize = 256;
+/// So that a long report does not hold up authentication.
+const READERS: usize = 3;
+
+/// The wall clock, in whole milliseconds as the ledger keeps it.
+pub type Clock = Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>;
+
+pub fn system_clock() -> Clock {
+    Arc::new(|| jiff::Timestamp::from_millisecond(jiff::Timestamp::now().as_millisecond()).unwrap_or_default())
+}
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -73,31 +83,61 @@ type Answer = Box<dyn FnOnce(Result<()>)>;
 #[derive(Clone)]
 pub struct Ledger {
     writes: mpsc::Sender<Write>,
-    reader: Arc<Mutex<Connection>>,
+    readers: Arc<Mutex<Vec<Connection>>>,
+    reading: Arc<tokio::sync::Semaphore>,
+    commits: watch::Receiver<()>,
+    path: Arc<Path>,
 }
 
 impl Ledger {
     pub fn open(path: &Path) -> Result<Self> {
         let mut writer = Connection::open(path)?;
         writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
-        writer.execute_batch("PRAGMA temp_store = MEMORY")?;
+        writer.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON")?;
         writer.set_prepared_statement_cache_capacity(64);
         schema::migrate(&mut writer)?;
         reserve::for_log(&writer, path)?;
-        let reader = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        reader.execute_batch("PRAGMA temp_store = MEMORY")?;
-        let (writes, queue) = mpsc::channel::<Write>();
+        let reader = |_| {
+            let reader = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            reader.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -512")?;
+            // Opens its files now, while there is sure to be room for that.
+            setting(&reader, "oldest_reader").map(|_| reader)
+        };
+        let readers = Arc::new(Mutex::new((0..READERS).map(reader).collect::<Result<_>>()?));
+        let ((writes, queue), (committed, commits)) = (mpsc::channel::<Write>(), watch::channel(()));
         let run = move || {
             while let Ok(first) = queue.recv() {
                 commit(&mut writer, std::iter::once(first).chain(queue.try_iter()).take(MAX_BATCH));
+                committed.send_replace(());
             }
         };
         std::thread::Builder::new().name("ledger".into()).spawn(run).map_err(Error::failed)?;
-        Ok(Self { writes, reader: Arc::new(Mutex::new(reader)) })
+        Ok(Self {
+            writes,
+            readers,
+            reading: Arc::new(tokio::sync::Semaphore::new(READERS)),
+            commits,
+            path: path.into(),
+        })
+    }
+
+    /// Changes after each commit.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.commits.clone()
     }
 
     /// Runs `work` atomically. When this returns `Ok`, the change survives a power cut. `step` names it to tests.
     pub async fn write<T, F>(&self, step: &str, work: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Connection) -> Result<T> + Send + 'static,
+    {
+        reserve::require_room(&self.path)?;
+        self.write_even_if_full(step, work).await
+    }
+
+    /// The same, for what must work on a full disk. Only these writes may use the reserved space.
+    pub async fn write_even_if_full<T, F>(&self, step: &str, work: F) -> Result<T>
     where
         T: Send + 'static,
         F: FnOnce(&Connection) -> Result<T> + Send + 'static,
@@ -125,8 +165,16 @@ impl Ledger {
         T: Send + 'static,
         F: FnOnce(&Connection) -> Result<T> + Send + 'static,
     {
-        let reader = self.reader.clone();
-        tokio::task::spawn_blocking(move || work(&*lock(&reader).transaction()?)).await.map_err(Error::failed)?
+        let (readers, turn) =
+            (self.readers.clone(), self.reading.clone().acquire_owned().await.map_err(Error::failed)?);
+        let read = move || {
+            let mut reader = lock(&readers).pop().ok_or_else(|| Error::failed("a reader has been lost"))?;
+            let result = reader.transaction().map_err(Error::from).and_then(|view| work(&view));
+            lock(&readers).push(reader);
+            drop(turn);
+            result
+        };
+        tokio::task::spawn_blocking(read).await.map_err(Error::failed)?
     }
 
     pub async fn setting(&self, name: &'static str) -> Result<Option<String>> {
@@ -134,8 +182,7 @@ impl Ledger {
     }
 
     pub async fn set(&self, name: &'static str, value: String) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO settings VALUES (?, ?)";
-        self.write("setting", move |db| Ok(db.execute(sql, (name, value)).map(drop)?)).await
+        self.write_even_if_full("setting", move |db| set_setting(db, name, &value)).await
     }
 }
 
@@ -146,7 +193,11 @@ pub fn answer_if_awaited<T>(reply: oneshot::Sender<T>, value: T) {
     }
 }
 
-fn setting(db: &Connection, name: &str) -> Result<Option<String>> {
+pub fn set_setting(db: &Connection, name: &str, value: &str) -> Result<()> {
+    change(db, "REPLACE INTO settings VALUES (?, ?)", (name, value)).map(drop)
+}
+
+pub fn setting(db: &Connection, name: &str) -> Result<Option<String>> {
     Ok(db.query_row("SELECT value FROM settings WHERE name = ?", [name], |row| row.get(0)).optional()?)
 }
 

@@ -13,6 +13,13 @@ use crate::{Error, Ledger, Result};
 /// Four times what the log holds before a checkpoint.
 const LOG_BYTES: u64 = 16 << 20;
 const FREE_PAGES: i64 = 1024;
+/// With less than this free, ordinary writes would start on the reserve.
+const MIN_FREE_BYTES: u64 = 1 << 20;
+
+pub fn require_room(path: &Path) -> Result<()> {
+    let disk = rustix::fs::statvfs(path).map_err(Error::failed)?;
+    if disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES { Err(Error::Full) } else { Ok(()) }
+}
 
 /// Allocates the write-ahead log ahead, and keeps it from being deleted.
 pub fn for_log(db: &Connection, path: &Path) -> Result<()> {
@@ -38,6 +45,6 @@ impl Ledger {
         // Two commits: pages that are freed in the commit that made them are never written.
         let fill = "INSERT INTO reserve VALUES (zeroblob(?))";
         self.write("reserve", move |db| crate::change(db, fill, [FREE_PAGES * page])).await?;
-        self.write("reserve", |db| crate::change(db, "DELETE FROM reserve", []).map(drop)).await
+        self.write_even_if_full("reserve", |db| crate::change(db, "DELETE FROM reserve", []).map(drop)).await
     }
 }

@@ -18,7 +18,7 @@ const RELEASE_PATIENCE: Duration = Duration::from_secs(20);
 #[derive(Debug, Clone, PartialEq)]
 pub struct Resource {
     pub kind: String,
-    /// Never used for a second resource of the kind.
+    /// On the host, never used for a second resource of the kind.
     pub name: String,
     /// Whatever else its kind needs to find it.
     pub detail: serde_json::Value,
@@ -41,6 +41,11 @@ pub enum Gone {
 pub trait Kind: Send + Sync {
     fn name(&self) -> &'static str;
 
+    /// Whether it is outside this host. Such resources are released last, since that can be slow, and are not audited.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// Removes the resource and confirms that it is gone. "Could not tell" is an error. Safe to repeat.
     async fn release(&self, resource: &Resource) -> anyhow::Result<Gone>;
 
@@ -48,15 +53,23 @@ pub trait Kind: Send + Sync {
     async fn observe(&self) -> anyhow::Result<Vec<Resource>>;
 }
 
-/// A resource whose row is still open.
 #[derive(Debug, Clone)]
-pub struct Open {
+pub struct Row {
     id: i64,
     pub org: OrgId,
     pub holder: String,
     pub resource: Resource,
-    /// Why its last release failed.
+    /// Of its last release, if there has been one.
+    pub outcome: Option<Outcome>,
     pub error: Option<String>,
+}
+
+/// What a holder still has after a release of everything.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Left {
+    Nothing,
+    OnlyRemote,
+    OnHost,
 }
 
 /// Records resources that are about to be made, owners before their dependents.
@@ -67,35 +80,54 @@ pub fn record(db: &Connection, org: &OrgId, holder: &str, planned: &[Resource]) 
     })
 }
 
-fn open_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Open> {
+fn row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
     let Json(detail) = row.get("detail")?;
-    Ok(Open {
+    Ok(Row {
         id: row.get("id")?,
         org: row.get::<_, String>("org")?.into(),
         holder: row.get("holder")?,
         resource: Resource { kind: row.get("kind")?, name: row.get("name")?, detail },
+        outcome: row.get::<_, Option<Json<_>>>("outcome")?.map(|Json(outcome)| outcome),
         error: row.get("error")?,
     })
 }
 
-pub fn all_open(db: &Connection) -> Result<Vec<Open>> {
-    rows(db, "SELECT * FROM resources WHERE closed_at IS NULL", [], open_row)
+pub fn all_open(db: &Connection) -> Result<Vec<Row>> {
+    rows(db, "SELECT * FROM resources WHERE closed_at IS NULL", [], row)
 }
 
-/// A holder's open resources, in the order of release.
-pub fn open(db: &Connection, holder: &str) -> Result<Vec<Open>> {
-    rows(db, "SELECT * FROM resources WHERE holder = ? AND closed_at IS NULL ORDER BY id DESC", [holder], open_row)
+/// A holder's open resources, latest first.
+pub fn open(db: &Connection, holder: &str) -> Result<Vec<Row>> {
+    rows(db, "SELECT * FROM resources WHERE holder = ? AND closed_at IS NULL ORDER BY id DESC", [holder], row)
 }
 
-/// What became of each of a holder's resources, in the order of release.
+/// How many of an organization's resources have survived a release.
+pub fn failing(db: &Connection, org: &OrgId) -> Result<usize> {
+    let sql = "SELECT 1 FROM resources WHERE closed_at IS NULL AND error IS NOT NULL AND org = ?";
+    Ok(rows(db, sql, [org.as_str()], |_| Ok(()))?.len())
+}
+
+/// All that a holder has or had, latest first.
+pub fn history(db: &Connection, holder: &str) -> Result<Vec<Row>> {
+    rows(db, "SELECT * FROM resources WHERE holder = ? ORDER BY id DESC", [holder], row)
+}
+
+/// What became of each of a holder's resources, latest first.
 pub fn outcomes(db: &Connection, holder: &str) -> Result<Vec<ResourceOutcome>> {
-    rows(db, "SELECT kind, name, outcome, error FROM resources WHERE holder = ? ORDER BY id DESC", [holder], |row| {
-        let (outcome, error) = match row.get(2)? {
-            Some(Json(outcome)) => (outcome, row.get(3)?),
-            None => (Outcome::Failed, Some("its release has not finished yet".into())),
-        };
-        Ok(ResourceOutcome { kind: row.get(0)?, name: row.get(1)?, outcome, error })
-    })
+    let line = |Row { resource, outcome, error, .. }| ResourceOutcome {
+        kind: resource.kind,
+        name: resource.name,
+        outcome: outcome.unwrap_or(Outcome::Failed),
+        error: error.or_else(|| outcome.is_none().then(|| "its release has not finished yet".into())),
+    };
+    Ok(history(db, holder)?.into_iter().map(line).collect())
+}
+
+/// Closes a row without its resource being gone, and tells whether it was open.
+pub fn abandon(db: &Connection, holder: &str, resource: &Resource, why: &str, now: Timestamp) -> Result<bool> {
+    let sql = "UPDATE resources SET outcome = ?, error = ?, closed_at = ?
+               WHERE holder = ? AND kind = ? AND name = ? AND closed_at IS NULL";
+    change(db, sql, (Json(Outcome::Abandoned), why, Time(now), holder, &resource.kind, &resource.name))
 }
 
 /// Deletes a holder's closed rows.
@@ -108,54 +140,74 @@ pub fn forget(db: &Connection, holder: &str) -> Result<()> {
 pub struct Kinds(pub Vec<Arc<dyn Kind>>);
 
 impl Kinds {
-    pub async fn release(&self, resource: &Resource) -> anyhow::Result<Gone> {
-        let kind = self.0.iter().find(|kind| kind.name() == resource.kind);
-        let kind = kind.with_context(|| format!("this version does not know the kind {:?}", resource.kind))?;
-        let release = async {
-            failpoint::step(&format!("release.{}", resource.kind)).await?;
-            kind.release(resource).await
-        };
-        let late = |_| anyhow!("its release did not finish within {RELEASE_PATIENCE:?}");
-        tokio::time::timeout(RELEASE_PATIENCE, release).await.map_err(late)?
+    fn of(&self, resource: &Resource) -> Option<&Arc<dyn Kind>> {
+        self.0.iter().find(|kind| kind.name() == resource.kind)
     }
 
-    /// Releases all that `holder` still has, dependents first, and tells whether nothing is left. One failure stops
-    /// no other release. If nothing is left, `conclude` runs in the commit that closes the last row.
+    fn is_remote(&self, row: &Row) -> bool {
+        self.of(&row.resource).is_some_and(|kind| kind.is_remote())
+    }
+
+    /// Gives the outcome, with the cause if it failed.
+    pub async fn release(&self, resource: &Resource) -> (Outcome, Option<String>) {
+        let Resource { kind, name, .. } = resource;
+        let release = async {
+            failpoint::step(&format!("release.{kind}")).await?;
+            self.of(resource).context("this version does not know its kind")?.release(resource).await
+        };
+        let late = |_| Err(anyhow!("its release did not finish within {RELEASE_PATIENCE:?}"));
+        match tokio::time::timeout(RELEASE_PATIENCE, release).await.unwrap_or_else(late) {
+            Ok(Gone::Released) => (Outcome::Released, None),
+            Ok(Gone::AlreadyAbsent) => (Outcome::AlreadyAbsent, None),
+            Err(error) => {
+                tracing::warn!(kind, name, "release failed: {error:#}");
+                (Outcome::Failed, Some(format!("{error:#}")))
+            }
+        }
+    }
+
+    /// Releases all that `holder` still has, latest first, so dependents go before their owners. One failure stops no
+    /// other release. If nothing is left, `conclude` runs in the commit that closes the last row.
     pub async fn release_all(
         &self,
         ledger: &Ledger,
         holder: &str,
         now: impl Fn() -> Timestamp,
-        conclude: impl FnOnce(&Connection, Timestamp) -> Result<()> + Send + 'static,
-    ) -> Result<bool> {
-        let (holder, name) = (holder.to_owned(), holder.to_owned());
-        let mut results = Vec::new();
-        for row in ledger.read(move |db| open(db, &name)).await? {
-            let (outcome, error) = match self.release(&row.resource).await {
-                Ok(Gone::Released) => (Outcome::Released, None),
-                Ok(Gone::AlreadyAbsent) => (Outcome::AlreadyAbsent, None),
-                Err(error) => {
-                    let Resource { kind, name, .. } = &row.resource;
-                    tracing::warn!(holder, kind, name, "release failed: {error:#}");
-                    (Outcome::Failed, Some(format!("{error:#}")))
+        conclude: impl Fn(&Connection, Timestamp) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<Left> {
+        let name = holder.to_owned();
+        let mut left = ledger.read(move |db| open(db, &name)).await?;
+        let (remote, on_host): (Vec<_>, Vec<_>) = left.iter().cloned().partition(|row| self.is_remote(row));
+        // What is on the host shares one commit. Each remote call has its own, so that a crash repeats at most one.
+        let batches =
+            std::iter::once(("outcomes", on_host)).chain(remote.into_iter().map(|row| ("remote_outcome", vec![row])));
+        for (step, batch) in batches.collect::<Vec<_>>() {
+            let mut results = Vec::new();
+            for row in batch {
+                // It may have been abandoned meanwhile.
+                if left.iter().any(|open| open.id == row.id) {
+                    results.push((row.id, self.release(&row.resource).await));
                 }
+            }
+            let (holder, now, conclude) = (holder.to_owned(), now(), conclude.clone());
+            let close = move |db: &Connection| {
+                for (id, (outcome, error)) in results {
+                    let sql =
+                        "UPDATE resources SET outcome = ?, error = ?, closed_at = ? WHERE id = ? AND closed_at IS NULL";
+                    change(db, sql, (Json(outcome), &error, error.is_none().then_some(Time(now)), id))?;
+                }
+                let left = open(db, &holder)?;
+                if left.is_empty() {
+                    conclude(db, now)?;
+                }
+                Ok(left)
             };
-            results.push((row.id, outcome, error));
+            left = ledger.write_even_if_full(step, close).await?;
+            if left.is_empty() {
+                return Ok(Left::Nothing);
+            }
         }
-        let now = now();
-        let close = move |db: &Connection| {
-            for (id, outcome, error) in results {
-                let sql =
-                    "UPDATE resources SET outcome = ?, error = ?, closed_at = ? WHERE id = ? AND closed_at IS NULL";
-                change(db, sql, (Json(outcome), &error, error.is_none().then_some(Time(now)), id))?;
-            }
-            let clean = open(db, &holder)?.is_empty();
-            if clean {
-                conclude(db, now)?;
-            }
-            Ok(clean)
-        };
-        ledger.write("outcomes", close).await
+        Ok(if left.iter().all(|row| self.is_remote(row)) { Left::OnlyRemote } else { Left::OnHost })
     }
 }
 
@@ -217,7 +269,7 @@ mod tests {
         for stuck in faults {
             *host.stuck.lock().unwrap() = stuck.clone();
             let conclude = |db: &Connection, _| change(db, "REPLACE INTO settings VALUES ('done', '')", []).map(drop);
-            let clean = kinds.release_all(&ledger, "holder", Timestamp::now, conclude).await.unwrap();
+            let clean = kinds.release_all(&ledger, "holder", Timestamp::now, conclude).await.unwrap() == Left::Nothing;
             assert!(std::mem::take(&mut *host.tried.lock().unwrap()).iter().eq(left.iter().rev()));
             left = &left & &stuck;
             assert_eq!(clean, left.is_empty());

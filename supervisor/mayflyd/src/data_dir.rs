@@ -31,7 +31,7 @@ impl DataDir {
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let instance = InstanceId::generate();
-                write_durably(&path, "instance", instance.as_str())?;
+                write_durably(&path.join("instance"), instance.as_str())?;
                 instance
             }
             Err(error) => return Err(error).with_context(failed),
@@ -40,8 +40,8 @@ impl DataDir {
     }
 
     pub fn write_admin_key(&self, secret: &str) -> Result<()> {
-        write_durably(&self.path, "admin.key", secret)?;
-        tracing::info!("the first API key is in {}", self.path.join("admin.key").display());
+        write_durably(&self.path.join("admin.key"), secret)?;
+        tracing::info!("a new admin key is in {}", self.path.join("admin.key").display());
         Ok(())
     }
 }
@@ -60,8 +60,9 @@ fn lock(path: &Path) -> Result<File> {
 }
 
 /// The umask makes the file private.
-fn write_durably(directory: &Path, name: &str, line: &str) -> Result<()> {
-    let (partial, path) = (directory.join(format!(".{name}")), directory.join(name));
+pub fn write_durably(path: &Path, line: &str) -> Result<()> {
+    let path = std::path::absolute(path)?;
+    let (partial, directory) = (path.with_extension("new"), path.parent().unwrap_or(&path));
     let write = || {
         let mut file = File::create(&partial)?;
         writeln!(file, "{line}")?;

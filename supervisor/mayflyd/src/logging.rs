@@ -2,18 +2,22 @@
 
 use std::io::{IsTerminal, stderr};
 
+use mayfly_types::config::LogFormat;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
-pub fn start() {
+pub fn start(format: LogFormat) {
     // The netlink library warns of every attribute that a newer kernel has added.
     let filter = EnvFilter::try_from_env("MAYFLY_LOG")
         .unwrap_or_else(|_| "info,netlink_packet_route=error,rusqlite_migration=warn".into());
     let registry = tracing_subscriber::registry().with(filter);
+    // Reporting that standard error has gone would panic, in the middle of a disposal.
+    let lines = || fmt::layer().log_internal_errors(false).with_target(false).with_writer(stderr);
     match std::env::var_os("JOURNAL_STREAM").map(|_| tracing_journald::layer()) {
-        Some(Ok(journal)) => registry.with(journal.with_field_prefix(None)).init(),
-        _ => {
-            registry.with(fmt::layer().with_target(false).with_ansi(stderr().is_terminal()).with_writer(stderr)).init()
+        _ if format == LogFormat::Json => {
+            registry.with(lines().json().flatten_event(true).with_span_list(false)).init()
         }
+        Some(Ok(journal)) => registry.with(journal.with_field_prefix(None)).init(),
+        _ => registry.with(lines().with_ansi(stderr().is_terminal())).init(),
     }
 }

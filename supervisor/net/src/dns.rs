@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::{DNSClass, RData, RecordType};
+use hickory_proto::rr::{DNSClass, Name, RData, RecordType};
+use mayfly_types::config::Config;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
@@ -22,7 +23,7 @@ const UPSTREAM_PATIENCE: Duration = Duration::from_secs(2);
 const CONNECTION_LIFE: Duration = Duration::from_secs(20);
 
 /// The name servers in the text of a resolv.conf. With none, the C library asks this host.
-pub fn servers_in(resolv_conf: &str) -> Vec<SocketAddr> {
+fn servers_in(resolv_conf: &str) -> Vec<SocketAddr> {
     let address = |line: &str| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse::<IpAddr>().ok();
     let listed: Vec<_> = resolv_conf.lines().filter_map(address).map(|ip| SocketAddr::new(ip, 53)).collect();
     if listed.is_empty() { vec![(Ipv4Addr::LOCALHOST, 53).into()] } else { listed }
@@ -47,7 +48,7 @@ impl Sockets {
 
 #[derive(Clone)]
 pub struct Resolver {
-    pub upstreams: Arc<[SocketAddr]>,
+    pub name_servers: Arc<NameServers>,
     pub egress: Arc<Egress>,
 }
 
@@ -110,13 +111,9 @@ impl Resolver {
         if query.query_type == RecordType::AAAA {
             return empty(ResponseCode::NoError);
         }
-        match self.ask_upstreams(query, question.max_payload(), by_tcp).await {
+        match self.name_servers.ask(query, question.max_payload(), by_tcp).await {
             Ok((mut bytes, answer)) => {
-                let addresses = answer.answers.iter().filter_map(|record| match &record.data {
-                    RData::A(address) => Some(address.0),
-                    _ => None,
-                });
-                self.egress.learn(&query.name, addresses.collect()).await?;
+                self.egress.learn(&query.name, addresses_in(&answer)).await?;
                 bytes[..2].copy_from_slice(&question.metadata.id.to_be_bytes());
                 Ok(bytes)
             }
@@ -126,9 +123,38 @@ impl Resolver {
             }
         }
     }
+}
+
+/// The servers that the host asks.
+pub struct NameServers {
+    servers: Vec<SocketAddr>,
+    search: Vec<String>,
+}
+
+impl NameServers {
+    pub fn new(config: &Config) -> Result<Self> {
+        let mut servers = config.dns_servers()?;
+        if servers.is_empty() {
+            servers = servers_in(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default());
+        }
+        Ok(Self { servers, search: config.dns_search.clone() })
+    }
+
+    /// The IPv4 addresses of `name`, or else of that name in a search domain.
+    pub async fn addresses(&self, name: &str) -> Result<Vec<Ipv4Addr>> {
+        for name in std::iter::once(name.to_owned()).chain(self.search.iter().map(|domain| format!("{name}.{domain}")))
+        {
+            let query = Query::query(Name::from_ascii(name)?, RecordType::A);
+            let found = addresses_in(&self.ask(&query, MAX_DATAGRAM, false).await?.1);
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(Vec::new())
+    }
 
     /// Only the name and type go out; nothing else that the guest wrote can carry data past the policy.
-    async fn ask_upstreams(&self, query: &Query, max_payload: u16, by_tcp: bool) -> Result<(Vec<u8>, Message)> {
+    async fn ask(&self, query: &Query, max_payload: u16, by_tcp: bool) -> Result<(Vec<u8>, Message)> {
         let mut question =
             Message::new(u16::from_ne_bytes(mayfly_types::random_bytes()), MessageType::Query, OpCode::Query);
         question.metadata.recursion_desired = true;
@@ -140,7 +166,7 @@ impl Resolver {
         }
         let encoded = question.to_vec()?;
         let mut outcome = Err(anyhow!("none is configured"));
-        for server in self.upstreams.iter() {
+        for server in &self.servers {
             outcome = async {
                 let bytes = timeout(UPSTREAM_PATIENCE, exchange(*server, &encoded, by_tcp)).await??;
                 let answer = Message::from_vec(&bytes)?;
@@ -155,6 +181,14 @@ impl Resolver {
         }
         outcome
     }
+}
+
+fn addresses_in(answer: &Message) -> Vec<Ipv4Addr> {
+    answer
+        .answers
+        .iter()
+        .filter_map(|record| if let RData::A(address) = &record.data { Some(address.0) } else { None })
+        .collect()
 }
 
 fn is_ordinary(query: &Query) -> bool {

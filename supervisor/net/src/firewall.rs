@@ -7,28 +7,23 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use mayfly_ledger::lock;
 use mayfly_protocol::{GATEWAY_ADDRESS, GUEST_ADDRESS};
-use mayfly_types::InstanceId;
 use mayfly_types::config::Config;
+use mayfly_types::{InstanceId, PRIVATE_RANGES};
 
+use crate::forwarding::Forwarding;
 use crate::range::Range;
 use crate::slot::{TAP, UPLINK};
 
-/// Everything in IPv4 that is not the public internet. It includes the clouds' metadata addresses.
-pub const PRIVATE_RANGES: [&str; 11] = [
-    "0.0.0.0/8",
-    "10.0.0.0/8",
-    "100.64.0.0/10",
-    "127.0.0.0/8",
-    "168.63.129.16/32",
-    "169.254.0.0/16",
-    "172.16.0.0/12",
-    "192.0.0.0/24",
-    "192.168.0.0/16",
-    "198.18.0.0/15",
-    "224.0.0.0/3",
-];
-
-const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
+/// The sets `closed` and `opened`, which both rulesets have.
+fn address_sets(config: &Config) -> String {
+    let set = |name, ranges: &[ipnet::Ipv4Net]| {
+        let ranges: Vec<_> = ranges.iter().map(|range| range.trunc().to_string()).collect();
+        let elements =
+            if ranges.is_empty() { String::new() } else { format!("elements = {{ {} }}", ranges.join(", ")) };
+        format!("set {name} {{\n type ipv4_addr; flags interval; auto-merge\n {elements}\n }}\n")
+    };
+    set("closed", &PRIVATE_RANGES) + &set("opened", &config.allow_guest_egress)
+}
 
 /// Runs `nft` in the calling thread's namespace, and gives what it printed.
 pub(crate) fn nft(script: &str) -> Result<String> {
@@ -51,8 +46,9 @@ async fn host_nft(script: String) -> Result<String> {
 }
 
 /// Lets the guest out under the slot's address, within its limits, and lets nothing in but replies.
+/// Private ranges are closed here too, so that they stay closed if something flushes the host's rules.
 pub(crate) fn slot_rules(config: &Config) -> String {
-    let connections = config.vm_connections;
+    let (connections, sets) = (config.vm_connections, address_sets(config));
     let rate = |link: &str| match config.vm_network_mbit * 125_000 {
         0 => String::new(),
         bytes => format!("iifname {link} limit rate over {bytes} bytes/second drop"),
@@ -60,6 +56,7 @@ pub(crate) fn slot_rules(config: &Config) -> String {
     let (outbound_rate, inbound_rate) = (rate(TAP), rate(UPLINK));
     format!(
         "table ip slot {{
+            {sets}
             chain admit {{
                 type filter hook prerouting priority filter
                 iifname {TAP} ip saddr != {GUEST_ADDRESS} drop
@@ -75,6 +72,7 @@ pub(crate) fn slot_rules(config: &Config) -> String {
             }}
             chain forward {{
                 type filter hook forward priority filter; policy drop
+                iifname {TAP} ip daddr @closed ip daddr != @opened reject with icmp admin-prohibited
                 iifname {TAP} oifname {UPLINK} accept
                 iifname {UPLINK} ct state established,related accept
             }}
@@ -95,18 +93,23 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    pub(crate) fn new(instance: &InstanceId, link_prefix: &str, range: Range, config: &Config) -> Self {
-        let (table, range, closed) = (format!("mayfly_{instance}"), range.0, PRIVATE_RANGES.join(", "));
+    pub(crate) fn new(
+        instance: &InstanceId,
+        link_prefix: &str,
+        range: Range,
+        forwarding: &Forwarding,
+        config: &Config,
+    ) -> Self {
+        let (table, range, sets) = (format!("mayfly_{instance}"), range.0, address_sets(config));
         let slots = format!("\"{link_prefix}*\"");
-        let opened: Vec<String> = config.allow_guest_egress.iter().map(|range| range.trunc().to_string()).collect();
-        let opened = if opened.is_empty() { String::new() } else { format!("elements = {{ {} }}", opened.join(", ")) };
+        let plain = forwarding.unrouted.iter().filter(|link| !link.contains(['"', '\\', '*']));
+        let unrouted = match plain.map(|link| format!("\"{link}\"")).collect::<Vec<_>>().join(", ") {
+            none if none.is_empty() => none,
+            links => format!("meta nfproto ipv4 iifname {{ {links} }} oifname {{ {links} }} drop"),
+        };
         let rules = format!(
             "table inet {table} {{
-                set closed {{ type ipv4_addr; flags interval; elements = {{ {closed} }}; }}
-                set opened {{
-                    type ipv4_addr; flags interval; auto-merge
-                    {opened}
-                }}
+                {sets}
                 chain from_slot {{
                     meta nfproto ipv6 drop
                     ip daddr {range} reject with icmp admin-prohibited
@@ -123,6 +126,7 @@ impl Firewall {
                     iifname {slots} jump from_slot
                     oifname {slots} ct state established,related accept
                     oifname {slots} drop
+                    {unrouted}
                 }}
                 chain translate {{
                     type nat hook postrouting priority srcnat
@@ -147,11 +151,7 @@ impl Firewall {
         host_nft(self.deletion() + &self.rules).await.context("cannot load the host's firewall table")?;
         let listing = self.listing().await?;
         *lock(&self.loaded) = listing;
-        if std::fs::read_to_string(FORWARDING)?.trim() != "1" {
-            tracing::info!("turning on IPv4 forwarding, which guests need to reach anything");
-            std::fs::write(FORWARDING, "1").context("cannot turn on IPv4 forwarding")?;
-        }
-        Ok(())
+        Forwarding::turn_on()
     }
 
     async fn listing(&self) -> Result<String> {

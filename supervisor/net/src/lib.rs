@@ -10,12 +10,14 @@ mod conntrack;
 mod dns;
 mod egress;
 mod firewall;
+mod forwarding;
 mod links;
 mod namespace;
 mod pool;
 mod range;
 mod slot;
 
-pub use firewall::{Firewall, PRIVATE_RANGES};
+pub use dns::NameServers;
+pub use firewall::Firewall;
 pub use pool::{KIND, Network};
 pub use slot::{Slot, Traffic, open_tap};

@@ -13,10 +13,11 @@ use async_trait::async_trait;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
 use mayfly_ledger::{Ledger, lock};
 use mayfly_types::config::Config;
-use mayfly_types::{EgressRules, InstanceId, MachineId};
+use mayfly_types::{Code, EgressRules, InstanceId, MachineId};
 
 use crate::dns;
 use crate::firewall::{self, Firewall};
+use crate::forwarding::Forwarding;
 use crate::links::{Link, Netlink};
 use crate::range::Range;
 use crate::slot::{Site, Slot};
@@ -31,7 +32,7 @@ struct Slots {
     held: HashMap<String, Arc<Slot>>,
     /// The numbers of those two, and of slots being built.
     pooled: BTreeSet<u16>,
-    /// Numbers whose link or uid something outside the pool may still have.
+    /// Numbers that a link outside the pool may still have.
     barred: BTreeSet<u16>,
 }
 
@@ -42,6 +43,8 @@ pub struct Network {
     /// Held while spares are built. False once the pool has been closed.
     refilling: tokio::sync::Mutex<bool>,
     pub firewall: Firewall,
+    forwarding: Forwarding,
+    ledger: Ledger,
 }
 
 fn resource_name(link: &str, machine: &str) -> String {
@@ -49,16 +52,16 @@ fn resource_name(link: &str, machine: &str) -> String {
 }
 
 impl Network {
-    /// `recorded` names the slots that the ledger has open.
-    pub async fn open(config: &Config, instance: &InstanceId, ledger: &Ledger, recorded: &[&str]) -> Result<Arc<Self>> {
+    /// `in_use` says whether the ledger has slots open.
+    pub async fn open(config: &Config, instance: &InstanceId, ledger: &Ledger, in_use: bool) -> Result<Arc<Self>> {
         let (netlink, link_prefix) = (Netlink::open()?, format!("mf{instance}-"));
-        let mut ours = netlink.links().await?;
-        ours.retain(|link| link.name.starts_with(&link_prefix));
+        let (mut ours, others): (Vec<_>, Vec<_>) =
+            netlink.links().await?.into_iter().partition(|link| link.name.starts_with(&link_prefix));
         let mut routes = netlink.routes().await?;
         routes.retain(|route| !ours.iter().any(|link| Some(link.index) == route.link));
         let routes: Vec<_> = routes.into_iter().map(|route| route.destination).collect();
 
-        let range = match ledger.setting(RANGE_SETTING).await?.filter(|_| !recorded.is_empty()) {
+        let range = match ledger.setting(RANGE_SETTING).await?.filter(|_| in_use) {
             Some(in_use) => {
                 let in_use = Range(in_use.parse()?);
                 let same = config.slot_range.is_none_or(|wanted| wanted.trunc() == in_use.0);
@@ -71,24 +74,28 @@ impl Network {
                 range
             }
         };
-        let mut upstreams = config.dns_servers()?;
-        if upstreams.is_empty() {
-            upstreams = dns::servers_in(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default());
-        }
-        let firewall = Firewall::new(instance, &link_prefix, range, config);
+        let name_servers = Arc::new(dns::NameServers::new(config)?);
+        let forwarding = Forwarding::note(ledger, others.into_iter().map(|link| link.name).collect()).await?;
+        let firewall = Firewall::new(instance, &link_prefix, range, &forwarding, config);
         firewall.install().await?;
-        let site =
-            Site { netlink, link_prefix, range, rules: firewall::slot_rules(config), upstreams: upstreams.into() };
+        let site = Site { netlink, link_prefix, range, rules: firewall::slot_rules(config), name_servers };
 
         // The last supervisor's free slots died with it, and the kernel may not have finished removing them.
         for link in ours.extract_if(.., |link| link.alias.is_empty()).collect::<Vec<_>>() {
             site.netlink.delete(&link).await?;
         }
-        let in_use =
-            ours.iter().map(|link| &*link.name).chain(recorded.iter().filter_map(|name| name.split('@').next()));
-        let slots = Slots { barred: in_use.filter_map(|link| site.index_of(link)).collect(), ..Slots::default() };
+        let slots =
+            Slots { barred: ours.iter().filter_map(|link| site.index_of(&link.name)).collect(), ..Slots::default() };
         let (site, spare) = (Arc::new(site), config.spare_slots as usize);
-        Ok(Arc::new(Self { site, slots: Mutex::new(slots), spare, refilling: true.into(), firewall }))
+        Ok(Arc::new(Self {
+            site,
+            slots: Mutex::new(slots),
+            spare,
+            refilling: true.into(),
+            firewall,
+            forwarding,
+            ledger: ledger.clone(),
+        }))
     }
 
     pub fn range(&self) -> ipnet::Ipv4Net {
@@ -106,14 +113,18 @@ impl Network {
             if let Some(slot) = lock(&self.slots).free.pop() {
                 break slot;
             }
-            match self.build().await? {
-                Some(slot) => break slot,
-                // The last numbers may be with spares that are being built.
-                None => {
-                    drop(self.refilling.lock().await);
-                    ensure!(!lock(&self.slots).free.is_empty(), "every network slot in {} is in use", self.range());
-                }
+            if let Some(slot) = self.build().await? {
+                break slot;
             }
+            // The last numbers may be with spares that are being built, or barred for links that have gone since.
+            drop(self.refilling.lock().await);
+            let links = self.site.netlink.links().await?;
+            let mut slots = lock(&self.slots);
+            let barred = slots.barred.len();
+            slots.barred.retain(|index| links.iter().any(|link| self.site.index_of(&link.name) == Some(*index)));
+            let full =
+                || Code::HostFull.with(format!("the host is full: every network slot in {} is in use", self.range()));
+            ensure!(!slots.free.is_empty() || slots.barred.len() < barred, full());
         };
         let name = resource_name(&slot.link(), machine.as_str());
         lock(&self.slots).held.insert(name.clone(), slot.clone());
@@ -175,11 +186,6 @@ impl Network {
         Ok(slot)
     }
 
-    /// Whether the kernel has the resource.
-    pub async fn has(&self, resource: &Resource) -> Result<bool> {
-        Ok(self.find(resource).await?.is_some())
-    }
-
     async fn find(&self, resource: &Resource) -> Result<Option<Link>> {
         let (link, machine) = resource.name.split_once('@').unwrap_or((&resource.name, ""));
         Ok(self.site.netlink.find(link).await?.filter(|link| link.alias == machine))
@@ -219,8 +225,12 @@ impl Network {
         for _ in 0..500 {
             let links = self.site.netlink.links().await?;
             if !links.iter().any(|link| free.contains(&link.name)) {
-                let in_use = links.iter().any(|link| link.name.starts_with(&self.site.link_prefix));
-                return if in_use { Ok(()) } else { self.firewall.remove().await };
+                let names: Vec<_> = links.into_iter().map(|link| link.name).collect();
+                if names.iter().any(|name| name.starts_with(&self.site.link_prefix)) {
+                    return Ok(());
+                }
+                self.forwarding.restore(&self.ledger, &names).await?;
+                return self.firewall.remove().await;
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }

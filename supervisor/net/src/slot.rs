@@ -1,7 +1,6 @@
 //! One slot: built once, then leased to one machine after another and scrubbed in between.
 
 use std::fs::{self, File};
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
@@ -15,7 +14,7 @@ use rtnetlink::{LinkUnspec, LinkVeth};
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::dns::{Resolver, Sockets};
+use crate::dns::{NameServers, Resolver, Sockets};
 use crate::egress::Egress;
 use crate::links::Netlink;
 use crate::namespace::Namespace;
@@ -32,7 +31,7 @@ pub(crate) struct Site {
     pub link_prefix: String,
     pub range: Range,
     pub rules: String,
-    pub upstreams: Arc<[SocketAddr]>,
+    pub name_servers: Arc<NameServers>,
 }
 
 impl Site {
@@ -138,7 +137,7 @@ impl Slot {
 
     async fn start_resolver(&self) -> Result<()> {
         let sockets = self.namespace.run(Sockets::bind).await?;
-        let resolver = Resolver { upstreams: self.site.upstreams.clone(), egress: self.egress.clone() };
+        let resolver = Resolver { name_servers: self.site.name_servers.clone(), egress: self.egress.clone() };
         *lock(&self.resolver) = Some(AbortOnDropHandle::new(tokio::spawn(resolver.serve(sockets))));
         Ok(())
     }

@@ -1,12 +1,13 @@
-//! Decides whether the host has room for one more sandbox, before anything is started.
+//! Decides whether the host and the organization have room for one more sandbox, before anything is started.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use mayfly_ledger::lock;
 use mayfly_types::config::Config;
-use mayfly_types::{ByteCount, Code, Error, Mib, Result, Shape};
+use mayfly_types::{ByteCount, Code, Error, Mib, OrgId, Quota, Result, Shape};
 use procfs::Current;
 
 /// What the host has now.
@@ -79,9 +80,9 @@ pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> R
     let why = if after.sandboxes > room.slots {
         format!("all {} network slots are in use", room.slots)
     } else if after.memory > memory {
-        format!("sandboxes hold {} of the {memory} of memory that may be promised", promised.memory)
+        format!("too little is left of the {memory} of memory that may be promised")
     } else if after.disk > disk {
-        format!("sandboxes hold {} of the {disk} of disk that may be promised", promised.disk)
+        format!("too little is left of the {disk} of disk that may be promised")
     } else if room.memory_available < config.reserve_memory_mb {
         format!("only {} of memory is available, less than the reserve", room.memory_available)
     } else if room.disk_available <= config.reserve_disk_mb {
@@ -95,32 +96,67 @@ pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> R
     Err(Code::HostFull.with(format!("the host is full: {why}; destroy a sandbox or try again later")))
 }
 
+/// `held` is what the organization has already.
+pub fn check_quota(quota: Quota, held: Promised, shape: Shape) -> Result<()> {
+    let (after, alone) = (held.plus(shape), Promised::default().plus(shape));
+    for (name, limit, after, alone) in [
+        ("sandboxes", quota.sandboxes, after.sandboxes, alone.sandboxes),
+        ("memory_mb", quota.memory_mb.map(|Mib(limit)| limit), after.memory.0, alone.memory.0),
+        ("storage_mb", quota.storage_mb.map(|Mib(limit)| limit), after.disk.0, alone.disk.0),
+    ] {
+        let Some(limit) = limit.filter(|limit| after > *limit) else { continue };
+        let over = format!("the organization's quota of `{name}` is {limit}");
+        return Err(match alone > limit {
+            true => Code::ImpossibleSize.with(format!("{over}, and this sandbox alone needs {alone}")),
+            false => {
+                Code::QuotaExceeded.with(format!("{over}, and this sandbox would make it {after}: destroy one first"))
+            }
+        });
+    }
+    Ok(())
+}
+
 #[derive(Default)]
-pub struct Admission(Mutex<Promised>);
+struct Books {
+    host: Promised,
+    orgs: HashMap<OrgId, Promised>,
+}
+
+#[derive(Default)]
+pub struct Admission(Mutex<Books>);
 
 /// A sandbox's share, given back when this is dropped.
 pub struct Ticket {
     admission: Arc<Admission>,
+    org: OrgId,
     shape: Shape,
 }
 
 impl Admission {
     pub fn promised(&self) -> Promised {
-        *lock(&self.0)
+        lock(&self.0).host
     }
 
-    pub fn admit(self: &Arc<Self>, shape: Shape, fits: impl FnOnce(Promised) -> Result<(), Error>) -> Result<Ticket> {
-        let mut promised = lock(&self.0);
-        fits(*promised)?;
-        *promised = promised.plus(shape);
-        Ok(Ticket { admission: self.clone(), shape })
+    /// `fits` is shown what has been promised on the whole host, and to the organization.
+    pub fn admit(
+        self: &Arc<Self>,
+        org: &OrgId,
+        shape: Shape,
+        fits: impl FnOnce(Promised, Promised) -> Result<(), Error>,
+    ) -> Result<Ticket> {
+        let Books { host, orgs } = &mut *lock(&self.0);
+        let held = orgs.entry(org.clone()).or_default();
+        fits(*host, *held)?;
+        (*host, *held) = (host.plus(shape), held.plus(shape));
+        Ok(Ticket { admission: self.clone(), org: org.clone(), shape })
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut promised = lock(&self.admission.0);
-        *promised = promised.minus(self.shape);
+        let mut books = lock(&self.admission.0);
+        books.host = books.host.minus(self.shape);
+        books.orgs.entry(self.org.clone()).and_modify(|held| *held = held.minus(self.shape));
     }
 }
 
@@ -140,7 +176,7 @@ mod tests {
 
     fn admit(admission: &Arc<Admission>, room: Room, shape: Shape) -> Result<Ticket> {
         let config = Config::default();
-        admission.admit(shape, |promised| check(&config, room, promised, shape))
+        admission.admit(&OrgId::system(), shape, |promised, _| check(&config, room, promised, shape))
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! The audit: what the ledger says, against what the kernel and the filesystem hold.
 
 use mayfly_ledger::audit::{Comparison, compare};
-use mayfly_ledger::resource::{Open, Resource};
-use mayfly_types::{Audit, Error, Finding, Result, Status};
+use mayfly_ledger::lock;
+use mayfly_ledger::resource::{Resource, Row};
+use mayfly_types::{Audit, Finding, Result, Status};
 
 use crate::service::Sandboxes;
 
@@ -10,14 +11,27 @@ fn finding(resource: &Resource) -> Finding {
     Finding { kind: resource.kind.clone(), name: resource.name.clone(), holder: None, error: None }
 }
 
-fn recorded(row: &Open) -> Finding {
+fn recorded(row: &Row) -> Finding {
     Finding { holder: Some(row.holder.clone()), error: row.error.clone(), ..finding(&row.resource) }
+}
+
+fn trouble(kind: &str, name: &str, error: impl std::fmt::Display) -> Finding {
+    Finding { error: Some(format!("{error:#}")), ..finding(&Resource::new(kind, name)) }
 }
 
 impl Sandboxes {
     pub(crate) async fn compare(&self) -> Result<Comparison> {
         let in_use = |holder: &str| self.entry(holder).is_some_and(|entry| entry.status() == Status::Running);
-        Ok(compare(&self.host.ledger, &self.host.kinds, in_use).await?)
+        let found = compare(&self.host.ledger, &self.host.kinds, in_use).await?;
+        self.stats.found("orphan", found.orphans.len());
+        self.stats.found("missing", found.missing.len());
+        Ok(found)
+    }
+
+    /// A disposal that is merely under way has no survivor yet; one that the ledger could not record has them all.
+    fn survivor(&self, row: &Row) -> Option<Finding> {
+        let fault = || Some(lock(&self.entry(&row.holder)?.published).ledger_fault.as_ref()?.to_string());
+        Some(Finding { error: Some(row.error.clone().or_else(fault)?), ..recorded(row) })
     }
 
     pub async fn audit(&self) -> Result<Audit> {
@@ -26,19 +40,18 @@ impl Sandboxes {
         let mut missing: Vec<_> = found.missing.iter().map(recorded).collect();
         let firewall = &self.host.network.firewall;
         if let Err(error) = firewall.verify().await {
-            missing.push(Finding {
-                error: Some(format!("{error:#}")),
-                ..finding(&Resource::new("firewall", firewall.name()))
-            });
+            missing.push(trouble("firewall", firewall.name(), error));
         }
-        // A disposal that is merely under way has no survivor yet.
-        let draining: Vec<_> = found.open.iter().filter(|row| row.error.is_some()).map(recorded).collect();
-        let unobserved = found.unobserved.into_iter();
-        let unobserved: Vec<_> = unobserved
-            .map(|(kind, error)| Finding { error: Some(error), ..finding(&Resource::new(kind, "*")) })
-            .collect();
+        let draining: Vec<_> = found.open.iter().filter_map(|row| self.survivor(row)).collect();
+        let mut unobserved: Vec<_> =
+            found.unobserved.into_iter().map(|(kind, error)| trouble(kind, "*", error)).collect();
+        let durable = self
+            .bakes
+            .durable()
+            .await
+            .map_err(|error| unobserved.push(trouble("store", "*", error)))
+            .unwrap_or_default();
         let clean = [&orphans, &missing, &draining, &unobserved].iter().all(|findings| findings.is_empty());
-        let durable = self.bakes.durable().await.map_err(Error::internal)?;
         Ok(Audit { clean, orphans, missing, draining, unobserved, durable })
     }
 }

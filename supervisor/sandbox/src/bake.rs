@@ -10,7 +10,7 @@ use mayfly_ledger::{Connection, Json, Time, change, lock, rows};
 use mayfly_protocol::frame::Frame;
 use mayfly_protocol::{Command, Program, Reply, Request};
 use mayfly_store::Digest;
-use mayfly_types::{Accelerator, BootMode, Durable, OrgId, Shape};
+use mayfly_types::{Accelerator, BootMode, Durable, Micros, OrgId, ProcessId, Shape};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{RwLock, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -81,7 +81,8 @@ impl Bakes {
         tasks: TaskTracker,
         stopping: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let basis = format!("{:?} {} {}", template.digests, host.driver.fingerprint(accelerator), host_fingerprint()?);
+        let (vmm, setup) = (host.driver.fingerprint(accelerator), &host.site.setup);
+        let basis = format!("{:?} {vmm} {} {setup:?}", template.digests, host_fingerprint()?);
         let (cache, used, collecting) = Default::default();
         let turns = Semaphore::new(AT_ONCE);
         Ok(Arc::new(Self { host, template, accelerator, basis, cache, used, turns, collecting, tasks, stopping }))
@@ -91,7 +92,7 @@ impl Bakes {
         Digest::of(format!("{} {} {} {}", self.basis, shape.cpu, shape.memory_mb, shape.disk_mb).as_bytes()).to_string()
     }
 
-    /// Callers share one bake, and it goes on if they all leave.
+    /// Callers share one bake. Once it has begun, it goes on even if they all leave.
     pub async fn get(self: &Arc<Self>, shape: Shape) -> Result<(Arc<Bake>, BootMode)> {
         let start = || {
             let bakes = self.clone();
@@ -126,6 +127,9 @@ impl Bakes {
             }
         }
         let _turn = self.turns.acquire().await?;
+        // Otherwise creates that hang up could queue bakes without end, outside every quota.
+        let is_wanted = lock(&self.cache).get(&shape).is_some_and(|pending| pending.strong_count() > Some(1));
+        ensure!(is_wanted, "nobody was waiting for it any more");
         tracing::info!(template = self.template.name, ?shape, "baking");
         let (template, accelerator) = (self.template.clone(), self.accelerator);
         let boot = Boot { purpose: "bake", template, shape, accelerator, patience: PATIENCE };
@@ -139,7 +143,12 @@ impl Bakes {
 
     async fn save(&self, machine: Machine, key: String, shape: Shape) -> Result<Saved> {
         let settle = async {
-            tokio::time::timeout(PATIENCE, warm(&machine)).await.context("the guest's first command hangs")??;
+            // The second leaves the shell in memory for the clones.
+            for program in [Program::Argv(self.host.site.setup.clone()), Program::Shell("env true".into())] {
+                tokio::time::timeout(PATIENCE, run(&machine, program))
+                    .await
+                    .context("a command of the bake hangs")??;
+            }
             machine.ask(&Request::Sync, PATIENCE).await?;
             machine.vm.save().await
         };
@@ -158,6 +167,8 @@ impl Bakes {
     async fn unpack(&self, [memory, state, disk]: [Digest; 3]) -> Result<Saved> {
         let store = self.host.store.clone();
         blocking(move || {
+            // A good cached image would hide the loss of a chunk.
+            store.size(&[memory, state, disk])?;
             anyhow::Ok(Saved { memory: store.unpack(memory)?, state: store.unpack(state)?, disk: store.unpack(disk)? })
         })
         .await
@@ -175,7 +186,7 @@ impl Bakes {
             all(db)
         };
         let (mut keep, mut dropped, mut kept) = (self.template.digests.to_vec(), Vec::new(), 0);
-        for (key, record) in self.host.ledger.write("bakes_used", touch).await? {
+        for (key, record) in self.host.ledger.write_even_if_full("bakes_used", touch).await? {
             let wanted =
                 key == self.key(record.shape) && (kept < self.host.config.max_bakes || !self.evict(record.shape));
             if wanted {
@@ -189,7 +200,7 @@ impl Bakes {
             let delete = move |db: &Connection| {
                 dropped.iter().try_for_each(|key| change(db, "DELETE FROM bakes WHERE key = ?", [key]).map(drop))
             };
-            self.host.ledger.write("bakes_dropped", delete).await?;
+            self.host.ledger.write_even_if_full("bakes_dropped", delete).await?;
         }
         let store = self.host.store.clone();
         blocking(move || store.collect(&keep)).await
@@ -216,23 +227,24 @@ impl Bakes {
             let name = format!("{template} ({} cpu, {}, disk {})", shape.cpu, shape.memory_mb, shape.disk_mb);
             items.push(("bake", name, files));
         }
-        let store = self.host.store.clone();
+        let (store, price) = (self.host.store.clone(), self.host.config.price_storage_gib_month);
         let describe = move |(kind, name, files): (&str, String, [Digest; 3])| {
             let (kind, owner) = (kind.into(), OrgId::system().to_string());
-            anyhow::Ok(Durable { kind, name, owner, size_bytes: store.size(&files)?, expires_at: None })
+            let size_bytes = store.size(&files)?;
+            let monthly_cost_micros = Micros(((u128::from(size_bytes.0) * u128::from(price.0)) >> 30) as u64);
+            anyhow::Ok(Durable { kind, name, owner, size_bytes, monthly_cost_micros, expires_at: None })
         };
         blocking(move || items.into_iter().map(describe).collect::<Result<_>>()).await
     }
 }
 
-/// Runs a shell once, so that clones find it in memory, and so that a root which cannot is never saved.
-async fn warm(machine: &Machine) -> Result<()> {
-    let command = Command::new(Program::Shell("env true".into()));
+async fn run(machine: &Machine, program: Program) -> Result<()> {
+    let (id, command) = (ProcessId::generate().to_string(), Command::new(program));
     let guest = machine.channel.guest().await?;
-    let (_sender, mut call) = guest.open(&Request::Start { id: "bake".into(), command, attach: true }).await?;
+    let (_sender, mut call) = guest.open(&Request::Start { id, command, attach: true }).await?;
     loop {
         if let Frame::Message(Reply::Exited(exit)) = call.next().await? {
-            ensure!(exit.code == 0, "the guest's first command exited with {}", exit.code);
+            ensure!(exit.code == 0, "a command of the bake exited with {}", exit.code);
             return Ok(());
         }
     }

@@ -9,6 +9,7 @@ use mayfly_types::{Error, limits};
 
 use crate::entry::Entry;
 use crate::machine::Machine;
+use crate::redact::Redactor;
 
 const FILE: &str = "console.log";
 const POLL: Duration = Duration::from_millis(200);
@@ -19,11 +20,16 @@ pub struct Log {
     bytes: Option<Vec<u8>>,
     /// How many came before those.
     dropped: u64,
+    redactor: Redactor,
 }
 
 impl Log {
-    /// Takes in what the guest has written since the last call.
-    pub async fn refresh(&mut self, machine: &Machine) -> Result<()> {
+    pub fn new(redactor: Redactor) -> Self {
+        Self { redactor, ..Self::default() }
+    }
+
+    /// Takes in what the guest has written since the last call. `last` says that it will write no more.
+    pub async fn refresh(&mut self, machine: &Machine, last: bool) -> Result<()> {
         let path = machine.directory.join(FILE);
         let bytes = match &mut self.bytes {
             Some(bytes) => bytes,
@@ -32,11 +38,12 @@ impl Log {
                 read => read.context("cannot read the console's log")?,
             }),
         };
-        let fresh = machine.vm.read_console().await?;
+        let fresh =
+            self.redactor.push(machine.vm.read_console().await?.into_iter().filter(|byte| *byte != b'\r'), last);
         if fresh.is_empty() {
             return Ok(());
         }
-        bytes.extend(fresh.into_iter().filter(|byte| *byte != b'\r'));
+        bytes.extend(fresh);
         self.dropped += bytes.drain(..bytes.len().saturating_sub(limits::CONSOLE_BYTES)).len() as u64;
         // The copy in memory still serves; only a later supervisor would miss this.
         if let Err(error) = tokio::fs::write(&path, &bytes).await {
@@ -64,18 +71,26 @@ impl Console {
 
     /// What is new since the last call, which may be nothing.
     pub async fn read(&mut self) -> Result<Vec<u8>, Error> {
-        let mut log = self.entry.console.lock().await;
-        if let Some(machine) = self.entry.machine() {
-            // Once the sandbox is ending, its disposal makes the last refresh.
-            tokio::select! {
-                biased;
-                _ = self.entry.ended() => {}
-                refreshed = log.refresh(&machine) => refreshed.map_err(Error::internal)?,
+        let (entry, offset) = (self.entry.clone(), self.offset);
+        // In a task of its own: a client that stops reading stops this future, and must not leave the log locked.
+        let read = tokio::spawn(async move {
+            let mut log = entry.console.lock().await;
+            if let Some(machine) = entry.machine() {
+                // Once the sandbox is ending, its disposal makes the last refresh.
+                tokio::select! {
+                    biased;
+                    _ = entry.ended() => {}
+                    refreshed = log.refresh(&machine, false) => refreshed.map_err(Error::internal)?,
+                }
             }
-        }
-        let bytes = log.bytes.as_deref().unwrap_or_default();
-        let fresh = bytes[self.offset.saturating_sub(log.dropped) as usize..].to_vec();
-        self.offset = log.dropped + bytes.len() as u64;
+            let bytes = log.bytes.as_deref().unwrap_or_default();
+            Ok::<_, Error>((
+                bytes[offset.saturating_sub(log.dropped) as usize..].to_vec(),
+                log.dropped + bytes.len() as u64,
+            ))
+        });
+        let fresh;
+        (fresh, self.offset) = read.await.map_err(Error::internal)??;
         Ok(fresh)
     }
 

@@ -1,14 +1,15 @@
 //! Creating a sandbox: admit it, record all that it will have, and only then make any of it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use mayfly_ledger::{answer_if_awaited, failpoint, lock, resource};
 use mayfly_protocol::{Identity, Request};
-use mayfly_tenancy::Caller;
-use mayfly_types::{CreateSandbox, DEFAULT_TTL_SECONDS, Error, Result, Sandbox, SandboxId, Status, random_bytes};
+use mayfly_tenancy::events::Act;
+use mayfly_tenancy::{Caller, Once};
+use mayfly_types::{Code, CreateSandbox, DEFAULT_TTL_SECONDS, Error, Result, Sandbox, SandboxId, Status, random_bytes};
+use serde_json::json;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -20,53 +21,74 @@ use crate::life::Life;
 use crate::machine::{Plan, Recipe, unless_cancelled};
 use crate::owner::{Creating, Owner};
 use crate::records::{self, Record};
+use crate::redact::Redactor;
 use crate::service::Sandboxes;
 
 /// For a restored guest's first answer, on a host that may be starting hundreds at once.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// A create that has been admitted.
+struct Order {
+    id: SandboxId,
+    caller: Caller,
+    request: CreateSandbox,
+    once: Once,
+    began: Instant,
+}
+
 impl Sandboxes {
-    /// Returns once the sandbox is ready for use. If the caller stops waiting first, the sandbox is destroyed.
-    pub async fn create(self: &Arc<Self>, caller: &Caller, request: CreateSandbox) -> Result<Sandbox> {
-        let began = Instant::now();
-        request.validate()?;
-        self.template(request.template())?;
-        let (shape, room) = (request.shape(), self.room().map_err(Error::internal)?);
-        let ticket =
-            self.admission.admit(shape, |promised| admission::check(&self.host.config, room, promised, shape))?;
-        let (id, (reply, answer)) = (SandboxId::generate(), oneshot::channel());
-        let span = tracing::info_span!("sandbox", sandbox = %id);
-        self.tasks.spawn(self.clone().own_new(id, caller.clone(), request, ticket, began, reply).instrument(span));
-        answer.await.map_err(Error::internal)?
+    /// Returns once the sandbox is ready for use. If the caller stops waiting first, the sandbox is destroyed, unless
+    /// the request has an idempotency key with which to come back for it.
+    pub async fn create(self: &Arc<Self>, caller: &Caller, request: CreateSandbox, once: Once) -> Result<Sandbox> {
+        let (began, can_return) = (Instant::now(), once.seed().is_some());
+        let order = Order { id: SandboxId::generate(), caller: caller.clone(), request, once, began };
+        let result = async {
+            let (ticket, (reply, answer)) = (self.admit(&order)?, oneshot::channel());
+            let span = tracing::info_span!("sandbox", sandbox = %order.id);
+            self.tasks.spawn(self.clone().own_new(order, ticket, reply).instrument(span));
+            let answer = if can_return { tokio::spawn(answer).await.map_err(Error::internal)? } else { answer.await };
+            answer.map_err(Error::internal)?
+        }
+        .await;
+        self.stats.created(&result, began.elapsed());
+        result
     }
 
-    async fn own_new(
-        self: Arc<Self>,
-        id: SandboxId,
-        caller: Caller,
-        request: CreateSandbox,
-        ticket: Ticket,
-        began: Instant,
-        reply: Reply<Sandbox>,
-    ) {
-        let (plan, record) = match self.record(id, &caller, &request).await {
-            Ok(recorded) => recorded,
+    fn admit(&self, Order { caller, request, .. }: &Order) -> Result<Ticket> {
+        request.validate()?;
+        self.template(request.template())?;
+        self.require_open()?;
+        let (shape, room) = (request.shape(), self.room().map_err(Error::internal)?);
+        self.admission.admit(&caller.org.id, shape, |promised, held| {
+            admission::check_quota(caller.org.quota, held, shape)?;
+            admission::check(&self.host.config, room, promised, shape)
+        })
+    }
+
+    async fn own_new(self: Arc<Self>, order: Order, ticket: Ticket, reply: Reply<Sandbox>) {
+        let prepared = async {
+            let secrets: Vec<_> = order.request.secret_env.values().cloned().collect();
+            let redactor = Redactor::new(&secrets).map_err(Error::internal)?;
+            Ok((self.record(&order, secrets).await?, redactor))
+        };
+        let ((plan, record), redactor) = match prepared.await {
+            Ok(prepared) => prepared,
             Err(error) => return answer_if_awaited(reply, Err(error)),
         };
         let Sandbox { created_at, ttl_seconds, expires_at, .. } = record.sandbox;
         let life = Life::new(created_at, Duration::from_secs(ttl_seconds), expires_at);
-        let (entry, requests) = Entry::new(caller.org, record);
+        let (entry, requests) = Entry::new(order.caller.org.id.clone(), record, redactor);
         self.register(entry.clone());
         let cancel = CancellationToken::new();
-        let work = self.clone().restore(entry.clone(), plan, request.env, began, cancel.clone()).boxed();
+        let work = self.clone().restore(entry.clone(), plan, order, cancel.clone()).boxed();
         let owner = Owner::new(self, entry, requests, life, ticket, Disposal::default());
         owner.creating(Creating { work, cancel, reply }).run().await;
     }
 
-    async fn record(&self, id: SandboxId, caller: &Caller, request: &CreateSandbox) -> Result<(Plan, Record)> {
+    async fn record(&self, Order { id, caller, request, .. }: &Order, secrets: Vec<String>) -> Result<(Plan, Record)> {
         let (host, created_at) = (&self.host, self.host.now());
         let sandbox = Sandbox {
-            id,
+            id: id.clone(),
             template: self.template(request.template())?.name.clone(),
             shape: request.shape(),
             status: Status::Creating,
@@ -78,16 +100,31 @@ impl Sandboxes {
             expires_at: request.max_lifetime_seconds.map(|seconds| created_at + Duration::from_secs(seconds)),
             network: request.network.clone().unwrap_or_default(),
         };
-        let plan = Plan::new(host).await.map_err(|error| mayfly_types::Code::CreateFailed.with(error))?;
-        let (key, machine, host_boot_id) = (caller.key.clone(), plan.id.clone(), host.boot_id.clone());
-        let record = Record { sandbox, key, machine, traffic_before: plan.traffic_before, host_boot_id };
-        let (org, saved, planned) = (caller.org.clone(), record.clone(), plan.resources());
+        let plan = Plan::new(host)
+            .await
+            .map_err(|error| error.downcast().unwrap_or_else(|error| Code::CreateFailed.with(error)))?;
+        let (key, machine, host_boot_id) = (caller.key.id.clone(), plan.id.clone(), host.boot_id.clone());
+        let mut record = Record {
+            sandbox,
+            key,
+            machine,
+            traffic_before: plan.traffic_before,
+            host_boot_id,
+            secrets: None,
+            reply: None,
+        };
+        let (act, vault, planned, id) =
+            (Act::by(caller, created_at), host.vault.clone(), plan.resources(), id.to_string());
         let insert = move |db: &_| {
-            records::insert(db, &org, &saved)?;
-            resource::record(db, &org, saved.sandbox.id.as_str(), &planned)
+            record.secrets = (!secrets.is_empty()).then(|| vault.seal(db, &id, &secrets)).transpose()?;
+            records::insert(db, &act.org, &record)?;
+            resource::record(db, &act.org, &id, &planned)?;
+            let Sandbox { template, shape, network, .. } = &record.sandbox;
+            act.record(db, "sandbox.created", &id, json!({"template": template, "shape": shape, "network": network}))?;
+            Ok(record)
         };
         match host.ledger.write("plan", insert).await {
-            Ok(()) => Ok((plan, record)),
+            Ok(record) => Ok((plan, record)),
             Err(error) => {
                 plan.abandon(host).await;
                 Err(error.into())
@@ -99,8 +136,7 @@ impl Sandboxes {
         self: Arc<Self>,
         entry: Arc<Entry>,
         plan: Plan,
-        env: BTreeMap<String, String>,
-        began: Instant,
+        Order { request, once, began, .. }: Order,
         cancel: CancellationToken,
     ) -> anyhow::Result<()> {
         let (host, mut record) = (&self.host, entry.record());
@@ -125,7 +161,7 @@ impl Sandboxes {
                     boot_id: random_bytes(),
                     seed: random_bytes(),
                     unix_nanos: host.now().as_nanosecond().try_into()?,
-                    env,
+                    env: host.site.env.clone().into_iter().chain(request.env).chain(request.secret_env).collect(),
                 };
                 machine.ask(&Request::Identify(identity), PATIENCE).await
             };
@@ -142,9 +178,12 @@ impl Sandboxes {
         let boot_ms = began.elapsed().as_millis() as u64;
         (record.sandbox.status, record.sandbox.boot_mode, record.sandbox.boot_ms) =
             (Status::Running, Some(mode), Some(boot_ms));
+        record.reply = once.name();
         let (saved, now) = (record.clone(), host.now());
         let run = move |db: &_| {
-            records::update(db, &saved).and_then(|()| records::set_idle_since(db, &saved.sandbox.id, Some(now)))
+            records::update(db, &saved)?;
+            records::set_idle_since(db, &saved.sandbox.id, Some(now))?;
+            once.remember(db, saved.sandbox)
         };
         host.ledger.write("running", run).await?;
         lock(&entry.published).record = record;

@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use jiff::Timestamp;
+use mayfly_ledger::resource::Left;
 use mayfly_ledger::{failpoint, lock};
-use mayfly_types::{Reason, Result};
+use mayfly_tenancy::Once;
+use mayfly_tenancy::events::Act;
+use mayfly_types::{KeyId, Reason, Result};
+use serde_json::json;
 
 use crate::entry::Entry;
 use crate::host::Host;
 use crate::machine::Machine;
-use crate::meter::{self, Reading};
+use crate::meter;
 use crate::records::{self, Ending};
+use crate::tally::Reading;
 
 const CONSOLE_TAIL_BYTES: usize = 2048;
 /// For each question to a VMM that is about to be killed anyway.
@@ -23,34 +27,47 @@ pub struct Disposal {
     pub notes: Vec<String>,
     /// What is known without asking the machine.
     pub reading: Reading,
-    ended: Option<(Ending, Timestamp)>,
+    /// The key that ended it.
+    pub actor: Option<KeyId>,
     pub committed: bool,
 }
 
 impl Disposal {
-    /// Tells whether everything is confirmed gone.
-    pub async fn attempt(&mut self, host: &Host, entry: &Entry, reason: Reason) -> Result<bool> {
+    pub async fn attempt(&mut self, host: &Host, entry: &Entry, reason: Reason) -> Result<Left> {
         if !self.committed {
-            let (ending, at) = match &self.ended {
-                Some(ended) => ended.clone(),
-                None => {
-                    if let Some(machine) = entry.machine() {
-                        self.read_last(host, entry, &machine, reason).await;
-                    }
-                    lock(&entry.published).machine = None;
-                    let console_tail = entry.console.lock().await.tail(CONSOLE_TAIL_BYTES);
-                    self.ended.insert((Ending { reason, console_tail, notes: self.notes.clone() }, host.now())).clone()
-                }
+            let known = lock(&entry.published).ending.clone();
+            let (ending, at) = match known {
+                Some(known) => known,
+                None => self.stop(host, entry, reason).await,
             };
-            let (id, reading) = (entry.id.clone(), self.reading.clone());
-            let end =
-                move |db: &_| records::add_reading(db, &id, reading).and_then(|()| records::end(db, &id, &ending, at));
-            host.ledger.write("ending", end).await?;
+            let (id, reading, prices) = (entry.id.clone(), self.reading.clone(), host.config.clone());
+            let act = Act { org: entry.org.clone(), actor: self.actor.clone(), at };
+            let void_reply = entry.record().reply.filter(|_| reason == Reason::CreateInterrupted);
+            let end = move |db: &_| {
+                void_reply.iter().try_for_each(|name| Once::forget(db, name))?;
+                records::add_reading(db, &id, &reading, &prices, at)?;
+                records::end(db, &id, &ending, at)?;
+                act.record(db, "sandbox.ended", id.as_str(), json!({"reason": reason}))
+            };
+            host.ledger.write_even_if_full("ending", end).await?;
             self.committed = true;
         }
-        let id = entry.id.clone();
-        let confirm = move |db: &_, at| records::confirm(db, &id, at);
+        let (id, org) = (entry.id.clone(), entry.org.clone());
+        let confirm = move |db: &_, at| {
+            records::confirm(db, &id, at)?;
+            Act::by_supervisor(org.clone(), at).record(db, "sandbox.destroyed", id.as_str(), json!({"reason": reason}))
+        };
         Ok(host.kinds.release_all(&host.ledger, entry.id.as_str(), || host.now(), confirm).await?)
+    }
+
+    async fn stop(&mut self, host: &Host, entry: &Entry, reason: Reason) -> (Ending, jiff::Timestamp) {
+        if let Some(machine) = entry.machine() {
+            self.read_last(host, entry, &machine, reason).await;
+        }
+        let console_tail = entry.console.lock().await.tail(CONSOLE_TAIL_BYTES);
+        let mut published = lock(&entry.published);
+        published.machine = None;
+        published.ending.insert((Ending { reason, console_tail, notes: self.notes.clone() }, host.now())).clone()
     }
 
     /// Nothing here can stop the disposal: what fails becomes a note on the receipt.
@@ -70,9 +87,12 @@ impl Disposal {
             self.try_to("stop the guest's processors", pause).await;
         }
         failpoint::passed("paused");
-        self.reading.usage = meter::read_host(&record, machine, host.now(), &mut self.notes).await;
+        self.reading = Reading {
+            guest: self.reading.guest,
+            ..meter::read_host(&record, machine, host.now(), &mut self.notes).await
+        };
         if vmm_is_alive {
-            self.try_to("read the console", async { entry.console.lock().await.refresh(machine).await }).await;
+            self.try_to("read the console", async { entry.console.lock().await.refresh(machine, true).await }).await;
         }
     }
 

@@ -47,16 +47,21 @@ impl Sandboxes {
 
     fn check_capacity(&self) -> anyhow::Result<Check> {
         let (room, promised) = (self.room()?, self.admission.promised());
-        Ok(match admission::check(&self.host.config, room, promised, Shape::default()) {
-            Err(refusal) => Check::new("capacity", Verdict::Warning, refusal),
-            Ok(()) => {
-                let (count, memory, disk) = (promised.sandboxes, room.memory_available, room.disk_available);
-                Check::new(
-                    "capacity",
-                    Verdict::Ok,
-                    format!("{count} sandboxes; {memory} of memory and {disk} of disk are free"),
-                )
-            }
-        })
+        Ok(
+            match self
+                .require_open()
+                .and_then(|()| admission::check(&self.host.config, room, promised, Shape::default()))
+            {
+                Err(refusal) => Check::new("capacity", Verdict::Warning, refusal),
+                Ok(()) => {
+                    let (count, memory, disk) = (promised.sandboxes, room.memory_available, room.disk_available);
+                    Check::new(
+                        "capacity",
+                        Verdict::Ok,
+                        format!("{count} sandboxes; {memory} of memory and {disk} of disk are free"),
+                    )
+                }
+            },
+        )
     }
 }

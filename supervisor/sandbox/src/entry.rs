@@ -1,25 +1,30 @@
 //! What the rest of the supervisor sees of a sandbox: its published state, and the queue to its owner.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use mayfly_ledger::lock;
-use mayfly_types::{Code, Error, NetworkPolicy, OrgId, Reason, Result, Sandbox, SandboxId, Status};
-use tokio::sync::{mpsc, oneshot, watch};
+use mayfly_types::{Code, Error, KeyId, NetworkPolicy, OrgId, Reason, Result, Sandbox, SandboxId, Status, limits};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
-use crate::access::Access;
+use crate::access::Activity;
 use crate::console::Log;
 use crate::machine::Machine;
-use crate::records::Record;
+use crate::records::{Ending, Record};
+use crate::redact::Redactor;
+
+/// A destroy that takes longer is answered as draining, before clients give up on it.
+const END_PATIENCE: Duration = Duration::from_secs(25);
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
 pub enum Request {
     /// Answered when an attempt at disposal has finished, whatever it achieved.
-    End(Reason, Option<Reply<()>>),
-    BeginCall(Reply<Access>),
+    End(Reason, Option<KeyId>, Option<Reply<()>>),
+    BeginCall(Reply<Activity>),
     EndCall,
-    Change(Change, Reply<()>),
+    Change(Change, KeyId, Reply<()>),
 }
 
 pub enum Change {
@@ -33,6 +38,10 @@ pub struct Published {
     pub status: Status,
     pub idle_since: Option<Timestamp>,
     pub machine: Option<Arc<Machine>>,
+    /// Known here before it is in the ledger.
+    pub ending: Option<(Ending, Timestamp)>,
+    /// Why the last disposal could not be recorded.
+    pub ledger_fault: Option<Error>,
 }
 
 pub struct Entry {
@@ -41,16 +50,20 @@ pub struct Entry {
     pub published: Mutex<Published>,
     pub reason: watch::Sender<Option<Reason>>,
     pub console: tokio::sync::Mutex<Log>,
+    /// Bytes of `stdin` that may still be held for its commands.
+    pub stdin_room: Arc<Semaphore>,
     queue: mpsc::UnboundedSender<Request>,
 }
 
 impl Entry {
-    pub fn new(org: OrgId, record: Record) -> (Arc<Self>, mpsc::UnboundedReceiver<Request>) {
+    pub fn new(org: OrgId, record: Record, redactor: Redactor) -> (Arc<Self>, mpsc::UnboundedReceiver<Request>) {
         let (queue, requests) = mpsc::unbounded_channel();
         let (id, status) = (record.sandbox.id.clone(), record.sandbox.status);
-        let published = Mutex::new(Published { record, status, idle_since: None, machine: None });
-        let (reason, console) = Default::default();
-        (Arc::new(Self { id, org, published, reason, console, queue }), requests)
+        let published =
+            Mutex::new(Published { record, status, idle_since: None, machine: None, ending: None, ledger_fault: None });
+        let (reason, console) = (watch::Sender::default(), Log::new(redactor).into());
+        let stdin_room = Arc::new(Semaphore::new(limits::PENDING_STDIN_BYTES));
+        (Arc::new(Self { id, org, published, reason, console, stdin_room, queue }), requests)
     }
 
     pub fn record(&self) -> Record {
@@ -98,10 +111,25 @@ impl Entry {
     }
 
     /// `None` if the owner has gone.
-    pub async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Option<Result<T>> {
+    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Option<Result<T>> {
         let (reply, answer) = oneshot::channel();
         self.tell(request(reply));
         answer.await.ok()
+    }
+
+    /// Ends the sandbox, and waits a bounded time for an attempt at its disposal. The receipt says what came of it.
+    pub async fn end(&self, reason: Reason, actor: Option<KeyId>) {
+        if tokio::time::timeout(END_PATIENCE, self.ask(|reply| Request::End(reason, actor, Some(reply)))).await.is_err()
+        {
+            tracing::warn!(sandbox = %self.id, "its disposal is still under way after {END_PATIENCE:?}");
+        }
+    }
+
+    /// Tries again now, if the sandbox is draining.
+    pub async fn retry(&self) {
+        if let Some(reason) = self.reason() {
+            self.end(reason, None).await;
+        }
     }
 
     /// For requests that only a running sandbox takes. They do not wait behind its disposal.

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use mayfly_protocol as wire;
 use mayfly_protocol::frame::{Frame, Sender};
 use mayfly_protocol::{Call, Command, Program, Reply, Request};
+use mayfly_tenancy::Once;
 use mayfly_types::{ByteCount, Code, Error, Exec, Exit, Process, ProcessId, Result, TIMEOUT_EXIT_CODE, TerminalSize};
+use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use crate::access::{Access, unexpected};
@@ -20,6 +23,8 @@ const MAX_SHOWN_COMMAND_BYTES: usize = 4096;
 const MAX_RESUMES: u32 = 3;
 /// guest-init enforces a timeout. This is how much later the host stops waiting for it to say so.
 const KILL_PATIENCE: Duration = Duration::from_secs(20);
+/// More output than can be in buffers when a command is killed.
+const MAX_LATE_BYTES: usize = 64 << 20;
 
 fn command(exec: Exec, stdin: bool, hold: bool) -> Command {
     Command {
@@ -60,28 +65,46 @@ impl Access {
     pub async fn run(self, exec: Exec, stdin: Option<Bytes>) -> Result<Output> {
         exec.validate()?;
         let (id, limit) = (ProcessId::generate(), exec.timeout_seconds.map(Duration::from_secs));
+        let stdin = stdin.map(|bytes| self.hold_stdin(bytes)).transpose()?;
         let start = Request::Start { id: id.to_string(), command: command(exec, stdin.is_some(), true), attach: true };
         let (first, sender, call) = self.start_once(&start).await?;
-        process(first)?;
+        self.log_start(&process(first)?).await;
         let feeding = match stdin {
-            Some(bytes) => Some(self.feed_in_background(&id, bytes, true).await?),
+            Some(stdin) => Some(self.feed_in_background(&id, stdin, true).await?),
             None => None,
         };
-        let deadline = limit.map(|limit| Instant::now() + limit);
-        Ok(Output { access: self, id, offset: 0, hold: true, deadline, call: (sender, call), _feeding: feeding })
+        let overtime =
+            limit.map(|limit| Overtime { from: Instant::now() + limit, waiting: KILL_PATIENCE, bytes: MAX_LATE_BYTES });
+        Ok(Output { access: self, id, offset: 0, hold: true, overtime, call: (sender, call), feeding })
     }
 
-    /// Starts a command in the background.
-    pub async fn start(&self, exec: Exec, stdin: Option<Bytes>) -> Result<Process> {
+    /// Starts a command in the background. With an idempotency key it has the same id each time, and so runs once.
+    pub async fn start(&self, exec: Exec, stdin: Option<Bytes>, once: Once) -> Result<Process> {
         exec.validate()?;
-        let (id, keep_open, hold) = (ProcessId::generate(), exec.open_stdin == Some(true), exec.hold == Some(true));
+        let id = once.seed().map_or_else(ProcessId::generate, |seed| ProcessId::from_seed(&seed));
+        let (keep_open, hold) = (exec.open_stdin == Some(true), exec.hold == Some(true));
+        let stdin = stdin.map(|bytes| self.hold_stdin(bytes)).transpose()?;
         let command = command(exec, keep_open || stdin.is_some(), hold);
         let started =
             process(self.start_once(&Request::Start { id: id.to_string(), command, attach: false }).await?.0)?;
-        if let Some(bytes) = stdin {
-            self.feed_in_background(&id, bytes, !keep_open).await?.detach();
+        if let Some(stdin) = stdin {
+            self.feed_in_background(&id, stdin, !keep_open).await?.detach();
         }
+        self.log_start(&started).await;
+        self.remember(once, started.clone()).await;
         Ok(started)
+    }
+
+    /// The command line is left out: it may hold a secret.
+    async fn log_start(&self, started: &Process) {
+        self.log("command.started", json!({"process": format!("{:.64}", started.id)})).await;
+    }
+
+    fn hold_stdin(&self, bytes: Bytes) -> Result<(Bytes, OwnedSemaphorePermit)> {
+        let room = self.entry().stdin_room.clone().try_acquire_many_owned(bytes.len() as u32);
+        let refusal =
+            |_| Code::TooManyCalls.with("the sandbox's commands have too much `stdin` that they have not read");
+        Ok((bytes, room.map_err(refusal)?))
     }
 
     /// A start has an id and runs once, so it is safe to send again on a new session.
@@ -95,25 +118,33 @@ impl Access {
         }
     }
 
-    /// A command need not read its input, so failing to deliver it is no error.
-    async fn feed_in_background(&self, id: &ProcessId, bytes: Bytes, close: bool) -> Result<Feeding> {
-        let (mut sender, mut call) = self.open(&Request::Input { id: id.to_string(), close }).await?;
+    /// The task gives whether the input was cut short. A command that merely stops reading it does not count.
+    async fn feed_in_background(
+        &self,
+        id: &ProcessId,
+        (bytes, room): (Bytes, OwnedSemaphorePermit),
+        close: bool,
+    ) -> Result<Feeding> {
+        let (mut sender, mut call) = self.open(&Request::Input { id: id.to_string(), close, initial: true }).await?;
         Ok(Feeding::new(tokio::spawn(async move {
-            let fed = async {
+            let send = async {
                 sender.bytes(wire::frame::Stream::Data, bytes).await?;
-                sender.end().await?;
-                call.done().await
+                sender.end().await
             };
-            if let Err(error) = fed.await {
-                tracing::debug!("a command did not take all its input: {error}");
+            let (sent, answer) = tokio::join!(send, call.done());
+            drop(room);
+            let is_cut = !matches!(answer, Ok(()) | Err(wire::Error::Refused(_)));
+            if is_cut {
+                tracing::warn!("a command's input was cut short: {sent:?}, {answer:?}");
             }
+            is_cut
         })))
     }
 
     pub async fn attach(self, id: ProcessId, offset: u64, hold: bool) -> Result<Output> {
         let (first, sender, call) = self.call(&Request::Attach { id: id.to_string(), offset, hold }).await?;
         process(first)?;
-        Ok(Output { access: self, id, offset, hold, deadline: None, call: (sender, call), _feeding: None })
+        Ok(Output { access: self, id, offset, hold, overtime: None, call: (sender, call), feeding: None })
     }
 
     /// Those that run, and the latest that have finished.
@@ -126,7 +157,7 @@ impl Access {
     }
 
     pub async fn input(&self, id: &ProcessId, body: impl Stream<Item = Result<Bytes>>, close: bool) -> Result<()> {
-        let (sender, call) = self.open(&Request::Input { id: id.to_string(), close }).await?;
+        let (sender, call) = self.open(&Request::Input { id: id.to_string(), close, initial: false }).await?;
         self.upload(sender, call, body).await.map(drop)
     }
 
@@ -162,7 +193,14 @@ impl Access {
     }
 }
 
-type Feeding = tokio_util::task::AbortOnDropHandle<()>;
+type Feeding = tokio_util::task::AbortOnDropHandle<bool>;
+
+/// What a guest is still allowed once its command is past the time limit. Neither silence nor chatter extends it.
+struct Overtime {
+    from: Instant,
+    waiting: Duration,
+    bytes: usize,
+}
 
 #[derive(Debug)]
 pub enum OutputEvent {
@@ -179,9 +217,9 @@ pub struct Output {
     id: ProcessId,
     offset: u64,
     hold: bool,
-    deadline: Option<Instant>,
+    overtime: Option<Overtime>,
     call: (Sender, Call),
-    _feeding: Option<Feeding>,
+    feeding: Option<Feeding>,
 }
 
 impl Output {
@@ -195,13 +233,18 @@ impl Output {
     }
 
     pub async fn next(&mut self) -> Result<OutputEvent> {
-        let Some(deadline) = self.deadline else { return self.next_resuming().await };
-        tokio::time::timeout_at(deadline.max(Instant::now()) + KILL_PATIENCE, self.next_resuming())
-            .await
-            .unwrap_or_else(|_| {
-                Err(Code::GuestUnresponsive
-                    .with("the command is past its time limit, and guest-init has not said that it killed it"))
-            })
+        let Some(Overtime { from, waiting, bytes }) = self.overtime else { return self.next_resuming().await };
+        let (began, before) = (from.max(Instant::now()), self.offset);
+        let event = tokio::time::timeout_at(began + waiting, self.next_resuming()).await;
+        let late = if Instant::now() < from { 0 } else { self.offset.saturating_sub(before).max(1) as usize };
+        match (event, waiting.checked_sub(began.elapsed()), bytes.checked_sub(late)) {
+            (Ok(event), Some(waiting), Some(bytes)) => {
+                self.overtime = Some(Overtime { from, waiting, bytes });
+                event
+            }
+            _ => Err(Code::GuestUnresponsive
+                .with("the command is past its time limit, and guest-init has not said that it killed it")),
+        }
     }
 
     async fn next_resuming(&mut self) -> Result<OutputEvent> {
@@ -223,6 +266,15 @@ impl Output {
                 Ok(_) => return Err(unexpected()),
                 Err(error) if error.code == Code::GuestUnresponsive && resumes < MAX_RESUMES => {
                     resumes += 1;
+                    // Output can be resumed, but nobody knows how much of the input arrived.
+                    if let Some(feeding) = self.feeding.take()
+                        && feeding.await.unwrap_or(true)
+                    {
+                        self.access.signal(&self.id, 9).await?;
+                        return Err(
+                            Code::GuestUnresponsive.with("the command was killed, because its input was cut short")
+                        );
+                    }
                     let attach = Request::Attach { id: self.id.to_string(), offset: self.offset, hold: self.hold };
                     match self.access.call(&attach).await {
                         Ok((_, sender, call)) => self.call = (sender, call),

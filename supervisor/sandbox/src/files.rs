@@ -5,6 +5,7 @@ use futures_util::Stream;
 use mayfly_protocol::frame::Frame;
 use mayfly_protocol::{Reply, Request};
 use mayfly_types::{ByteCount, Directory, FileInfo, Result, WriteFile, limits};
+use serde_json::json;
 
 use crate::access::{Access, unexpected};
 
@@ -40,8 +41,10 @@ impl Access {
 
     pub async fn remove(&self, path: String) -> Result<()> {
         limits::path(&path)?;
-        let (_sender, mut call) = self.open(&Request::Remove { path }).await?;
-        self.wait(call.done()).await
+        let (_sender, mut call) = self.open(&Request::Remove { path: path.clone() }).await?;
+        self.wait(call.done()).await?;
+        self.log("file.removed", json!({"path": path})).await;
+        Ok(())
     }
 
     /// The stream ends in an error if the file did not arrive whole.
@@ -61,7 +64,10 @@ impl Access {
     /// If `body` fails, the old file stays as it was.
     pub async fn write_file(&self, target: WriteFile, body: impl Stream<Item = Result<Bytes>>) -> Result<FileInfo> {
         let mode = target.checked_mode()?;
-        let (_, sender, call) = self.call(&Request::WriteFile { path: target.path, mode, user: target.user }).await?;
-        file(self.upload(sender, call, body).await?)
+        let (_, sender, call) =
+            self.call(&Request::WriteFile { path: target.path.clone(), mode, user: target.user }).await?;
+        let written = file(self.upload(sender, call, body).await?)?;
+        self.log("file.written", json!({"path": target.path, "size": written.size})).await;
+        Ok(written)
     }
 }

@@ -1,15 +1,20 @@
 //! Everything on this host that machines are made from.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use mayfly_ledger::Ledger;
+
 use mayfly_ledger::resource::{self, Kinds};
-use mayfly_net::Network;
+use mayfly_ledger::vault::Vault;
+use mayfly_ledger::{Clock, Ledger};
+use mayfly_net::{NameServers, Network};
+use mayfly_outbound::{Lookup, Outbound, SystemLookup};
 use mayfly_store::Store;
+use mayfly_tenancy::SandboxKeys;
 use mayfly_types::InstanceId;
 use mayfly_types::config::Config;
 use mayfly_vmm::Driver;
@@ -17,14 +22,26 @@ use mayfly_vmm::cgroup::Cgroups;
 use mayfly_vmm::launcher::Launcher;
 use mayfly_vmm::qemu::Qemu;
 
+use crate::external::Externals;
 use crate::paths::{self, Directories, Disks};
+use crate::site::{self, Site};
 
-/// The wall clock.
-pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+/// The name servers that the operator configured, for the supervisor's own calls.
+struct ConfiguredLookup(NameServers);
+
+#[async_trait::async_trait]
+impl Lookup for ConfiguredLookup {
+    async fn addresses(&self, name: &str) -> Result<Vec<IpAddr>> {
+        Ok(self.0.addresses(name).await?.into_iter().map(IpAddr::V4).collect())
+    }
+}
 
 pub struct Host {
-    pub(crate) config: Config,
+    pub(crate) config: Arc<Config>,
     pub(crate) ledger: Ledger,
+    pub(crate) vault: Vault,
+    pub(crate) outbound: Arc<Outbound>,
+    pub(crate) site: Site,
     pub(crate) store: Arc<Store>,
     pub(crate) network: Arc<Network>,
     pub(crate) cgroups: Arc<Cgroups>,
@@ -33,39 +50,67 @@ pub struct Host {
     pub(crate) kinds: Kinds,
     /// Changes when the host reboots.
     pub(crate) boot_id: String,
-    /// Bakes and probes that are under way. Open rows of any other holder that is no sandbox are left over.
+    /// Bakes and probes that are running or being released. Open rows of any other holder that is no sandbox are left over.
     pub(crate) jobs: Mutex<HashSet<String>>,
     clock: Clock,
 }
 
 impl Host {
-    pub async fn open(config: Config, instance: &InstanceId, ledger: Ledger, clock: Clock) -> Result<Arc<Self>> {
+    pub async fn open(
+        config: Config,
+        instance: &InstanceId,
+        ledger: Ledger,
+        vault: Vault,
+        clock: Clock,
+    ) -> Result<Arc<Self>> {
+        let lookup: Arc<dyn Lookup> = match config.dns.is_empty() && config.dns_search.is_empty() {
+            true => Arc::new(SystemLookup),
+            false => Arc::new(ConfiguredLookup(NameServers::new(&config)?)),
+        };
+        let authorities = site::authorities(&config)?;
+        let outbound = Arc::new(Outbound::new(&config, authorities.as_deref(), lookup)?);
+        let site = Site::new(&config, authorities, outbound.proxy_for_guests());
         let qemu = Qemu::find(&config)?;
         let launcher = Arc::new(Launcher::new(instance, config.uid_base, qemu.program())?);
-        let cgroups = Arc::new(Cgroups::detect(instance)?);
+        let cgroups = Arc::new(Cgroups::detect(instance, launcher.uids())?);
         let store = Arc::new(Store::open(&config.data_dir.join("store/system"))?);
         let machines = config.data_dir.join(paths::MACHINES);
         std::fs::create_dir_all(&machines).with_context(|| format!("cannot create {machines:?}"))?;
 
         let open = ledger.read(resource::all_open).await?;
-        let slots = open.iter().filter(|row| row.resource.kind == mayfly_net::KIND).map(|row| &*row.resource.name);
-        let network = Network::open(&config, instance, &ledger, &slots.collect::<Vec<_>>()).await?;
+        let slots_in_use = open.iter().any(|row| row.resource.kind == mayfly_net::KIND);
+        let network = Network::open(&config, instance, &ledger, slots_in_use).await?;
         let kinds = Kinds(vec![
+            Arc::new(SandboxKeys(ledger.clone())),
             launcher.clone(),
             cgroups.clone(),
             network.clone(),
             Arc::new(Disks(config.data_dir.clone())),
             Arc::new(Directories(config.data_dir.clone())),
+            Arc::new(Externals { ledger: ledger.clone(), vault: vault.clone(), outbound: outbound.clone() }),
         ]);
         let boot_id = procfs::sys::kernel::random::boot_id().context("cannot read the host's boot id")?;
-        let (driver, jobs) = (Arc::new(qemu), Mutex::default());
-        Ok(Arc::new(Self { config, ledger, store, network, cgroups, launcher, driver, kinds, boot_id, jobs, clock }))
+        let (config, driver, jobs) = (Arc::new(config), Arc::new(qemu), Mutex::default());
+        Ok(Arc::new(Self {
+            config,
+            ledger,
+            vault,
+            outbound,
+            site,
+            store,
+            network,
+            cgroups,
+            launcher,
+            driver,
+            kinds,
+            boot_id,
+            jobs,
+            clock,
+        }))
     }
 
-    /// In whole milliseconds, as the ledger keeps it.
     pub fn now(&self) -> Timestamp {
-        let now = (self.clock)();
-        Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+        (self.clock)()
     }
 
     /// Where a directory or disk resource is.

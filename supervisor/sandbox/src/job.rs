@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use mayfly_ledger::{lock, resource};
+use mayfly_ledger::lock;
+use mayfly_ledger::resource::{self, Left};
 use mayfly_protocol::Request;
 use mayfly_types::config::AcceleratorChoice;
 use mayfly_types::{Accelerator, EgressRules, OrgId, Shape};
@@ -13,6 +14,9 @@ use tokio_util::sync::CancellationToken;
 use crate::host::Host;
 use crate::machine::{Machine, Plan, Recipe, unless_cancelled};
 use crate::templates::Template;
+
+/// The last boot of the host in which KVM ran a guest.
+const PROVEN_SETTING: &str = "kvm_proven";
 
 pub struct Boot {
     /// Names the job in the audit.
@@ -54,11 +58,7 @@ where
         work(machine).await
     }
     .await;
-    // What fails here stays in the ledger, where the audit shows it and the reconciler retries it.
-    if let Err(error) = release(host, &holder).await {
-        tracing::error!(holder, "{error:#}");
-    }
-    lock(&host.jobs).remove(&holder);
+    release(host, &holder).await;
     result
 }
 
@@ -73,14 +73,16 @@ async fn with_console(error: anyhow::Error, machine: &Machine) -> anyhow::Error 
     }
 }
 
-/// A job has no receipt, so its rows go once they are all closed.
-pub async fn release(host: &Host, holder: &str) -> Result<()> {
+/// Ends a job that is in `Host::jobs`. It has no receipt, so its rows go once they are all closed. What fails stays in
+/// the ledger, where the audit shows it and the reconciler retries it.
+pub async fn release(host: &Host, holder: &str) {
     let name = holder.to_owned();
-    let clean = host.kinds.release_all(&host.ledger, holder, || host.now(), move |db, _| resource::forget(db, &name));
-    if !clean.await? {
-        bail!("some of its resources could not be released");
+    match host.kinds.release_all(&host.ledger, holder, || host.now(), move |db, _| resource::forget(db, &name)).await {
+        Ok(Left::Nothing) => {}
+        Ok(_) => tracing::error!(holder, "some of its resources could not be released"),
+        Err(error) => tracing::error!(holder, "cannot record its release: {error}"),
     }
-    Ok(())
+    lock(&host.jobs).remove(holder);
 }
 
 /// Gives the accelerator to use, and why it is not KVM if that was preferred.
@@ -95,7 +97,15 @@ pub async fn choose_accelerator(
         let patience = Duration::from_secs(host.config.kvm_probe_seconds);
         let (template, shape) = (template.clone(), Shape { disk_mb: mayfly_types::Mib(64), ..Shape::default() });
         let boot = Boot { purpose: "probe", template, shape, accelerator: Accelerator::Kvm, patience };
-        run(host, boot, cancel, async |_| Ok(())).await.context("KVM cannot boot a guest")
+        match run(host, boot, cancel, async |_| Ok(())).await {
+            Ok(()) => Ok(host.ledger.set(PROVEN_SETTING, host.boot_id.clone()).await?),
+            // A full disk says nothing about KVM, and the supervisor must start for anything to be destroyed.
+            Err(error) if matches!(error.downcast_ref(), Some(mayfly_ledger::Error::Full)) => {
+                let was_proven = host.ledger.setting(PROVEN_SETTING).await?.is_some();
+                if was_proven { Ok(()) } else { Err(error.context("KVM cannot be tried")) }
+            }
+            Err(error) => Err(error.context("KVM cannot boot a guest")),
+        }
     };
     match host.config.accelerator {
         AcceleratorChoice::Tcg => Ok((Accelerator::Tcg, None)),

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use jiff::Timestamp;
+use mayfly_ledger::resource::Left;
 use mayfly_ledger::{answer_if_awaited, lock};
-use mayfly_types::{Code, Error, Reason, Result, Sandbox, Status, limits};
+use mayfly_tenancy::events::Act;
+use mayfly_types::{Code, EgressRules, Error, KeyId, Reason, Result, Sandbox, Status, limits};
 use mayfly_vmm::Ending;
+use serde_json::json;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::Access;
+use crate::access::Activity;
 use crate::admission::Ticket;
 use crate::disposal::Disposal;
 use crate::entry::{Change, Entry, Reply, Request};
@@ -37,7 +40,7 @@ pub struct Owner {
     entry: Arc<Entry>,
     requests: UnboundedReceiver<Request>,
     life: Life,
-    /// Its share of the host, until it is destroyed.
+    /// Its share of the host, until nothing of it is left there.
     ticket: Option<Ticket>,
     work: Option<BoxFuture<'static, anyhow::Result<()>>>,
     cancel: CancellationToken,
@@ -141,7 +144,7 @@ impl Owner {
             None if event == Event::Created => {
                 let unheard = self.creator.take().is_some_and(|creator| creator.send(Ok(self.entry.view())).is_err());
                 if unheard {
-                    self.entry.tell(Request::End(Reason::CreateInterrupted, None));
+                    self.entry.tell(Request::End(Reason::CreateInterrupted, None, None));
                 }
             }
             None => {}
@@ -161,14 +164,17 @@ impl Owner {
 
     async fn take(&mut self, request: Request) -> Option<Event> {
         match request {
-            Request::End(reason, reply) => {
+            Request::End(reason, actor, reply) => {
+                if self.life.reason().is_none() {
+                    self.disposal.actor = actor;
+                }
                 self.destroyers.extend(reply);
                 Some(Event::End(reason))
             }
             Request::EndCall => Some(Event::CallEnded),
             Request::BeginCall(reply) => {
                 let access = match self.entry.machine() {
-                    Some(machine) if self.life.takes_calls() => Ok(Access::new(self.entry.clone(), machine)),
+                    Some(machine) if self.life.takes_calls() => Ok(Activity::new(self.entry.clone(), machine)),
                     _ if self.life.status() != Status::Running => Err(self.entry.refusal()),
                     _ => Err(Code::TooManyCalls
                         .with(format!("the sandbox has {} calls under way", limits::CALLS_PER_SANDBOX))),
@@ -177,15 +183,15 @@ impl Owner {
                 answer_if_awaited(reply, access);
                 began
             }
-            Request::Change(change, reply) => {
-                let changed = self.change(change).await;
+            Request::Change(change, actor, reply) => {
+                let changed = self.change(change, actor).await;
                 answer_if_awaited(reply, changed);
                 None
             }
         }
     }
 
-    async fn change(&mut self, change: Change) -> Result<()> {
+    async fn change(&mut self, change: Change, actor: KeyId) -> Result<()> {
         let machine = self.entry.machine().filter(|_| self.life.status() == Status::Running);
         let machine = machine.ok_or_else(|| self.entry.refusal())?;
         let (mut record, now) = (self.entry.record(), self.service.host.now());
@@ -203,10 +209,22 @@ impl Owner {
         }
         let (saved, idle_since) = (record.clone(), life.idle_since());
         if result.is_ok() {
+            let act = Act { org: self.entry.org.clone(), actor: Some(actor), at: now };
             let save = move |db: &_| {
-                records::update(db, &saved).and_then(|()| records::set_idle_since(db, &saved.sandbox.id, idle_since))
+                let Sandbox { id, ttl_seconds, network, .. } = &saved.sandbox;
+                records::update(db, &saved)?;
+                records::set_idle_since(db, id, idle_since)?;
+                act.record(db, "sandbox.changed", id.as_str(), json!({"ttl_seconds": ttl_seconds, "network": network}))
             };
-            result = self.service.host.ledger.write("change", save).await.map_err(Error::from);
+            // A full disk must not keep a guest on the network, but nothing else here may use up the reserve.
+            let (ledger, nothing) = (&self.service.host.ledger, EgressRules::default());
+            let cuts_off = old_rules != nothing && record.sandbox.network.rules()? == nothing;
+            let written = if cuts_off {
+                ledger.write_even_if_full("change", save).await
+            } else {
+                ledger.write("change", save).await
+            };
+            result = written.map_err(Error::from);
         }
         if result.is_err() && record.sandbox.network.rules()? != old_rules {
             machine.slot.set_policy(old_rules).await.map_err(Error::internal)?;
@@ -220,8 +238,12 @@ impl Owner {
     async fn save_activity(&mut self) -> Option<Event> {
         let (id, since) = (self.entry.id.clone(), self.life.idle_since());
         self.saved_activity = (since, Instant::now() + ACTIVITY_SAVE_INTERVAL);
-        if let Err(error) =
-            self.service.host.ledger.write("activity", move |db| records::set_idle_since(db, &id, since)).await
+        if let Err(error) = self
+            .service
+            .host
+            .ledger
+            .write_even_if_full("activity", move |db| records::set_idle_since(db, &id, since))
+            .await
         {
             tracing::warn!("cannot record the idle timer: {error}");
         }
@@ -233,17 +255,29 @@ impl Owner {
         if reason == Reason::CreateFailed {
             self.disposal.notes.extend(self.create_error.as_ref().map(|error| format!("{error:#}")));
         }
+        // One attempt serves every destroy that is waiting. Nothing else in the queue matters to an ended sandbox.
+        while let Ok(request) = self.requests.try_recv() {
+            self.take(request).await;
+        }
+        let began = Instant::now();
         let outcome = self.disposal.attempt(&self.service.host, &self.entry, reason).await;
+        let clean = outcome == Ok(Left::Nothing);
         match &outcome {
-            Ok(true) => tracing::info!(reason = mayfly_types::wire_name(&reason), "destroyed"),
-            Ok(false) => tracing::warn!("draining: something survived, and will be tried again"),
+            Ok(Left::Nothing) => tracing::info!(reason = mayfly_types::wire_name(&reason), "destroyed"),
+            Ok(_) => tracing::warn!("draining: something survived, and will be tried again"),
             Err(error) => tracing::error!("draining: {error}"),
         }
-        self.life.apply(Event::Released { clean: outcome == Ok(true) }, self.service.host.now());
-        self.publish();
-        if self.life.status() == Status::Destroyed {
+        if matches!(outcome, Ok(Left::Nothing | Left::OnlyRemote)) {
             self.ticket = None;
+        }
+        lock(&self.entry.published).ledger_fault = outcome.err();
+        self.life.apply(Event::Released { clean }, self.service.host.now());
+        self.publish();
+        if clean {
+            self.service.stats.destroyed(&reason, began.elapsed());
             self.service.forget(&self.entry.id);
+        } else {
+            self.service.stats.failed_disposals.inc();
         }
         if let Some(creator) = self.creator.take() {
             let error = match self.create_error.take().filter(|_| reason == Reason::CreateFailed) {
@@ -253,7 +287,7 @@ impl Owner {
             answer_if_awaited(creator, Err(error));
         }
         for destroyer in self.destroyers.drain(..) {
-            answer_if_awaited(destroyer, outcome.clone().map(drop));
+            answer_if_awaited(destroyer, Ok(()));
         }
     }
 }

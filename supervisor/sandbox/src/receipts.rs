@@ -1,22 +1,32 @@
 //! Reading receipts, one or many.
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use mayfly_types::{Code, Error, OrgId, Receipt, ReceiptFilter, Result, SandboxId, limits, metadata_filter};
+use mayfly_ledger::lock;
+use mayfly_tenancy::Caller;
+use mayfly_types::{Code, Error, Receipt, ReceiptFilter, Result, SandboxId, limits, metadata_filter};
 
 use crate::records;
-use crate::service::{Sandboxes, no_such_sandbox};
+use crate::service::{Sandboxes, is_visible, no_such_sandbox};
 
 /// Rows read at a time, so that a long list costs neither memory nor a long hold on the ledger.
 const BATCH: u32 = 200;
 
 impl Sandboxes {
-    pub async fn receipt(&self, org: &OrgId, id: &SandboxId) -> Result<Receipt> {
-        let (org, id) = (org.clone(), id.clone());
+    pub async fn receipt(&self, caller: &Caller, id: &SandboxId) -> Result<Receipt> {
+        // An ending that the ledger could not take is still reported.
+        let unrecorded = self.entry(id.as_str()).and_then(|entry| {
+            let published = lock(&entry.published);
+            let (mut ending, at) = published.ending.clone()?;
+            ending.notes.extend(published.ledger_fault.as_ref().map(Error::to_string));
+            Some((ending, at))
+        });
+        let (caller, id) = (caller.clone(), id.clone());
         let read = move |db: &_| {
-            let row = records::find(db, id.as_str())?.filter(|row| row.org == org);
-            let receipt = row.ok_or_else(|| no_such_sandbox(id.as_str()))?.receipt(db)?;
-            Ok(receipt
-                .ok_or_else(|| Code::NotFound.with(format!("sandbox {id} has no receipt, because it has not ended")))?)
+            let row = records::find(db, id.as_str())?.filter(|row| is_visible(&caller, &row.org, &id));
+            let mut row = row.ok_or_else(|| no_such_sandbox(id.as_str()))?;
+            row.ending = row.ending.or(unrecorded);
+            let unended = || Code::NotFound.with(format!("sandbox {id} has no receipt, because it has not ended"));
+            Ok(row.receipt(db)?.ok_or_else(unended)?)
         };
         Ok(self.host.ledger.read(read).await?)
     }
@@ -24,17 +34,17 @@ impl Sandboxes {
     /// In the order of ending.
     pub async fn receipts(
         &self,
-        org: &OrgId,
+        caller: &Caller,
         filter: ReceiptFilter,
     ) -> Result<impl Stream<Item = Result<Receipt>> + use<>> {
         let wanted = metadata_filter(&filter.metadata)?;
-        filter.limit.map(|limit| limits::within("limit", limit, limits::PAGE)).transpose()?;
+        let page = limits::page(filter.limit)?;
         let mut from = (filter.since.map_or(i64::MIN, |since| since.as_millisecond()), String::new());
         if let Some(id) = filter.after {
-            from = from.max((self.receipt(org, &id.clone().into()).await?.ended_at.as_millisecond(), id));
+            from = from.max((self.receipt(caller, &id.clone().into()).await?.ended_at.as_millisecond(), id));
         }
         let until = filter.until.map_or(i64::MAX, |until| until.as_millisecond());
-        let (ledger, org) = (self.host.ledger.clone(), org.clone());
+        let (ledger, org) = (self.host.ledger.clone(), caller.org.id.clone());
         let batches = stream::try_unfold(from, move |from| {
             let (ledger, org, wanted) = (ledger.clone(), org.clone(), wanted.clone());
             let read = move |db: &_| {
@@ -50,6 +60,6 @@ impl Sandboxes {
             };
             async move { ledger.read(read).await.map_err(Error::from) }
         });
-        Ok(batches.try_flatten().take(filter.limit.map_or(usize::MAX, |limit| limit as usize)))
+        Ok(batches.try_flatten().take(page))
     }
 }

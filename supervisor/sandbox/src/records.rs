@@ -1,12 +1,16 @@
 //! Sandboxes in the ledger.
 
 use jiff::Timestamp;
+use mayfly_ledger::vault::{Sealed, Vault};
 use mayfly_ledger::{Connection, Json, Result, Time, change, resource, rows};
 use mayfly_net::Traffic;
+use mayfly_types::config::Config;
 use mayfly_types::{KeyId, MachineId, OrgId, Reason, Receipt, Sandbox, SandboxId, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::meter::{Merge, Reading};
+use crate::external;
+use crate::tally::{Reading, Tally};
+use crate::usage::{self, Spender};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -16,6 +20,10 @@ pub struct Record {
     pub machine: MachineId,
     pub traffic_before: Traffic,
     pub host_boot_id: String,
+    /// The values of `secret_env`, kept only to mask them in the console log.
+    pub secrets: Option<Sealed>,
+    /// The stored reply to its create, once there is one.
+    pub reply: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,7 +36,7 @@ pub struct Ending {
 pub struct Row {
     pub org: OrgId,
     pub record: Record,
-    pub reading: Reading,
+    pub tally: Tally,
     /// `None` if a call was under way.
     pub idle_since: Option<Timestamp>,
     pub ending: Option<(Ending, Timestamp)>,
@@ -40,7 +48,7 @@ fn row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
     Ok(Row {
         org: row.get::<_, String>("org")?.into(),
         record: row.get::<_, Json<_>>("record")?.0,
-        reading: row.get::<_, Json<_>>("reading")?.0,
+        tally: row.get::<_, Json<_>>("tally")?.0,
         idle_since: time("idle_since")?,
         ending: row.get::<_, Option<Json<_>>>("ending")?.map(|Json(ending)| ending).zip(time("ended_at")?),
         confirmed_at: time("confirmed_at")?,
@@ -48,9 +56,11 @@ fn row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
 }
 
 pub fn insert(db: &Connection, org: &OrgId, record: &Record) -> Result<()> {
-    let Sandbox { id, created_at, .. } = &record.sandbox;
-    let sql = "INSERT INTO sandboxes (id, org, record, reading, idle_since) VALUES (?, ?, ?, ?, ?)";
-    change(db, sql, (id.as_str(), org.as_str(), Json(record), Json(Reading::default()), Time(*created_at))).map(drop)
+    let Sandbox { id, created_at, metadata, .. } = &record.sandbox;
+    usage::label(db, id.as_str(), metadata)?;
+    let sql = "INSERT INTO sandboxes (id, org, record, tally, idle_since) VALUES (?, ?, ?, ?, ?)";
+    change(db, sql, (id.as_str(), org.as_str(), Json(record), Json(Tally::starting(*created_at)), Time(*created_at)))
+        .map(drop)
 }
 
 pub fn update(db: &Connection, record: &Record) -> Result<()> {
@@ -61,11 +71,12 @@ pub fn set_idle_since(db: &Connection, id: &SandboxId, since: Option<Timestamp>)
     change(db, "UPDATE sandboxes SET idle_since = ? WHERE id = ?", (since.map(Time), id.as_str())).map(drop)
 }
 
-/// Readings are totals, so a repeated or late one adds nothing. After the end, none is taken.
-pub fn add_reading(db: &Connection, id: &SandboxId, reading: Reading) -> Result<()> {
-    let Some(known) = find(db, id.as_str())?.filter(|row| row.ending.is_none()) else { return Ok(()) };
-    let merged = known.reading.merge(reading);
-    change(db, "UPDATE sandboxes SET reading = ? WHERE id = ?", (Json(merged), id.as_str())).map(drop)
+/// The sandbox's totals and the bill change in one commit. After the end, no reading is taken.
+pub fn add_reading(db: &Connection, id: &SandboxId, reading: &Reading, prices: &Config, at: Timestamp) -> Result<()> {
+    let Some(mut row) = find(db, id.as_str())?.filter(|row| row.ending.is_none()) else { return Ok(()) };
+    let added = row.tally.advance(reading, prices);
+    usage::add(db, Spender { org: &row.org, subject: id.as_str(), key: Some(&row.record.key) }, at, added)?;
+    change(db, "UPDATE sandboxes SET tally = ? WHERE id = ?", (Json(row.tally), id.as_str())).map(drop)
 }
 
 pub fn end(db: &Connection, id: &SandboxId, ending: &Ending, at: Timestamp) -> Result<()> {
@@ -73,8 +84,20 @@ pub fn end(db: &Connection, id: &SandboxId, ending: &Ending, at: Timestamp) -> R
     change(db, sql, (Json(ending), Time(at), id.as_str())).map(drop)
 }
 
+/// Also makes all its secrets unreadable.
 pub fn confirm(db: &Connection, id: &SandboxId, at: Timestamp) -> Result<()> {
+    Vault::destroy_key(db, id.as_str())?;
     change(db, "UPDATE sandboxes SET confirmed_at = ? WHERE id = ?", (Time(at), id.as_str())).map(drop)
+}
+
+/// Deletes up to `most` receipts that were confirmed before `cutoff`, and tells whether there were any.
+pub fn expire(db: &Connection, cutoff: Timestamp, most: u32) -> Result<bool> {
+    let sql =
+        "DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes WHERE confirmed_at < ? LIMIT ?) RETURNING id";
+    let ids: Vec<String> = rows(db, sql, (Time(cutoff), most), |row| row.get(0))?;
+    ids.iter()
+        .try_for_each(|id| resource::forget(db, id).and_then(|()| usage::unlabel(db, id)))
+        .map(|()| !ids.is_empty())
 }
 
 pub fn find(db: &Connection, id: &str) -> Result<Option<Row>> {
@@ -96,13 +119,15 @@ impl Row {
     pub fn receipt(self, db: &Connection) -> Result<Option<Receipt>> {
         let Some((Ending { reason, console_tail, notes }, ended_at)) = self.ending else { return Ok(None) };
         let Sandbox { id, template, metadata, created_at, .. } = self.record.sandbox;
+        let mut resources = resource::outcomes(db, id.as_str())?;
+        resources.sort_by_key(|resource| resource.kind == external::KIND);
         Ok(Some(Receipt {
-            resources: resource::outcomes(db, id.as_str())?,
+            resources,
             status: if self.confirmed_at.is_some() { Status::Destroyed } else { Status::Draining },
             confirmed_at: self.confirmed_at,
             kept: Vec::new(),
-            usage: self.reading.usage,
-            guest: self.reading.guest,
+            usage: self.tally.metrics.usage,
+            guest: self.tally.metrics.guest,
             id,
             reason,
             template,

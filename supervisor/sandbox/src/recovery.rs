@@ -17,6 +17,7 @@ use crate::life::Life;
 use crate::machine::Machine;
 use crate::owner::Owner;
 use crate::records::{self, Record, Row};
+use crate::redact::Redactor;
 use crate::service::Sandboxes;
 
 const AT_ONCE: usize = 16;
@@ -58,11 +59,14 @@ impl Sandboxes {
             disposal.reading.usage.cpu_ms = cpu.as_millis() as u64;
         }
 
-        let (entry, requests) = Entry::new(row.org, record);
+        let (vault, owner, sealed) = (host.vault.clone(), id.to_string(), record.secrets.clone());
+        let secrets =
+            host.ledger.read(move |db| sealed.map_or(Ok(Vec::new()), |sealed| vault.open(db, &owner, &sealed))).await?;
+        let (entry, requests) = Entry::new(row.org, record, Redactor::new(&secrets)?);
         let span = tracing::info_span!("sandbox", sandbox = %id);
         let life =
             Life::new(row.idle_since.unwrap_or(host.now()), Duration::from_secs(ttl_seconds), expires_at).adopted();
-        let ticket = self.admission.admit(shape, |_| Ok(()))?;
+        let ticket = self.admission.admit(&entry.org, shape, |_, _| Ok(()))?;
         let owner = Owner::new(self.clone(), entry.clone(), requests, life, ticket, disposal);
         let owner = match fate {
             Ok(machine) => {

@@ -1,10 +1,13 @@
 //! The supervisor's sandboxes, as the front doors see them.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mayfly_ledger::lock;
+use mayfly_tenancy::Caller;
+use mayfly_tenancy::events::Act;
 use mayfly_types::config::OnStop;
 use mayfly_types::{
     Accelerator, ChangeLifecycle, Code, Error, Lifecycle, Metrics, NetworkPolicy, OrgId, Ready, Reason, Receipt,
@@ -19,9 +22,9 @@ use crate::bake::Bakes;
 use crate::console::Console;
 use crate::entry::{Change, Entry, Request};
 use crate::host::Host;
-use crate::meter::Merge;
+use crate::stats::Stats;
 use crate::templates::{self, Template};
-use crate::{job, records};
+use crate::{drain, job, records};
 
 pub struct Sandboxes {
     pub(crate) host: Arc<Host>,
@@ -32,8 +35,19 @@ pub struct Sandboxes {
     pub(crate) admission: Arc<Admission>,
     /// Every sandbox that is not confirmed destroyed.
     entries: Mutex<HashMap<SandboxId, Arc<Entry>>>,
+    pub(crate) stats: Stats,
+    pub(crate) draining: AtomicBool,
+    pub(crate) repairing: tokio::sync::Mutex<()>,
     pub(crate) tasks: TaskTracker,
     pub(crate) stopping: CancellationToken,
+}
+
+/// How long a stop waits for disposals. Whatever is left, the next start finishes.
+const STOP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Another organization's sandbox is no different from none.
+pub(crate) fn is_visible(caller: &Caller, org: &OrgId, id: &SandboxId) -> bool {
+    caller.org.id == *org && caller.sees(id)
 }
 
 pub(crate) fn no_such_sandbox(id: &str) -> Error {
@@ -48,8 +62,22 @@ impl Sandboxes {
         let (accelerator, fallback) = job::choose_accelerator(&host, &base, interrupted).await?;
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
         let bakes = Bakes::new(host.clone(), base.clone(), accelerator, tasks.clone(), stopping.clone())?;
-        let (admission, entries) = Default::default();
-        let service = Arc::new(Self { host, base, accelerator, fallback, bakes, admission, entries, tasks, stopping });
+        let (admission, entries, stats, repairing) = Default::default();
+        let draining = AtomicBool::new(host.ledger.setting(drain::SETTING).await?.as_deref() == Some("true"));
+        let service = Arc::new(Self {
+            host,
+            base,
+            accelerator,
+            fallback,
+            bakes,
+            admission,
+            entries,
+            stats,
+            draining,
+            repairing,
+            tasks,
+            stopping,
+        });
         service.recover().await?;
         service.release_abandoned_jobs().await?;
         if let Err(error) = service.bakes.collect().await {
@@ -57,17 +85,19 @@ impl Sandboxes {
         }
         let tick = Duration::from_secs(service.host.config.meter_seconds);
         service.every(tick, "record usage", |service| async move { service.meter_all().await });
+        let round = Duration::from_secs(service.host.config.reconcile_seconds);
+        service.every(round, "reconcile", |service| async move { service.reconcile().await });
         Ok(service)
     }
 
-    /// Runs `work` now and then on a timer, until the supervisor stops. A round that has begun is finished.
+    /// Runs `work` on a timer, until the supervisor stops. A round that has begun is finished.
     pub(crate) fn every<F>(self: &Arc<Self>, period: Duration, what: &'static str, work: fn(Arc<Self>) -> F)
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         let service = self.clone();
         self.tasks.spawn(async move {
-            let mut timer = tokio::time::interval(period);
+            let mut timer = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
             timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             while service.stopping.run_until_cancelled(timer.tick()).await.is_some() {
                 if let Err(error) = work(service.clone()).await {
@@ -77,33 +107,25 @@ impl Sandboxes {
         });
     }
 
-    /// Bakes and probes that a crash interrupted, or whose release failed.
-    pub(crate) async fn release_abandoned_jobs(&self) -> anyhow::Result<()> {
-        let open = self.host.ledger.read(mayfly_ledger::resource::all_open).await?;
-        let jobs = open.into_iter().filter(|row| row.org == OrgId::system()).map(|row| row.holder);
-        for holder in jobs.collect::<std::collections::BTreeSet<_>>() {
-            let is_running = lock(&self.host.jobs).contains(&holder);
-            if !is_running && let Err(error) = job::release(&self.host, &holder).await {
-                tracing::error!(holder, "{error:#}");
-            }
-        }
-        Ok(())
-    }
-
     /// Finishes what is half done. Running sandboxes are kept or destroyed, as configured.
     pub async fn stop(&self) -> anyhow::Result<()> {
-        if self.host.config.on_stop == OnStop::Destroy {
+        let destroy = self.host.config.on_stop == OnStop::Destroy;
+        self.draining.store(true, std::sync::atomic::Ordering::Relaxed);
+        if destroy {
             let entries = self.entries();
-            let ends =
-                entries.iter().map(|entry| entry.ask(|reply| Request::End(Reason::SupervisorStopped, Some(reply))));
-            for error in futures_util::future::join_all(ends).await.into_iter().flatten().filter_map(Result::err) {
-                tracing::error!("cannot destroy a sandbox: {error}");
-            }
+            futures_util::future::join_all(entries.iter().map(|entry| entry.end(Reason::SupervisorStopped, None)))
+                .await;
         }
         self.stopping.cancel();
         self.tasks.close();
-        self.tasks.wait().await;
-        self.meter_all().await
+        let finished = tokio::time::timeout(STOP_PATIENCE, self.tasks.wait()).await.is_ok();
+        self.meter_all().await?;
+        let left = self.entries().len();
+        anyhow::ensure!(
+            finished && !(destroy && left > 0),
+            "{left} sandboxes are not confirmed gone; the next start goes on"
+        );
+        Ok(())
     }
 
     pub fn ready(&self) -> Ready {
@@ -147,31 +169,34 @@ impl Sandboxes {
         lock(&self.entries).get(&id.to_owned().into()).cloned()
     }
 
-    /// Another organization's sandbox is no different from none.
-    pub(crate) async fn find(&self, org: &OrgId, id: &SandboxId) -> Result<Arc<Entry>> {
-        if let Some(entry) = self.entry(id.as_str()).filter(|entry| entry.org == *org) {
+    pub(crate) async fn find(&self, caller: &Caller, id: &SandboxId) -> Result<Arc<Entry>> {
+        if let Some(entry) = self.entry(id.as_str()).filter(|entry| is_visible(caller, &entry.org, &entry.id)) {
             return Ok(entry);
         }
-        let reason = self.receipt(org, id).await?.reason;
+        let reason = self.receipt(caller, id).await?.reason;
         Err(Code::NotFound.with(format!("sandbox {id} {}", reason.describe())))
     }
 
-    pub async fn get(&self, org: &OrgId, id: &SandboxId) -> Result<Sandbox> {
-        Ok(self.find(org, id).await?.view())
+    pub async fn get(&self, caller: &Caller, id: &SandboxId) -> Result<Sandbox> {
+        Ok(self.find(caller, id).await?.view())
     }
 
     /// In the order of creation.
-    pub async fn list(&self, org: &OrgId, filter: SandboxFilter) -> Result<Vec<Sandbox>> {
+    pub async fn list(&self, caller: &Caller, filter: SandboxFilter) -> Result<Vec<Sandbox>> {
         let wanted = metadata_filter(&filter.metadata)?;
-        filter.limit.map(|limit| limits::within("limit", limit, limits::PAGE)).transpose()?;
+        let page = limits::page(filter.limit)?;
         let after = match filter.after {
             Some(id) => Some(
-                self.row(org, &id.into()).await.map(|row| (row.record.sandbox.created_at, row.record.sandbox.id))?,
+                self.row(caller, &id.into()).await.map(|row| (row.record.sandbox.created_at, row.record.sandbox.id))?,
             ),
             None => None,
         };
-        let mut found: Vec<_> =
-            self.entries().iter().filter(|entry| entry.org == *org).map(|entry| entry.view()).collect();
+        let mut found: Vec<_> = self
+            .entries()
+            .iter()
+            .filter(|entry| is_visible(caller, &entry.org, &entry.id))
+            .map(|entry| entry.view())
+            .collect();
         found.retain(|sandbox| {
             filter
                 .status
@@ -180,64 +205,78 @@ impl Sandboxes {
                 && after.as_ref().is_none_or(|(at, id)| (sandbox.created_at, &sandbox.id) > (*at, id))
         });
         found.sort_unstable_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
-        found.truncate(filter.limit.map_or(usize::MAX, |limit| limit as usize));
+        found.truncate(page);
         Ok(found)
     }
 
-    pub(crate) async fn row(&self, org: &OrgId, id: &SandboxId) -> Result<records::Row> {
+    pub(crate) async fn row(&self, caller: &Caller, id: &SandboxId) -> Result<records::Row> {
         let name = id.to_string();
         let row = self.host.ledger.read(move |db| records::find(db, &name)).await?;
-        row.filter(|row| row.org == *org).ok_or_else(|| no_such_sandbox(id.as_str()))
+        row.filter(|row| is_visible(caller, &row.org, id)).ok_or_else(|| no_such_sandbox(id.as_str()))
     }
 
     /// Tries now, and gives the receipt whatever came of it. Safe to repeat.
-    pub async fn destroy(&self, org: &OrgId, id: &SandboxId) -> Result<Receipt> {
-        if let Some(entry) = self.entry(id.as_str()).filter(|entry| entry.org == *org)
-            && let Some(Err(error)) = entry.ask(|reply| Request::End(Reason::Requested, Some(reply))).await
-        {
-            return Err(
-                Code::Draining.with(format!("sandbox {id} is not confirmed gone, and will be tried again: {error}"))
-            );
+    pub async fn destroy(&self, caller: &Caller, id: &SandboxId) -> Result<Receipt> {
+        if let Some(entry) = self.entry(id.as_str()).filter(|entry| is_visible(caller, &entry.org, id)) {
+            entry.end(Reason::Requested, Some(caller.key.id.clone())).await;
+            if entry.status() != Status::Destroyed && lock(&entry.published).ending.is_none() {
+                return self
+                    .receipt(caller, id)
+                    .await
+                    .map_err(|_| Code::Draining.with(format!("sandbox {id} is still stopping")));
+            }
         }
-        self.receipt(org, id).await
+        self.receipt(caller, id).await
     }
 
-    pub async fn access(&self, org: &OrgId, id: &SandboxId) -> Result<Access> {
-        self.find(org, id).await?.ask_running(Request::BeginCall).await
+    pub async fn access(&self, caller: &Caller, id: &SandboxId) -> Result<Access> {
+        let activity = self.find(caller, id).await?.ask_running(Request::BeginCall).await?;
+        Ok(Access::new(activity, self.host.ledger.clone(), Act::by(caller, self.host.now())))
     }
 
-    pub async fn console(&self, org: &OrgId, id: &SandboxId) -> Result<Console> {
-        Ok(Console::new(self.find(org, id).await?))
+    pub async fn console(&self, caller: &Caller, id: &SandboxId) -> Result<Console> {
+        Ok(Console::new(self.find(caller, id).await?))
     }
 
-    pub async fn metrics(&self, org: &OrgId, id: &SandboxId) -> Result<Metrics> {
-        let entry = self.find(org, id).await?;
-        let known = self.row(org, id).await?.reading;
-        Ok(match entry.machine().filter(|_| entry.status() == Status::Running) {
-            Some(machine) => known.merge(self.read_meters(&entry.record(), &machine).await),
-            None => known,
-        })
+    pub async fn metrics(&self, caller: &Caller, id: &SandboxId) -> Result<Metrics> {
+        let entry = self.find(caller, id).await?;
+        let mut tally = self.row(caller, id).await?.tally;
+        if let Some(machine) = entry.machine().filter(|_| entry.status() == Status::Running) {
+            tally.advance(&self.read_meters(&entry.record(), &machine).await, &self.host.config);
+        }
+        Ok(tally.metrics)
     }
 
-    pub async fn lifecycle(&self, org: &OrgId, id: &SandboxId) -> Result<Lifecycle> {
-        let entry = self.find(org, id).await?;
+    pub async fn lifecycle(&self, caller: &Caller, id: &SandboxId) -> Result<Lifecycle> {
+        let entry = self.find(caller, id).await?;
         let published = lock(&entry.published);
         let Sandbox { ttl_seconds, expires_at, .. } = published.record.sandbox;
         let idle = published.idle_since.map_or(0, |since| self.host.now().duration_since(since).as_secs());
         Ok(Lifecycle { ttl_seconds, persistent: false, idle_seconds: idle.try_into().unwrap_or(0), expires_at })
     }
 
-    pub async fn change_lifecycle(&self, org: &OrgId, id: &SandboxId, change: ChangeLifecycle) -> Result<Lifecycle> {
+    pub async fn change_lifecycle(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        change: ChangeLifecycle,
+    ) -> Result<Lifecycle> {
         change.validate()?;
         if let Some(seconds) = change.ttl_seconds {
-            self.find(org, id).await?.ask_running(|reply| Request::Change(Change::Ttl(seconds), reply)).await?;
+            self.find(caller, id)
+                .await?
+                .ask_running(|reply| Request::Change(Change::Ttl(seconds), caller.key.id.clone(), reply))
+                .await?;
         }
-        self.lifecycle(org, id).await
+        self.lifecycle(caller, id).await
     }
 
     /// Holds for open connections too.
-    pub async fn set_network(&self, org: &OrgId, id: &SandboxId, policy: NetworkPolicy) -> Result<()> {
+    pub async fn set_network(&self, caller: &Caller, id: &SandboxId, policy: NetworkPolicy) -> Result<()> {
         policy.rules()?;
-        self.find(org, id).await?.ask_running(|reply| Request::Change(Change::Network(policy), reply)).await
+        self.find(caller, id)
+            .await?
+            .ask_running(|reply| Request::Change(Change::Network(policy), caller.key.id.clone(), reply))
+            .await
     }
 }

@@ -30,7 +30,7 @@ fn guest_directory(host: &Host) -> Result<PathBuf> {
 fn take_in(store: &Store, source: &Path) -> Result<(Digest, PathBuf)> {
     ensure!(source.is_file(), "the guest's {source:?} is missing: run `./dev build`, or set `guest_dir`");
     let digest = Store::digest(source)?;
-    if let Ok(path) = store.unpack(digest) {
+    if let Ok(path) = store.size(&[digest]).and_then(|_| store.unpack(digest)) {
         return Ok((digest, path));
     }
     tracing::info!("adding {} to the store", source.display());

@@ -1,62 +1,175 @@
 //! API keys. Each is 192 random bits, so one round of SHA-256 is all that storing it needs.
 
-use jiff::Timestamp;
-use mayfly_ledger::{Ledger, Time, change, rows};
-use mayfly_types::{Code, KeyId, OrgId, Result, random_bytes};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use mayfly_ledger::resource::{self, Gone, Kind, Resource};
+use mayfly_ledger::{Connection, Json, Ledger, Time, change, rows};
+use mayfly_types::{
+    Code, CreateKey, Error, Key, KeyId, NewKey, OrgId, Quota, Result, Role, SandboxId, limits, random_bytes,
+};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
-/// Who made a request.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Caller {
-    pub org: OrgId,
-    pub org_name: String,
-    pub key: KeyId,
-}
+use crate::events::Act;
+use crate::{Caller, Need, Once, Tenancy, orgs};
 
-pub struct Keys {
-    ledger: Ledger,
-}
+const KIND: &str = "api_key";
 
 fn hash(secret: &str) -> [u8; 32] {
     Sha256::digest(secret).into()
 }
 
-impl Keys {
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger }
-    }
+fn key(row: &rusqlite::Row<'_>) -> rusqlite::Result<Key> {
+    let time = |column| row.get::<_, Option<Time>>(column).map(|time| time.map(|Time(time)| time));
+    Ok(Key {
+        id: row.get::<_, String>("id")?.into(),
+        org: row.get::<_, String>("org")?.into(),
+        name: row.get("name")?,
+        role: row.get::<_, Json<_>>("role")?.0,
+        sandbox: row.get::<_, Option<String>>("sandbox")?.map(Into::into),
+        created_at: row.get::<_, Time>("created_at")?.0,
+        expires_at: time("expires_at")?,
+        revoked_at: time("revoked_at")?,
+    })
+}
 
-    /// Makes the first organization and its key, unless there is one. `deliver` stores the secret for the operator
-    /// before it is recorded, so that no crash leaves a supervisor whose key nobody has.
-    pub async fn bootstrap(&self, now: Timestamp, deliver: impl FnOnce(&str) -> Result<()>) -> Result<()> {
-        if !self.ledger.read(|db| rows(db, "SELECT 1 FROM orgs LIMIT 1", [], |_| Ok(()))).await?.is_empty() {
+fn mint(act: &Act, org: OrgId, request: CreateKey, sandbox: Option<SandboxId>) -> Result<NewKey> {
+    let name = request.name.unwrap_or_default();
+    limits::text("name", &name, limits::NAME_BYTES)?;
+    limits::seconds("expires_in_seconds", request.expires_in_seconds)?;
+    let expires_at = request.expires_in_seconds.map(|seconds| act.at + Duration::from_secs(seconds));
+    let (id, role) = (KeyId::generate(), request.role.unwrap_or(Role::Member));
+    let record = Key { id, org, name, role, sandbox, created_at: act.at, expires_at, revoked_at: None };
+    Ok(NewKey { record, key: format!("mf_{}", hex::encode(random_bytes::<24>())) })
+}
+
+fn insert(db: &Connection, act: &Act, NewKey { record, key }: &NewKey) -> mayfly_ledger::Result<()> {
+    let Key { id, org, name, role, sandbox, created_at, expires_at, .. } = record;
+    let sandbox = sandbox.as_ref().map(SandboxId::as_str);
+    let (limit, scope) =
+        if sandbox.is_some() { (limits::KEYS_PER_SANDBOX, "sandbox") } else { (limits::KEYS_PER_ORG, "organization") };
+    let live = "SELECT count(*) FROM keys WHERE org = ? AND sandbox IS ? AND revoked_at IS NULL AND coalesce(expires_at > ?, 1)";
+    if db.query_row(live, (org.as_str(), sandbox, Time(act.at)), |row| row.get::<_, i64>(0))? >= limit as i64 {
+        return Err(Code::Conflict.with(format!("the {scope} has {limit} keys already: revoke some")).into());
+    }
+    let sql =
+        "INSERT INTO keys (id, org, name, role, sandbox, hash, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+    change(
+        db,
+        sql,
+        (id.as_str(), org.as_str(), name, Json(role), sandbox, hash(key), Time(*created_at), expires_at.map(Time)),
+    )?;
+    act.record_in(db, org, "key.created", id.as_str(), json!({"name": name, "role": role, "sandbox": sandbox}))
+}
+
+impl Tenancy {
+    /// Makes an operator's key if none is valid: at the first start, or after the last has been revoked or has expired.
+    /// `deliver` stores the secret before it is recorded, so that no crash leaves a key that nobody has.
+    pub async fn bootstrap(&self, deliver: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+        let act = Act::by_supervisor(OrgId::system(), (self.clock)());
+        let now = act.at;
+        let org = match self.ledger.read(orgs::operator).await? {
+            Some(org) => org,
+            None => {
+                self.ledger.write("org", move |db| orgs::insert(db, "default", true, Quota::default(), now)).await?
+            }
+        };
+        let is_valid =
+            |key: &Key| key.role == Role::Admin && key.revoked_at.is_none() && key.expires_at.is_none_or(|at| at > now);
+        if self.keys(&org.id).await?.iter().any(is_valid) {
             return Ok(());
         }
-        let secret = format!("mf_{}", hex::encode(random_bytes::<24>()));
-        deliver(&secret)?;
-        let (org, key) = (OrgId::generate(), KeyId::generate());
-        let record = move |db: &mayfly_ledger::Connection| {
-            change(db, "INSERT INTO orgs VALUES (?, 'default', ?)", (org.as_str(), Time(now)))?;
-            change(
-                db,
-                "INSERT INTO keys VALUES (?, ?, 'admin', ?, ?)",
-                (key.as_str(), org.as_str(), hash(&secret), Time(now)),
-            )
-        };
-        Ok(self.ledger.write("key", record).await.map(drop)?)
+        let new = mint(
+            &act,
+            org.id,
+            CreateKey { name: Some("admin".into()), role: Some(Role::Admin), ..CreateKey::default() },
+            None,
+        )?;
+        deliver(&new.key)?;
+        Ok(self.ledger.write("key", move |db| insert(db, &act, &new)).await?)
     }
 
     pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
-        let sql = "SELECT orgs.id, orgs.name, keys.id FROM keys JOIN orgs ON orgs.id = keys.org WHERE hash = ?";
         let hash = hash(secret);
-        let caller = |row: &rusqlite::Row<'_>| {
-            Ok(Caller {
-                org: row.get::<_, String>(0)?.into(),
-                org_name: row.get(1)?,
-                key: row.get::<_, String>(2)?.into(),
-            })
+        let find = move |db: &Connection| {
+            let Some(key) = rows(db, "SELECT * FROM keys WHERE hash = ?", [hash], key)?.pop() else { return Ok(None) };
+            Ok(orgs::find(db, key.org.as_str())?.map(|org| Caller { org, key }))
         };
-        let found = self.ledger.read(move |db| rows(db, sql, [hash], caller)).await?.pop();
-        found.ok_or_else(|| Code::Unauthorized.with("the API key is not one of this supervisor's"))
+        let why = match self.ledger.read(find).await? {
+            None => "is unknown, or its sandbox has been destroyed",
+            Some(caller) if caller.key.revoked_at.is_some() => "has been revoked",
+            Some(caller) if caller.key.expires_at.is_some_and(|at| at <= (self.clock)()) => "has expired",
+            Some(caller) => return Ok(caller),
+        };
+        Err(Code::Unauthorized.with(format!("the API key {why}")))
+    }
+
+    pub async fn keys(&self, org: &OrgId) -> Result<Vec<Key>> {
+        let org = org.to_string();
+        Ok(self
+            .ledger
+            .read(move |db| rows(db, "SELECT * FROM keys WHERE org = ? ORDER BY created_at, id", [org], key))
+            .await?)
+    }
+
+    pub async fn create_key(&self, caller: &Caller, request: CreateKey, once: Once) -> Result<NewKey> {
+        let (org, act) = (self.org_for(caller, request.org.clone()).await?, Act::by(caller, (self.clock)()));
+        let new = mint(&act, org.id, request, None)?;
+        Ok(self.ledger.write("key", move |db| insert(db, &act, &new).and_then(|()| once.remember(db, new))).await?)
+    }
+
+    /// Makes a key that is one of a sandbox's resources, in the caller's transaction.
+    pub fn create_sandbox_key(
+        db: &Connection,
+        act: &Act,
+        sandbox: &SandboxId,
+        request: CreateKey,
+    ) -> mayfly_ledger::Result<NewKey> {
+        if request.role == Some(Role::Admin) || request.org.is_some() {
+            return Err(Error::invalid("a sandbox's key takes no `org`, and its `role` cannot be admin").into());
+        }
+        let new = mint(act, act.org.clone(), request, Some(sandbox.clone()))?;
+        resource::record(db, &act.org, sandbox.as_str(), &[Resource::new(KIND, new.record.id.as_str())])?;
+        insert(db, act, &new).map(|()| new)
+    }
+
+    /// Safe to repeat.
+    pub async fn revoke_key(&self, caller: &Caller, id: String) -> Result<Key> {
+        let (act, any_org) = (Act::by(caller, (self.clock)()), caller.require(Need::Operate).is_ok());
+        let revoke = move |db: &Connection| {
+            let found = rows(db, "SELECT * FROM keys WHERE id = ?", [&id], key)?
+                .pop()
+                .filter(|key| any_org || key.org == act.org);
+            let mut key = found.ok_or_else(|| Code::NotFound.with(format!("there is no key {id:?}")))?;
+            if key.revoked_at.is_none() {
+                key.revoked_at = Some(act.at);
+                change(db, "UPDATE keys SET revoked_at = ? WHERE id = ?", (Time(act.at), &id))?;
+                act.record_in(db, &key.org, "key.revoked", &id, json!({}))?;
+            }
+            Ok(key)
+        };
+        Ok(self.ledger.write_even_if_full("revocation", revoke).await?)
+    }
+}
+
+/// The resource kind for keys that are minted for one sandbox. The table of keys is what holds them.
+pub struct SandboxKeys(pub Ledger);
+
+#[async_trait]
+impl Kind for SandboxKeys {
+    fn name(&self) -> &'static str {
+        KIND
+    }
+
+    async fn release(&self, resource: &Resource) -> anyhow::Result<Gone> {
+        let id = resource.name.clone();
+        let delete = move |db: &Connection| change(db, "DELETE FROM keys WHERE id = ? AND sandbox IS NOT NULL", [id]);
+        Ok(if self.0.write_even_if_full("sandbox_key", delete).await? { Gone::Released } else { Gone::AlreadyAbsent })
+    }
+
+    async fn observe(&self) -> anyhow::Result<Vec<Resource>> {
+        let sql = "SELECT id FROM keys WHERE sandbox IS NOT NULL";
+        Ok(self.0.read(|db| rows(db, sql, [], |row| Ok(Resource::new(KIND, row.get::<_, String>(0)?)))).await?)
     }
 }

@@ -8,9 +8,10 @@ use clap::{Parser, ValueEnum};
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Mib, Result, limits};
+use crate::{Error, Mib, Micros, Result, limits};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
+const PRICES: std::ops::RangeInclusive<u64> = 0..=1_000_000_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +33,15 @@ pub enum OnStop {
     Destroy,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    /// The journal under systemd, else text on standard error
+    Auto,
+    /// One JSON object a line, on standard error
+    Json,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Parser)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -41,6 +51,18 @@ pub struct Config {
     /// The API's address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
     pub listen: SocketAddr,
+    /// Serves HTTPS with this certificate chain, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// The key that seals secrets; made if absent [default: the systemd credential mayfly.master-key, else master.key in the data directory]
+    #[arg(long, value_name = "FILE")]
+    pub master_key_file: Option<PathBuf>,
+    /// Where logs go
+    #[arg(long, value_enum, default_value = "auto")]
+    pub log_format: LogFormat,
     /// Holds the guest's kernel, initramfs and base.erofs [default: `guest` beside this program]
     #[arg(long, value_name = "DIR")]
     pub guest_dir: Option<PathBuf>,
@@ -94,6 +116,18 @@ pub struct Config {
     /// A DNS server (repeatable) [default: those of /etc/resolv.conf]
     #[arg(long, value_name = "ADDR[:PORT]")]
     pub dns: Vec<String>,
+    /// A domain in which to look up short names (repeatable)
+    #[arg(long, value_name = "DOMAIN")]
+    pub dns_search: Vec<String>,
+    /// Certificate authorities that guests and the supervisor trust beside the usual ones, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+    /// An HTTP proxy for guests and the supervisor. Guests do not get its credentials
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// A domain, address or CIDR that is reached without the proxy (repeatable)
+    #[arg(long, value_name = "DESTINATION")]
+    pub no_proxy: Vec<String>,
 
     /// Each VM's network rate, each way; 0 for no limit
     #[arg(long, value_name = "MBIT_PER_S", default_value = "1000")]
@@ -111,6 +145,34 @@ pub struct Config {
     /// How often usage is recorded
     #[arg(long, value_name = "SECONDS", default_value = "10")]
     pub meter_seconds: u64,
+    /// The price of an hour of one processor
+    #[arg(long, value_name = "MICROS", default_value = "0")]
+    pub price_cpu_hour: Micros,
+    /// The price of a GiB of guest memory for an hour
+    #[arg(long, value_name = "MICROS", default_value = "0")]
+    pub price_memory_gib_hour: Micros,
+    /// The price of a GiB on disk for a month of 730 hours
+    #[arg(long, value_name = "MICROS", default_value = "0")]
+    pub price_storage_gib_month: Micros,
+    /// The price of a GiB that a guest sends
+    #[arg(long, value_name = "MICROS", default_value = "0")]
+    pub price_egress_gib: Micros,
+    /// The price of a GiB that a guest receives
+    #[arg(long, value_name = "MICROS", default_value = "0")]
+    pub price_ingress_gib: Micros,
+
+    /// How often the host is checked against the ledger, and old records are deleted
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    pub reconcile_seconds: u64,
+    /// How long a receipt is kept after its confirmation
+    #[arg(long, value_name = "DAYS", default_value = "90")]
+    pub keep_receipts_days: f64,
+    /// How long events are kept
+    #[arg(long, value_name = "DAYS", default_value = "90")]
+    pub keep_events_days: f64,
+    /// How long usage is kept
+    #[arg(long, value_name = "DAYS", default_value = "400")]
+    pub keep_usage_days: f64,
 }
 
 impl Default for Config {
@@ -161,17 +223,35 @@ impl Config {
             ("vm_disk_mb_per_second", self.vm_disk_mb_per_second, 0..=1_000_000),
             ("vm_disk_iops", self.vm_disk_iops, 0..=100_000_000),
             ("meter_seconds", self.meter_seconds, 1..=300),
+            ("reconcile_seconds", self.reconcile_seconds, 1..=86_400),
+            ("price_cpu_hour", self.price_cpu_hour.0, PRICES),
+            ("price_memory_gib_hour", self.price_memory_gib_hour.0, PRICES),
+            ("price_storage_gib_month", self.price_storage_gib_month.0, PRICES),
+            ("price_egress_gib", self.price_egress_gib.0, PRICES),
+            ("price_ingress_gib", self.price_ingress_gib.0, PRICES),
         ] {
             limits::within(key, value, range)?;
         }
-        for (key, factor) in [("memory_overcommit", self.memory_overcommit), ("disk_overcommit", self.disk_overcommit)]
-        {
+        for (key, factor) in [
+            ("memory_overcommit", self.memory_overcommit),
+            ("disk_overcommit", self.disk_overcommit),
+            ("keep_receipts_days", self.keep_receipts_days),
+            ("keep_events_days", self.keep_events_days),
+            ("keep_usage_days", self.keep_usage_days),
+        ] {
             if !(factor > 0.0 && factor <= 10_000.0) {
                 return Err(Error::invalid(format!("`{key}` is {factor}; it must be above 0 and at most 10000")));
             }
         }
         if let Some(range) = self.slot_range.filter(|range| !(16..=29).contains(&range.prefix_len())) {
             return Err(Error::invalid(format!("`slot_range` is {range}; it must be from a /16 to a /29")));
+        }
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            return Err(Error::invalid("`tls_cert` and `tls_key` go together"));
+        }
+        let is_domain = |domain: &&String| crate::name_pattern(domain).is_some_and(|name| !name.starts_with('.'));
+        if let Some(domain) = self.dns_search.iter().find(|domain| !is_domain(domain)) {
+            return Err(Error::invalid(format!("`dns_search` takes domains, not {domain:?}")));
         }
         self.dns_servers()?;
         self.aliases().map(drop)

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{ByteCount, Error, SandboxId, Status};
+use crate::{ByteCount, Error, Micros, SandboxId, Status};
 
 /// Why a sandbox ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -55,6 +55,8 @@ pub enum Outcome {
     AlreadyAbsent,
     /// Also when it is not known whether the resource is gone.
     Failed,
+    /// An admin gave up on it. It may still exist.
+    Abandoned,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -72,8 +74,41 @@ pub struct Usage {
     pub cpu_ms: u64,
     /// The sandbox's `memory_mb` times how long it ran.
     pub memory_mib_seconds: u64,
+    /// What its disk really held, over time.
+    pub storage_mib_seconds: u64,
     pub egress_bytes: ByteCount,
     pub ingress_bytes: ByteCount,
+    /// At the prices in force while it ran.
+    pub cost_micros: Micros,
+}
+
+impl Usage {
+    /// Each with its name, in the order of the fields.
+    pub fn figures(self) -> [(&'static str, u64); 6] {
+        [
+            ("cpu_ms", self.cpu_ms),
+            ("memory_mib_seconds", self.memory_mib_seconds),
+            ("storage_mib_seconds", self.storage_mib_seconds),
+            ("egress_bytes", self.egress_bytes.0),
+            ("ingress_bytes", self.ingress_bytes.0),
+            ("cost_micros", self.cost_micros.0),
+        ]
+    }
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpu_ms: self.cpu_ms.saturating_add(other.cpu_ms),
+            memory_mib_seconds: self.memory_mib_seconds.saturating_add(other.memory_mib_seconds),
+            storage_mib_seconds: self.storage_mib_seconds.saturating_add(other.storage_mib_seconds),
+            egress_bytes: ByteCount(self.egress_bytes.0.saturating_add(other.egress_bytes.0)),
+            ingress_bytes: ByteCount(self.ingress_bytes.0.saturating_add(other.ingress_bytes.0)),
+            cost_micros: Micros(self.cost_micros.0.saturating_add(other.cost_micros.0)),
+        }
+    }
 }
 
 /// What the guest last said of itself. It may lie.
@@ -104,7 +139,7 @@ pub struct Kept {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {
     pub id: SandboxId,
-    /// `destroyed` only once every resource was seen to be gone.
+    /// `destroyed` only once every resource was seen to be gone, or was abandoned.
     pub status: Status,
     pub reason: Reason,
     pub template: String,
@@ -163,6 +198,7 @@ pub struct Durable {
     pub name: String,
     pub owner: String,
     pub size_bytes: ByteCount,
+    pub monthly_cost_micros: Micros,
     /// Null means never.
     pub expires_at: Option<Timestamp>,
 }
@@ -179,4 +215,16 @@ pub struct Audit {
     /// Kinds that could not be listed. They spoil `clean` too.
     pub unobserved: Vec<Finding>,
     pub durable: Vec<Durable>,
+}
+
+/// What a repair did, and the audit after it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Repair {
+    #[serde(flatten)]
+    pub audit: Audit,
+    /// The orphans, and what became of each.
+    pub removed: Vec<ResourceOutcome>,
+    /// Sandboxes that were destroyed because they had lost a resource.
+    pub ended: Vec<SandboxId>,
+    pub firewall_restored: bool,
 }

@@ -39,3 +39,17 @@ impl Check {
         Self { name: name.into(), verdict, detail: format!("{detail:#}") }
     }
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Drain {
+    /// Whether creates are refused.
+    pub draining: bool,
+    /// How many are left, of all organizations.
+    pub sandboxes: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetDrain {
+    pub draining: bool,
+}

@@ -66,6 +66,12 @@ id!(
     InstanceId, "", 4
 );
 
+impl ProcessId {
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self(format!("p{}", hex::encode(&seed[..8])))
+    }
+}
+
 impl OrgId {
     /// Owns the built-in templates and the supervisor's own machines.
     pub fn system() -> Self {

@@ -25,8 +25,24 @@ pub const ARGUMENTS: usize = 16_384;
 pub const EXEC_OUTPUT_BYTES: usize = 8 << 20;
 pub const CONSOLE_BYTES: usize = 256 * 1024;
 pub const DIRECTORY_ENTRIES: usize = 100_000;
+/// Of a listing, as JSON.
+pub const LISTING_BYTES: usize = 16 << 20;
+/// Given as `stdin` and not yet read by a sandbox's commands.
+pub const PENDING_STDIN_BYTES: usize = 16 << 20;
 pub const CALLS_PER_SANDBOX: u32 = 256;
 pub const ALLOW_ENTRIES: usize = 256;
+pub const RESOURCES_PER_SANDBOX: usize = 256;
+/// Of one organization, past which it can register no more.
+pub const FAILING_RESOURCES: usize = 4096;
+pub const RESOURCE_NAME_BYTES: usize = 512;
+/// Also for a header's value.
+pub const URL_BYTES: usize = 8192;
+pub const HEADERS: usize = 32;
+pub const CALL_BODY_BYTES: usize = 64 * 1024;
+pub const KEYS_PER_SANDBOX: usize = 256;
+pub const KEYS_PER_ORG: usize = 10_000;
+pub const IDEMPOTENCY_KEY_BYTES: usize = 255;
+pub const USAGE_ROWS: usize = 200_000;
 pub const PAGE: RangeInclusive<u64> = 1..=10_000;
 
 pub fn within(field: &str, value: u64, range: RangeInclusive<u64>) -> Result<()> {
@@ -38,6 +54,10 @@ pub fn within(field: &str, value: u64, range: RangeInclusive<u64>) -> Result<()>
 
 pub fn seconds(field: &str, value: Option<u64>) -> Result<()> {
     value.map_or(Ok(()), |value| within(field, value, SECONDS))
+}
+
+pub fn page(limit: Option<u64>) -> Result<usize> {
+    limit.map_or(Ok(usize::MAX), |limit| within("limit", limit, PAGE).map(|()| limit as usize))
 }
 
 pub fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Result<()> {

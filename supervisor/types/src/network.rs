@@ -8,6 +8,33 @@ use utoipa::ToSchema;
 
 use crate::{Error, Result, limits};
 
+const fn range(a: u8, b: u8, c: u8, d: u8, length: u8) -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, d), length)
+}
+
+/// Everything in IPv4 that is not the public internet. It includes the clouds' metadata addresses.
+pub const PRIVATE_RANGES: [Ipv4Net; 11] = [
+    range(0, 0, 0, 0, 8),
+    range(10, 0, 0, 0, 8),
+    range(100, 64, 0, 0, 10),
+    range(127, 0, 0, 0, 8),
+    range(168, 63, 129, 16, 32),
+    range(169, 254, 0, 0, 16),
+    range(172, 16, 0, 0, 12),
+    range(192, 0, 0, 0, 24),
+    range(192, 168, 0, 0, 16),
+    range(198, 18, 0, 0, 15),
+    range(224, 0, 0, 0, 3),
+];
+
+pub fn is_public(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => !PRIVATE_RANGES.iter().any(|range| range.contains(&address)),
+        // Global unicast, less 6to4 and Teredo, which can carry a private IPv4 address.
+        IpAddr::V6(address) => !matches!(address.segments(), [..=0x1fff | 0x4000.. | 0x2002, ..] | [0x2001, 0, ..]),
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Egress {
@@ -66,7 +93,7 @@ impl NetworkPolicy {
     }
 }
 
-fn name_pattern(entry: &str) -> Option<String> {
+pub(crate) fn name_pattern(entry: &str) -> Option<String> {
     let pattern = entry.strip_suffix('.').unwrap_or(entry).to_ascii_lowercase();
     let name = pattern.strip_prefix("*.").unwrap_or(&pattern);
     let is_label = |label: &str| {

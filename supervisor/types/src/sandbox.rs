@@ -16,6 +16,15 @@ pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Defaul
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
+/// A query's boolean, which some clients send as a number.
+pub fn switch<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    match &*String::deserialize(from)? {
+        "true" | "1" => Ok(true),
+        "false" | "0" | "" => Ok(false),
+        _ => Err(serde::de::Error::custom("expected true, false, 1 or 0")),
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CreateSandbox {
@@ -32,6 +41,9 @@ pub struct CreateSandbox {
     /// Given to every command.
     #[serde(deserialize_with = "or_default")]
     pub env: BTreeMap<String, String>,
+    /// The same, but stored only encrypted, and masked in the console log.
+    #[serde(deserialize_with = "or_default")]
+    pub secret_env: BTreeMap<String, String>,
     /// How long the sandbox may be idle. 300 by default.
     pub ttl_seconds: Option<u64>,
     /// How long it may live, busy or not. Unlimited by default.
@@ -83,6 +95,10 @@ impl CreateSandbox {
         self.shape().validate().map_err(|error| Code::ImpossibleSize.with(error))?;
         limits::metadata(&self.metadata)?;
         limits::env("env", &self.env)?;
+        limits::env("secret_env", &self.secret_env)?;
+        if let Some(name) = self.env.keys().find(|name| self.secret_env.contains_key(*name)) {
+            return Err(Error::invalid(format!("{name:?} is in both `env` and `secret_env`")));
+        }
         limits::seconds("ttl_seconds", self.ttl_seconds)?;
         limits::seconds("max_lifetime_seconds", self.max_lifetime_seconds)?;
         self.network.as_ref().map(NetworkPolicy::rules).transpose()?;

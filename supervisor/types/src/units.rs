@@ -1,4 +1,4 @@
-//! Sizes that cannot be mixed up.
+//! Sizes and money that cannot be mixed up.
 
 use std::fmt;
 
@@ -14,6 +14,25 @@ pub struct Mib(pub u64);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
 pub struct ByteCount(pub u64);
+
+/// Millionths of the operator's currency.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(transparent)]
+pub struct Micros(pub u64);
+
+impl std::str::FromStr for Micros {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:06}", self.0 / 1_000_000, self.0 % 1_000_000)
+    }
+}
 
 impl Mib {
     pub fn bytes(self) -> ByteCount {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -32,10 +34,12 @@ pub struct Cgroups {
     /// The hierarchies' roots.
     mounts: Vec<PathBuf>,
     version: u8,
+    /// The VMMs'. A process with any other is not ours to kill, whatever cgroup it is in.
+    uids: Range<u32>,
 }
 
 impl Cgroups {
-    pub fn detect(instance: &InstanceId) -> Result<Self> {
+    pub fn detect(instance: &InstanceId, uids: Range<u32>) -> Result<Self> {
         let myself = procfs::process::Process::myself()?;
         let (all, own) = (myself.mountinfo()?.0, myself.cgroups()?.0);
         let v1 = |controller: &str| {
@@ -48,7 +52,7 @@ impl Cgroups {
             enable_controllers(&mount.mount_point)?;
             // A cgroup that holds a process cannot share out controllers, so these cannot go below the supervisor's.
             let mounts = vec![mount.mount_point.clone()];
-            return Ok(Self { prefix, parents: mounts.clone(), mounts, version: 2 });
+            return Ok(Self { prefix, parents: mounts.clone(), mounts, version: 2, uids });
         }
         // Below the supervisor's own, so that limits set on it hold for its VMs too.
         let mut hierarchies = BTreeMap::new();
@@ -60,7 +64,7 @@ impl Cgroups {
             hierarchies.insert(mount_point.clone(), mount_point.join(below.unwrap_or(Path::new(""))));
         }
         let (mounts, parents) = hierarchies.into_iter().unzip();
-        Ok(Self { prefix, parents, mounts, version: 1 })
+        Ok(Self { prefix, parents, mounts, version: 1, uids })
     }
 
     pub fn version(&self) -> u8 {
@@ -104,6 +108,10 @@ impl Cgroup {
 
     pub fn create(&self, limits: &Limits) -> Result<()> {
         for directory in &self.0 {
+            // systemd turns off the controllers that none of its own units needs.
+            if let Some(root) = directory.parent().filter(|root| root.join("cgroup.subtree_control").exists()) {
+                enable_controllers(root)?;
+            }
             fs::create_dir(directory).with_context(|| format!("cannot make the cgroup {directory:?}"))?;
         }
         let set = |name: &str, value: String| {
@@ -148,8 +156,8 @@ fn members(directory: &Path) -> Result<Vec<i32>> {
     Ok(listing.lines().map(str::parse).collect::<Result<_, _>>()?)
 }
 
-/// Kills whatever is left inside, and tells whether the directory was there.
-async fn remove(directory: &Path) -> Result<bool> {
+/// Kills what is left of a VMM inside, and tells whether the directory was there.
+async fn remove(directory: &Path, uids: &Range<u32>) -> Result<bool> {
     // A dead process stays counted for a moment.
     for attempt in 0..100 {
         match fs::remove_dir(directory) {
@@ -160,6 +168,7 @@ async fn remove(directory: &Path) -> Result<bool> {
         }
         for pid in members(directory)? {
             if let Some(process) = Process::open(pid)?
+                && fs::metadata(format!("/proc/{pid}")).is_ok_and(|process| uids.contains(&process.uid()))
                 && members(directory)?.contains(&pid)
             {
                 process.kill().await.with_context(|| format!("cannot kill process {pid} in {directory:?}"))?;
@@ -167,7 +176,7 @@ async fn remove(directory: &Path) -> Result<bool> {
         }
         tokio::time::sleep(Duration::from_millis(attempt / 2)).await;
     }
-    bail!("cannot remove {directory:?}: it still holds a process or another cgroup")
+    bail!("cannot remove {directory:?}: it holds another cgroup, or a process that is not a VMM of ours")
 }
 
 fn search(directory: &Path, prefix: &str, found: &mut BTreeMap<String, Vec<PathBuf>>) -> std::io::Result<()> {
@@ -198,7 +207,7 @@ impl Kind for Cgroups {
     async fn release(&self, resource: &Resource) -> Result<Gone> {
         let mut gone = Gone::AlreadyAbsent;
         for directory in Cgroup::of(resource)?.0 {
-            if remove(&directory).await? {
+            if remove(&directory, &self.uids).await? {
                 gone = Gone::Released;
             }
             ensure!(!fs::exists(&directory)?, "{directory:?} is still there after its removal");

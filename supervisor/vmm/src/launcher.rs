@@ -63,6 +63,10 @@ impl Launcher {
         Resource::new(KIND, format!("{}{machine}", self.prefix))
     }
 
+    pub fn uids(&self) -> Range<u32> {
+        self.uids.clone()
+    }
+
     /// A slot has one machine at a time, so its number gives a uid that no other VMM has.
     pub fn uid(&self, slot: u16) -> u32 {
         self.uids.start + u32::from(slot)

@@ -73,7 +73,8 @@ impl Qemu {
         let output = output.with_context(|| format!("cannot run {program:?}"))?;
         let version = String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned();
         let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
-        let new_enough = numbers.next().zip(numbers.next()).is_some_and(|found| found >= OLDEST);
+        let new_enough =
+            version.starts_with("QEMU") && numbers.next().zip(numbers.next()).is_some_and(|found| found >= OLDEST);
         ensure!(new_enough, "{program:?} is {version:?}; Mayfly needs QEMU {}.{} or later", OLDEST.0, OLDEST.1);
         let (bytes, operations) = (Mib(config.vm_disk_mb_per_second).bytes().0, config.vm_disk_iops);
         let throttle =

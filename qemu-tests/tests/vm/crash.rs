@@ -1,0 +1,114 @@
+//! The supervisor dies at every step of an operation. The steps are found by watching it, so a new one joins by itself.
+
+use mayfly_qemu_tests::{Api, Internet, Reply, Rig, Sandbox, until};
+use serde_json::{Value, json};
+
+use crate::disposal::{column, steps_of};
+
+fn create_once(api: &Api, key: &str, request: &Value) -> Option<Reply> {
+    api.request("POST", "/v1/sandboxes").header("Idempotency-Key", key).json(request).send().and_then(Reply::read).ok()
+}
+
+/// Waits until the host has exactly these sandboxes, by the product's account and by the kernel's.
+#[track_caller]
+fn assert_holds_only(rig: &Rig, sandboxes: &[&Sandbox]) {
+    let expected: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.id.clone()).collect();
+    until("all else is disposed of", || column(&rig.api().get("/v1/sandboxes").expect(200), "id") == expected);
+    rig.assert_clean();
+    let census = rig.census();
+    let directories = census.files.iter().filter(|path| path.parent() == Some("machines".as_ref()));
+    let leased = census.links.iter().filter(|link| !link.ends_with("null"));
+    let cgroups: std::collections::BTreeSet<_> = census.cgroups.iter().map(|path| path.file_name()).collect();
+    assert_eq!(
+        [rig.vmms().len(), directories.count(), leased.count(), cgroups.len()],
+        [sandboxes.len(); 4],
+        "{census:?}"
+    );
+}
+
+/// `request` gives the create for each round.
+fn crash_at_every_step_of_create(request: impl Fn(usize) -> Value, at_least: usize) {
+    let mut rig = Rig::start(&[]);
+    let bystander = rig.create();
+    let mut first = None;
+    let steps = steps_of(&rig, || first = Some(rig.api().create(request(0))));
+    first.unwrap().destroy();
+    assert!(steps.len() >= at_least, "{steps:?}");
+
+    for (round, step) in (1..).zip(&steps) {
+        // A step that comes twice is let through until its turn.
+        let earlier = steps[..round - 1].iter().filter(|other| *other == step).count();
+        rig.arm(step, &format!("{}crash", "pass ".repeat(earlier)));
+        assert!(create_once(&rig.api(), &round.to_string(), &request(round)).is_none(), "{step} was never reached");
+        rig.revive();
+
+        // Whether or not the first attempt took effect, the retry leaves exactly one.
+        let retried =
+            rig.api().sandbox(create_once(&rig.api(), &round.to_string(), &request(round)).unwrap().expect(201));
+        assert_holds_only(&rig, &[&bystander, &retried]);
+        assert_eq!(retried.sh("hostname"), retried.id, "after {step}");
+        retried.destroy();
+    }
+    assert_eq!(bystander.sh("hostname"), bystander.id);
+    bystander.destroy();
+    rig.assert_no_machines();
+}
+
+#[test]
+fn a_crash_at_any_step_of_create_loses_nothing_answered_and_leaves_nothing_else() {
+    crash_at_every_step_of_create(|_| json!({"secret_env": {"TOKEN": "secret"}}), 11);
+}
+
+#[test]
+#[ignore = "it bakes twice for each step: run `./dev crash-tests`"]
+fn a_crash_at_any_step_of_a_bake_leaves_nothing() {
+    crash_at_every_step_of_create(|round| json!({"disk_mb": 100 + round}), 25);
+}
+
+#[test]
+fn a_crash_at_any_step_of_destroy_is_finished_or_undone() {
+    let mut rig = Rig::start(&[]);
+    let internet = Internet::attach(&rig);
+    let bystander = rig.create();
+    let furnished = |rig: &Rig| {
+        let sandbox = rig.create();
+        sandbox
+            .post("/resources", json!({"name": "db", "destroy": {"url": format!("http://web.test/{}", sandbox.id)}}))
+            .expect(201);
+        let key = sandbox.post("/keys", json!({})).expect(201)["key"].as_str().unwrap().to_owned();
+        (sandbox, key)
+    };
+    let (first, _) = furnished(&rig);
+    let steps = steps_of(&rig, || drop(first.destroy()));
+    assert!(
+        steps.len() >= 17 && steps.iter().collect::<std::collections::BTreeSet<_>>().len() == steps.len(),
+        "{steps:?}"
+    );
+
+    let mut has_begun = false;
+    for step in &steps {
+        let (sandbox, key) = furnished(&rig);
+        rig.arm(step, "crash");
+        assert!(rig.api().try_send("DELETE", &sandbox.path(""), &Value::Null).is_none(), "{step} was never reached");
+        rig.revive();
+
+        // Until its ending is in the ledger, the destroy has not happened, and the sandbox is whole.
+        has_begun |= step == "committed.ending";
+        if !has_begun {
+            assert_eq!(sandbox.sh("echo whole"), "whole", "after {step}");
+            sandbox.destroy();
+        }
+        let receipt = sandbox.await_receipt();
+        assert_eq!(
+            (&receipt["reason"], column(&receipt["resources"], "kind").len()),
+            (&json!("requested"), 7),
+            "after {step}"
+        );
+        assert!(receipt["usage"]["cpu_ms"].as_u64() > Some(0), "after {step}");
+        assert!(internet.requests().iter().any(|request| request.line.ends_with(&sandbox.id)), "after {step}");
+        assert_eq!(rig.api_with(&key).get("/v1/me").status, 401, "after {step}");
+        assert_holds_only(&rig, &[&bystander]);
+    }
+    assert!(has_begun);
+    assert_eq!(bystander.sh("hostname"), bystander.id);
+}

@@ -1,0 +1,75 @@
+//! Who is calling. A handler cannot reach the backend without naming, in a type, what it needs of its caller.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, RawPathParams};
+use axum::http::header;
+use axum::http::request::Parts;
+use mayfly_sandbox::{Access, Sandboxes};
+use mayfly_tenancy::{Caller, Need, Tenancy};
+use mayfly_types::{Code, Error, ProcessId, SandboxId, limits};
+
+use crate::Backend;
+use crate::reply::{Failure, Result};
+
+pub trait Gate: Send {
+    const NEED: Need;
+}
+
+macro_rules! gates {
+    ($($name:ident),*) => {$(
+        pub struct $name;
+
+        impl Gate for $name {
+            const NEED: Need = Need::$name;
+        }
+    )*};
+}
+
+gates!(Look, Use, Review, Manage, Administer, Monitor, Operate);
+
+/// A request whose caller may pass the gate `G`.
+pub struct Scope<G> {
+    pub sandboxes: Arc<Sandboxes>,
+    pub tenancy: Arc<Tenancy>,
+    pub caller: Caller,
+    /// For checking, later in a long request, that the key still holds.
+    pub secret: String,
+    /// What the path names, if it names anything.
+    pub id: SandboxId,
+    pub process: ProcessId,
+    pub name: String,
+    gate: PhantomData<G>,
+}
+
+impl<G: Gate> FromRequestParts<Arc<Backend>> for Scope<G> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
+        let credentials =
+            parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, secret)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            return Err(Code::Unauthorized.with("send an API key as `Authorization: Bearer KEY`").into());
+        };
+        let (tenancy, secret) = (backend.tenancy.clone(), secret.trim().to_owned());
+        let caller = tenancy.authenticate(&secret).await?;
+        caller.require(G::NEED)?;
+        parts.extensions.insert(caller.clone());
+
+        let parameters = RawPathParams::from_request_parts(parts, backend).await.map_err(Error::invalid)?;
+        let parameter = |wanted: &str| {
+            let value =
+                parameters.iter().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default();
+            limits::text(wanted, value, limits::NAME_BYTES).map(|()| value.to_owned())
+        };
+        let (id, process, name) = (parameter("id")?.into(), parameter("process")?.into(), parameter("name")?);
+        Ok(Self { sandboxes: backend.sandboxes()?, tenancy, caller, secret, id, process, name, gate: PhantomData })
+    }
+}
+
+impl Scope<Use> {
+    pub async fn access(&self) -> Result<Access> {
+        Ok(self.sandboxes.access(&self.caller, &self.id).await?)
+    }
+}
