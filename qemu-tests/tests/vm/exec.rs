@@ -75,7 +75,9 @@ fn a_timeout_or_a_kill_ends_the_whole_tree() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();
     let tree = "sleep 300 & setsid sleep 300 & (nohup sleep 300 &); echo up; wait";
-    let reply = sandbox.post("/exec", json!({"cmd": tree, "timeout_seconds": 5}));
+    // An emulated guest is slow the first time that it runs anything.
+    sandbox.sh("setsid sleep 0 & (nohup sleep 0 &); wait");
+    let reply = sandbox.post("/exec", json!({"cmd": tree, "timeout_seconds": 10}));
     reply.refused(504, "timeout", "timeout");
     assert_eq!((&reply.expect(504)["stdout"], &reply.expect(504)["exit_code"]), (&json!("up\n"), &json!(124)));
     assert!(!sandbox.succeeds("pgrep sleep"));

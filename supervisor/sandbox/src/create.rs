@@ -27,6 +27,9 @@ use crate::service::Sandboxes;
 /// For a restored guest's first answer, on a host that may be starting hundreds at once.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+const MAX_CLOCK_LAG: Duration = Duration::from_millis(500);
+const CLOCK_TRIES: u32 = 3;
+
 /// A create that has been admitted.
 struct Order {
     id: SandboxId,
@@ -155,15 +158,24 @@ impl Sandboxes {
             lock(&entry.published).machine = Some(machine.clone());
             let identify = async {
                 failpoint::step("identify").await?;
-                let identity = Identity {
+                let mut identity = Identity {
                     hostname: entry.id.to_string(),
                     machine_id: random_bytes(),
                     boot_id: random_bytes(),
                     seed: random_bytes(),
-                    unix_nanos: host.now().as_nanosecond().try_into()?,
+                    unix_nanos: 0,
                     env: host.site.env.clone().into_iter().chain(request.env).chain(request.secret_env).collect(),
                 };
-                machine.ask(&Request::Identify(identity), PATIENCE).await
+                // The guest's clock is behind by however long this takes, and a second try finds its code warm.
+                for _ in 0..CLOCK_TRIES {
+                    let sent = Instant::now();
+                    identity.unix_nanos = host.now().as_nanosecond().try_into()?;
+                    machine.ask(&Request::Identify(identity.clone()), PATIENCE).await?;
+                    if sent.elapsed() <= MAX_CLOCK_LAG {
+                        break;
+                    }
+                }
+                Ok(())
             };
             unless_cancelled(&cancel, identify).await
         };
