@@ -9,6 +9,9 @@ root := if `id -u` == "0" { "env" } else { "sudo --preserve-env env PATH=" + quo
 # Property tests are seeded, so that a failure repeats.
 export PROPTEST_RNG_SEED := env("PROPTEST_RNG_SEED", "1")
 
+# The tests make namespaces, so they run as root.
+export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER := if root == "env" { "env" } else { "sudo --preserve-env" }
+
 # Many tests spend their time waiting for a guest.
 export RUST_TEST_THREADS := env("RUST_TEST_THREADS", "4")
 
@@ -29,13 +32,21 @@ build:
 up *arguments: build
     {{ root }} "{{ target }}/release/mayflyd" serve --on-stop destroy "$@"
 
+# Build the appliance into target/image
+image *arguments: build
+    image/build "{{ target }}/release" --out "{{ target }}/image" "$@"
+
+# Boot the appliance in QEMU, building it if there is none, and print its URL and key
+rig *arguments:
+    @[ -e "{{ target }}/image/SHA256SUMS" ] || just image >&2
+    @MAYFLY_TOOLS="$(image/tools/build)" exec "{{ target }}/release/rig" --image "{{ target }}/image" "$@"
+
 # Run the linters, then the tests
 test: lint check
 
 # Run the tests whose names contain one of the arguments, or all
 check *arguments: build-for-tests
-    MAYFLY_TEST_PYTHON="$(scripts/python-tools)/python" \
-      CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="{{ if root == "env" { "env" } else { "sudo --preserve-env" } }}" \
+    MAYFLY_TEST_PYTHON="$(scripts/python-tools)/python" MAYFLY_TOOLS="$(image/tools/build)" \
       cargo test --locked --workspace --no-fail-fast --tests -- "$@"
 
 # Run rustfmt, clippy, shellcheck and ruff
@@ -56,8 +67,15 @@ soak *arguments: build
 # Kill the supervisor at every step of the operations that `test` leaves out
 crash-tests: (check "--ignored" "crash::")
 
+# Netboot, install, update and damage the appliance: the tests whose names contain one of the arguments, or all
+appliance-tests *arguments: build-for-tests
+    scripts/test-images "{{ target }}/debug" 2 3
+    MAYFLY_TOOLS="$(image/tools/build)" RUST_TEST_THREADS="$(nproc)" \
+      cargo test --locked --workspace --test appliance -- --include-ignored "$@"
+
 # A debug build has failpoints, which the tests need.
 [private]
 build-for-tests:
     cargo build --locked --workspace --bins --tests
     scripts/guest "{{ target }}/debug"
+    scripts/test-images "{{ target }}/debug" 1

@@ -16,20 +16,34 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# The Debian mirror that this machine's apt uses.
-debian_mirror() {
-  local mirror=${MAYFLY_DEBIAN_MIRROR:-}
-  if [ -z "$mirror" ]; then
-    # shellcheck disable=SC2016 # apt expands the field
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n '/^cdrom:/!p' | sed -n 1p)
-  fi
+# apt_mirror LABEL: where this machine's apt gets that archive from, if anywhere.
+apt_mirror() {
+  local mirror
+  # shellcheck disable=SC2016 # apt expands the field
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' "Label: $1" | sed -n '/^cdrom:/!p' | sed -n 1p)
   # Cloud images name a file that lists mirrors.
   if [[ $mirror == mirror+file:* ]]; then
     mirror=${mirror#mirror+file:}
     mirror=$(awk '/^[a-z]/ { print $1; exit }' "${mirror%/}")
   fi
+  echo "$mirror"
+}
+
+debian_mirror() {
+  local mirror=${MAYFLY_DEBIAN_MIRROR:-$(apt_mirror Debian)}
   [ -n "$mirror" ] || die "apt knows no Debian mirror: run 'apt-get update' or set MAYFLY_DEBIAN_MIRROR"
   echo "$mirror"
+}
+
+debian_security_mirror() {
+  echo "${MAYFLY_DEBIAN_SECURITY_MIRROR:-$(apt_mirror Debian-Security)}"
+}
+
+# debian_sources MIRROR SECURITY_MIRROR COMPONENTS: apt's sources for Debian 13. The second may be empty.
+debian_sources() {
+  local stanza="Types: deb\nURIs: %s\nSuites: %s\nComponents: $3\nSigned-By: /usr/share/keyrings/debian-archive-keyring.gpg\n\n"
+  # shellcheck disable=SC2059 # the format is ours
+  printf "$stanza" "$1" trixie ${2:+"$2" trixie-security}
 }
 
 # cached NAME BUILDER < INPUTS

@@ -28,17 +28,14 @@ impl Client {
         let address = connection.url.as_deref().unwrap_or(DEFAULT_URL);
         let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.with_context(|| format!("{address:?} is not a URL such as {DEFAULT_URL}"))?;
-        if rustls::crypto::CryptoProvider::get_default().is_none() {
-            #[expect(
-                deprecated,
-                reason = "it lacks post-quantum key exchange, and the other provider takes minutes to build"
-            )]
-            rustls::crypto::ring::default_provider().install_default().map_err(|_| anyhow!("cannot set up TLS"))?;
-        }
+        mayfly_types::tls::install_crypto();
         let mut http = reqwest::Client::builder()
             .connect_timeout(Duration::from_secs(10))
             .redirect(reqwest::redirect::Policy::none());
-        if let Some(path) = &connection.ca_file {
+        if let Some(fingerprint) = connection.fingerprint.as_ref().filter(|_| connection.ca_file.is_none()) {
+            ensure!(url.scheme() == "https", "a fingerprint needs a URL that begins with https://");
+            http = http.tls_backend_preconfigured(crate::pin::trusting(fingerprint)?);
+        } else if let Some(path) = &connection.ca_file {
             let certificates =
                 Certificate::from_pem_bundle(&std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?)?;
             ensure!(!certificates.is_empty(), "{path:?} holds no PEM certificate");
@@ -107,6 +104,10 @@ impl Call {
 
     pub fn json(self, body: &impl Serialize) -> Self {
         self.map(|request| request.json(body))
+    }
+
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.map(|request| request.timeout(limit))
     }
 
     pub fn body(self, body: Body) -> Self {

@@ -3,12 +3,14 @@
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use mayfly_types::{CONSOLE_KEY, CreateKey, Me, NewKey, Role};
+use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
-use crate::terminal;
+use crate::{pin, terminal};
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:7878";
 
@@ -25,6 +27,9 @@ pub struct Connection {
     /// The certificate authority to trust, in PEM
     #[arg(long, global = true, env = "MAYFLY_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
+    /// Trust the certificate with this SHA-256, as an appliance's console shows it
+    #[arg(long, global = true, env = "MAYFLY_FINGERPRINT", value_name = "SHA256")]
+    pub fingerprint: Option<String>,
 }
 
 fn saved_path() -> Option<PathBuf> {
@@ -45,11 +50,15 @@ impl Connection {
         if self.url.is_some() && bare(&self.url) != bare(&saved.url) {
             return Ok(self);
         }
-        Ok(Self { url: saved.url, api_key: self.api_key.or(saved.api_key), ca_file: self.ca_file.or(saved.ca_file) })
+        let trust = if self.ca_file.is_some() || self.fingerprint.is_some() { self.clone() } else { saved.clone() };
+        Ok(Self { url: saved.url, api_key: self.api_key.or(saved.api_key), ..trust })
     }
 
     pub async fn login(mut self) -> Result<()> {
         let url = self.url.get_or_insert(DEFAULT_URL.into()).clone();
+        if url.starts_with("https:") && self.ca_file.is_none() && self.fingerprint.is_none() {
+            self.fingerprint = self.offer_to_pin(&url).await?;
+        }
         if self.api_key.is_none() {
             let mut key = String::new();
             let hidden = std::io::stdin().is_terminal().then(terminal::Mode::without_echo).transpose()?;
@@ -60,19 +69,47 @@ impl Connection {
         }
         self.ca_file = self.ca_file.map(std::path::absolute).transpose()?;
         let client = Client::new(self.clone())?;
-        client.get(&["me"]).send().await?;
+        let Me { key, .. } = client.get(&["me"]).fetch().await?;
+        // Consoles are logged and looked at, so the key that one showed is exchanged for another.
+        let is_one_time = key.name == CONSOLE_KEY && key.role == Role::Admin;
+        if is_one_time {
+            let request = CreateKey { name: Some("admin".into()), role: Some(Role::Admin), ..CreateKey::default() };
+            self.api_key = Some(client.post(&["keys"]).json(&request).fetch::<NewKey>().await?.key);
+        }
+        eprintln!("Logged in to {url}; saved in {}", self.save()?.display());
+        if is_one_time {
+            client.call(Method::DELETE, &["keys", key.id.as_str()]).send().await?;
+            eprintln!("The console's key is revoked; the saved one is now your admin key");
+        }
+        Ok(())
+    }
 
+    /// Gives the fingerprint of a server that no known authority vouches for, if the user says that it is right.
+    async fn offer_to_pin(&self, url: &str) -> Result<Option<String>> {
+        if Client::new(self.clone())?.outside_api(Method::GET, &["readyz"]).send_unchecked().await.is_ok() {
+            return Ok(None);
+        }
+        let Ok(seen) = pin::presented(url).await else { return Ok(None) };
+        let unknown = format!("No known authority vouches for {url}. Its fingerprint is\n  {seen}");
+        ensure!(
+            std::io::stdin().is_terminal(),
+            "the certificate is unknown: if the console shows {seen}, give that as --fingerprint"
+        );
+        ensure!(terminal::confirm(&format!("{unknown}\nIs that what its console shows?"))?, "nothing was sent to it");
+        Ok(Some(seen))
+    }
+
+    fn save(&self) -> Result<PathBuf> {
         let path = saved_path().context("there is no home directory to save the login in")?;
         let save = || {
             let directory = path.parent().unwrap_or(&path);
             std::fs::create_dir_all(directory)?;
             // Such a file is private from the start.
             let mut file = tempfile::NamedTempFile::new_in(directory)?;
-            file.write_all(toml::to_string(&self)?.as_bytes())?;
+            file.write_all(toml::to_string(self)?.as_bytes())?;
             anyhow::Ok(file.persist(&path)?)
         };
         save().with_context(|| format!("cannot write {path:?}"))?;
-        eprintln!("Logged in to {url}; saved in {}", path.display());
-        Ok(())
+        Ok(path)
     }
 }

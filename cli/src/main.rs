@@ -1,10 +1,14 @@
-//! `mayfly`: a client of the /v1 API.
+//! `mayfly`: a client of the /v1 API, and the commands that provision appliances.
 
 mod client;
 mod copy;
+mod host;
 mod inspect;
 mod login;
+mod pin;
 mod print;
+mod provision;
+mod pxe;
 mod reports;
 mod sandboxes;
 mod session;
@@ -92,6 +96,12 @@ enum Command {
         #[arg(value_parser = ["on", "off"])]
         mode: Option<String>,
     },
+    /// Provision and run an appliance
+    #[command(subcommand)]
+    Host(host::Host),
+    /// Netboot appliances
+    #[command(subcommand)]
+    Pxe(pxe::Pxe),
     /// Check the connection and the supervisor's host
     Doctor,
     /// Check a URL and key, and save them for later commands
@@ -125,6 +135,8 @@ async fn run(Cli { connection, json, command }: Cli) -> Result<u8> {
         Command::Key(keys) => keys.run(&connect()?, out).await,
         Command::Org(orgs) => orgs.run(&connect()?, out).await,
         Command::Drain { mode } => inspect::drain(&connect()?, out, mode.map(|mode| mode == "on")).await,
+        Command::Host(host) => host.run(connect, out).await,
+        Command::Pxe(pxe) => pxe.run().await,
         Command::Login => connection.login().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

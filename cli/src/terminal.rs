@@ -12,6 +12,14 @@ pub fn size() -> TerminalSize {
     }
 }
 
+/// Asks a question whose answer is no unless it is yes.
+pub fn confirm(question: &str) -> io::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}
+
 /// A change to the terminal, undone when this is dropped.
 pub struct Mode(Termios);
 

@@ -23,7 +23,7 @@ def run(key, *selection):
     subprocess.run([*command, "--request-timeout", "120", *selection], check=True)
 
 
-host = r"^/(v1/(orgs|audit|doctor|drain)|metrics)"
+host = r"^/(v1/(orgs|audit|doctor|drain|host)|metrics)"
 run(tenant_key, "--exclude-path-regex", host, "--exclude-operation-id", "destroy")
 run(tenant_key, "--include-operation-id", "destroy")
 # Last, because drain mode makes creates answer 503 by design.

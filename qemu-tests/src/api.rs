@@ -47,13 +47,14 @@ impl Reply {
 impl Api {
     /// With a certificate authority in PEM, it speaks TLS. No connection is kept, so none is counted as a leak.
     pub fn new(key: &str, authority: Option<&[u8]>) -> Self {
-        static TLS: std::sync::Once = std::sync::Once::new();
-        #[expect(deprecated, reason = "the provider that the product uses")]
-        TLS.call_once(|| rustls::crypto::ring::default_provider().install_default().unwrap());
+        Self::at(&if authority.is_some() { URL.replace("http", "https") } else { URL.into() }, key, authority)
+    }
+
+    pub fn at(url: &str, key: &str, authority: Option<&[u8]>) -> Self {
+        mayfly_types::tls::install_crypto();
         let trusted = authority.map(|pem| reqwest::Certificate::from_pem(pem).unwrap());
         let http = Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(900));
-        let url = if authority.is_some() { URL.replace("http", "https") } else { URL.into() };
-        Self { http: http.tls_certs_only(trusted).build().unwrap(), url, key: key.into() }
+        Self { http: http.tls_certs_only(trusted).build().unwrap(), url: url.into(), key: key.into() }
     }
 
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a rig that cannot do its part should fail the test there and then")]
 
 mod api;
+pub mod appliance;
 mod census;
 mod internet;
 mod rig;
@@ -54,4 +55,12 @@ pub fn in_parallel<T: Send>(count: usize, threads: usize, work: impl Fn(usize) -
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+/// Runs a command that must succeed, and gives its output.
+#[track_caller]
+pub fn succeeded(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }

@@ -3,14 +3,14 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::{Api, census, eventually, until};
+use crate::{Api, census, eventually, succeeded, until};
 
 pub const URL: &str = "http://127.0.0.1:7878";
 /// On disk, and where any user can get to it: it is for the product to keep others out.
@@ -127,11 +127,11 @@ impl Rig {
     /// Runs a script on the rig's host, and gives its output.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        succeeded(self.command("bash").args(["-euo", "pipefail", "-c", script]).output().unwrap())
+        succeeded(self.command("bash").args(["-euo", "pipefail", "-c", script]))
     }
 
     fn outside(&self, program: &str, arguments: &[&str]) {
-        succeeded(Command::new(program).args(arguments).output().unwrap());
+        succeeded(Command::new(program).args(arguments));
     }
 
     /// Where a path of the rig's host is, seen from outside.
@@ -142,7 +142,7 @@ impl Rig {
     pub fn supervisor_command(&self) -> Command {
         let mut command = self.command(program("mayflyd"));
         command.arg("serve").args(&self.flags).env("MAYFLY_FAILPOINTS", self.root.path().join("failpoints"));
-        command.env_remove("JOURNAL_STREAM").arg("--data-dir").arg(&self.data);
+        command.env_remove("JOURNAL_STREAM").env_remove("NOTIFY_SOCKET").arg("--data-dir").arg(&self.data);
         // Never this machine's own name servers.
         if !self.flags.iter().any(|flag| flag == "--dns") {
             command.args(["--dns", crate::Internet::DNS]);
@@ -299,12 +299,6 @@ impl Drop for Rig {
         }
         self.power_off();
     }
-}
-
-#[track_caller]
-fn succeeded(output: Output) -> String {
-    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// A stopped supervisor's data directory with one bake in it, made once for each build.

@@ -37,6 +37,8 @@ fn valid_body(operation: &Value) -> Value {
         Some("RegisterResource") => json!({"name": "planted", "destroy": {"url": "http://203.0.113.80/"}}),
         Some("AbandonResource" | "CreateOrg") => json!({"name": "marker"}),
         Some("SetDrain") => json!({"draining": true}),
+        Some("HostConfigText") => json!({"toml": ""}),
+        Some("Reset") => json!({"hostname": "host"}),
         Some(_) => json!({}),
     }
 }

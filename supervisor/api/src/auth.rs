@@ -39,11 +39,35 @@ pub struct Scope<G> {
     /// What the path names, if it names anything.
     pub id: SandboxId,
     pub process: ProcessId,
+    gate: PhantomData<G>,
+}
+
+/// The same, for a route that works even if no sandbox can be created.
+pub struct Who<G> {
+    pub backend: Arc<Backend>,
+    pub tenancy: Arc<Tenancy>,
+    pub caller: Caller,
+    secret: String,
     pub name: String,
     gate: PhantomData<G>,
 }
 
-impl<G: Gate> FromRequestParts<Arc<Backend>> for Scope<G> {
+async fn parameter(parts: &mut Parts, wanted: &str) -> Result<String> {
+    let parameters = RawPathParams::from_request_parts(parts, &()).await.map_err(Error::invalid)?;
+    let value = parameters.iter().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default();
+    Ok(limits::text(wanted, value, limits::NAME_BYTES).map(|()| value.to_owned())?)
+}
+
+/// The console shows its key only until that has been used.
+fn withdraw_from_console(file: &std::path::Path, secret: &str) {
+    if std::fs::read_to_string(file).is_ok_and(|shown| shown.trim() == secret)
+        && let Err(error) = std::fs::remove_file(file)
+    {
+        tracing::error!("cannot take the used key off the console: {error}");
+    }
+}
+
+impl<G: Gate> FromRequestParts<Arc<Backend>> for Who<G> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
@@ -54,17 +78,23 @@ impl<G: Gate> FromRequestParts<Arc<Backend>> for Scope<G> {
         };
         let (tenancy, secret) = (backend.tenancy.clone(), secret.trim().to_owned());
         let caller = tenancy.authenticate(&secret).await?;
+        if let Some(file) = backend.console_key.as_ref().filter(|_| caller.key.name == mayfly_types::CONSOLE_KEY) {
+            withdraw_from_console(file, &secret);
+        }
         caller.require(G::NEED)?;
         parts.extensions.insert(caller.clone());
+        let name = parameter(parts, "name").await?;
+        Ok(Self { backend: backend.clone(), tenancy, caller, secret, name, gate: PhantomData })
+    }
+}
 
-        let parameters = RawPathParams::from_request_parts(parts, backend).await.map_err(Error::invalid)?;
-        let parameter = |wanted: &str| {
-            let value =
-                parameters.iter().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default();
-            limits::text(wanted, value, limits::NAME_BYTES).map(|()| value.to_owned())
-        };
-        let (id, process, name) = (parameter("id")?.into(), parameter("process")?.into(), parameter("name")?);
-        Ok(Self { sandboxes: backend.sandboxes()?, tenancy, caller, secret, id, process, name, gate: PhantomData })
+impl<G: Gate> FromRequestParts<Arc<Backend>> for Scope<G> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
+        let Who { tenancy, caller, secret, gate, .. } = Who::from_request_parts(parts, backend).await?;
+        let (id, process) = (parameter(parts, "id").await?.into(), parameter(parts, "process").await?.into());
+        Ok(Self { sandboxes: backend.sandboxes()?, tenancy, caller, secret, id, process, gate })
     }
 }
 

@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use mayfly_types::{Check, Drain, Me, Ready, SetDrain, Template};
 
-use crate::auth::{Look, Monitor, Operate, Scope};
+use crate::auth::{Look, Monitor, Operate, Scope, Who};
 use crate::reply::Result;
 use crate::{Backend, extract};
 
@@ -28,7 +28,7 @@ pub async fn doctor(scope: Scope<Monitor>) -> Json<Vec<Check>> {
 
 /// Describe the caller's key and organization.
 #[utoipa::path(get, path = "/v1/me", responses((status = 200, description = "The caller", body = Me)))]
-pub async fn me(Scope { caller, .. }: Scope<Look>) -> Json<Me> {
+pub async fn me(Who { caller, .. }: Who<Look>) -> Json<Me> {
     Json(Me { key: caller.key, org: caller.org })
 }
 

@@ -1,5 +1,7 @@
 //! The /v1 HTTP API. It translates and holds no state of its own.
 
+mod agent;
+mod appliance;
 mod auth;
 mod disposal;
 mod exec;
@@ -30,12 +32,14 @@ pub use server::serve;
 /// What the API is a front for.
 pub struct Backend {
     pub tenancy: Arc<Tenancy>,
-    /// Set once sandboxes can be created.
-    pub sandboxes: OnceLock<Arc<Sandboxes>>,
+    /// Set once sandboxes can be created, or it is known why they cannot.
+    pub sandboxes: OnceLock<Result<Arc<Sandboxes>>>,
+    /// On an appliance, the file whose key the console shows.
+    pub console_key: Option<std::path::PathBuf>,
 }
 
 impl Backend {
     fn sandboxes(&self) -> Result<Arc<Sandboxes>> {
-        self.sandboxes.get().cloned().ok_or_else(|| Code::NotReady.with("the supervisor is still starting"))
+        self.sandboxes.get().cloned().ok_or_else(|| Code::NotReady.with("the supervisor is still starting"))?
     }
 }

@@ -14,7 +14,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::reply::Failure;
-use crate::{Backend, disposal, exec, files, host, logs, processes, reports, sandboxes, tenancy, tied};
+use crate::{Backend, appliance, disposal, exec, files, host, logs, processes, reports, sandboxes, tenancy, tied};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -62,6 +62,16 @@ fn routes() -> OpenApiRouter<Arc<Backend>> {
         .routes(routes!(reports::events))
         .routes(routes!(host::scrape))
         .routes(routes!(host::drain, host::set_drain))
+        .routes(routes!(appliance::host_status))
+        .routes(routes!(appliance::host_logs))
+        .routes(routes!(appliance::host_config, appliance::set_host_config))
+        .routes(routes!(appliance::host_ca))
+        .routes(routes!(appliance::recovery_key))
+        .routes(routes!(appliance::update))
+        .routes(routes!(appliance::rollback))
+        .routes(routes!(appliance::reboot))
+        .routes(routes!(appliance::reset))
+        .routes(routes!(appliance::support_bundle))
 }
 
 pub fn openapi() -> utoipa::openapi::OpenApi {

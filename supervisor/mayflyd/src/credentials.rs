@@ -1,17 +1,15 @@
-//! The supervisor's own secrets: the master key, and its TLS certificate.
+//! The supervisor's own secrets: the master key, and the first admin key.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use mayfly_ledger::Ledger;
 use mayfly_ledger::vault::Vault;
+use mayfly_tenancy::Tenancy;
 use mayfly_types::config::Config;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
 
 use crate::data_dir::write_durably;
 
@@ -40,14 +38,21 @@ async fn open_vault(path: &Path, ledger: &Ledger) -> Result<Vault> {
     Ok(ledger.read(move |db| vault.verify(db).map(|()| vault)).await?)
 }
 
-pub fn tls(config: &Config) -> Result<Option<Arc<rustls::ServerConfig>>> {
-    let (Some(chain), Some(key)) = (&config.tls_cert, &config.tls_key) else { return Ok(None) };
-    let read = || mayfly_outbound::certificates(&fs::read(chain)?);
-    let chain = read().with_context(|| format!("cannot use `tls_cert` {}", chain.display()))?;
-    let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot use `tls_key` {}", key.display()))?;
-    let server =
-        rustls::ServerConfig::builder_with_provider(mayfly_outbound::crypto()).with_safe_default_protocol_versions()?;
-    let server =
-        server.with_no_client_auth().with_single_cert(chain, key).context("`tls_key` does not suit `tls_cert`")?;
-    Ok(Some(Arc::new(server)))
+pub fn admin_key_file(config: &Config) -> PathBuf {
+    config.data_dir.join("admin.key")
+}
+
+/// Sees to it that an operator has a key.
+pub async fn ensure_admin_key(config: &Config, tenancy: &Tenancy) -> Result<()> {
+    if let Some(hash) = config.admin_key_hash()? {
+        tenancy.admit_admin_key(hash).await?;
+    }
+    if tenancy.has_admin_key().await? { Ok(()) } else { issue_admin_key(config, tenancy).await }
+}
+
+pub async fn issue_admin_key(config: &Config, tenancy: &Tenancy) -> Result<()> {
+    let (name, file) = (if config.appliance { mayfly_types::CONSOLE_KEY } else { "admin" }, admin_key_file(config));
+    tenancy.issue_admin_key(name, |secret| write_durably(&file, secret).map_err(mayfly_types::Error::internal)).await?;
+    tracing::info!("a new admin key is in {}", file.display());
+    Ok(())
 }

@@ -38,12 +38,6 @@ impl DataDir {
         };
         Ok(Self { path, instance, _lock: lock })
     }
-
-    pub fn write_admin_key(&self, secret: &str) -> Result<()> {
-        write_durably(&self.path.join("admin.key"), secret)?;
-        tracing::info!("a new admin key is in {}", self.path.join("admin.key").display());
-        Ok(())
-    }
 }
 
 /// A VMM that a killed supervisor had forked holds the lock until its exec, so a refusal is tried again for a moment.

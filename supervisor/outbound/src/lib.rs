@@ -10,11 +10,10 @@ use anyhow::{Context, anyhow, ensure};
 use async_trait::async_trait;
 use ipnet::IpNet;
 use mayfly_types::config::Config;
+use mayfly_types::tls::{certificates, crypto};
 use mayfly_types::{Error, HttpCall, Result, is_public, limits};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Url};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 /// For a whole call, up to the status.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -34,17 +33,6 @@ impl Lookup for SystemLookup {
     async fn addresses(&self, name: &str) -> anyhow::Result<Vec<IpAddr>> {
         Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect())
     }
-}
-
-#[expect(deprecated, reason = "it lacks post-quantum key exchange, and the other provider takes minutes to build")]
-pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-pub fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
-    ensure!(!found.is_empty(), "it holds no PEM certificate");
-    Ok(found)
 }
 
 /// A call that is well formed. Its errors never repeat its URL's path or its headers, which may be secret.

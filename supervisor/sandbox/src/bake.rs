@@ -1,6 +1,7 @@
 //! Bakes: a template booted once in a shape and saved, so that every later create is a restore.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -54,6 +55,7 @@ pub struct Bakes {
     turns: Semaphore,
     /// Shared while the store holds files that the ledger does not name yet; exclusive while it is collected.
     collecting: RwLock<()>,
+    is_collection_due: AtomicBool,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -83,9 +85,21 @@ impl Bakes {
     ) -> Result<Arc<Self>> {
         let (vmm, setup) = (host.driver.fingerprint(accelerator), &host.site.setup);
         let basis = format!("{:?} {vmm} {} {setup:?}", template.digests, host_fingerprint()?);
-        let (cache, used, collecting) = Default::default();
+        let (cache, used, collecting, is_collection_due) = Default::default();
         let turns = Semaphore::new(AT_ONCE);
-        Ok(Arc::new(Self { host, template, accelerator, basis, cache, used, turns, collecting, tasks, stopping }))
+        Ok(Arc::new(Self {
+            host,
+            template,
+            accelerator,
+            basis,
+            cache,
+            used,
+            turns,
+            collecting,
+            is_collection_due,
+            tasks,
+            stopping,
+        }))
     }
 
     fn key(&self, shape: Shape) -> String {
@@ -110,6 +124,31 @@ impl Bakes {
         Ok((bake, mode))
     }
 
+    /// Does all that a sandbox of the default shape does, whatever the quotas or drain mode say: a restore, a command,
+    /// and a confirmed release.
+    pub async fn prove(self: &Arc<Self>) -> Result<()> {
+        let (template, shape, accelerator) = (self.template.clone(), Shape::default(), self.accelerator);
+        let (bake, _) = unless_cancelled(&self.stopping, self.get(shape)).await?;
+        let boot = Boot {
+            purpose: "proof",
+            template,
+            shape,
+            accelerator,
+            patience: PATIENCE,
+            restore: Some(bake.files.clone()),
+        };
+        let command = async |machine: Machine| {
+            let command = tokio::time::timeout(PATIENCE, run(&machine, Program::Shell("true".into())));
+            unless_cancelled(&self.stopping, async { command.await.context("a command hangs")? }).await
+        };
+        job::run(&self.host, boot, &self.stopping, command).await?;
+        let open = self.host.ledger.read(mayfly_ledger::resource::all_open).await?;
+        match open.into_iter().find(|row| row.holder.starts_with("proof")) {
+            Some(row) => Err(anyhow!("its {} survived: {}", row.resource.kind, row.error.unwrap_or_default())),
+            None => Ok(()),
+        }
+    }
+
     /// Makes the next create read the bake from the store again, and so verify it.
     pub fn forget(&self, shape: Shape) {
         lock(&self.cache).remove(&shape);
@@ -132,7 +171,7 @@ impl Bakes {
         ensure!(is_wanted, "nobody was waiting for it any more");
         tracing::info!(template = self.template.name, ?shape, "baking");
         let (template, accelerator) = (self.template.clone(), self.accelerator);
-        let boot = Boot { purpose: "bake", template, shape, accelerator, patience: PATIENCE };
+        let boot = Boot { purpose: "bake", template, shape, accelerator, patience: PATIENCE, restore: None };
         let saved = job::run(&self.host, boot, &self.stopping, |machine| self.save(machine, key.clone(), shape)).await;
         // Also clears away what a failed bake had stored.
         if let Err(error) = self.collect().await {
@@ -177,7 +216,12 @@ impl Bakes {
     /// Drops bakes that nothing here can restore or that are past the limit, then all in the store that is not needed.
     /// A running VMM has its files open, so it loses nothing.
     pub async fn collect(&self) -> Result<()> {
+        self.is_collection_due.store(true, Ordering::Relaxed);
+        if !self.host.may_delete() {
+            return Ok(());
+        }
         let _alone = self.collecting.write().await;
+        self.is_collection_due.store(false, Ordering::Relaxed);
         let used = std::mem::take(&mut *lock(&self.used));
         let touch = move |db: &Connection| {
             used.into_iter().try_for_each(|(key, at)| {
@@ -185,7 +229,7 @@ impl Bakes {
             })?;
             all(db)
         };
-        let (mut keep, mut dropped, mut kept) = (self.template.digests.to_vec(), Vec::new(), 0);
+        let (mut keep, mut dropped, mut kept) = (self.template.stored().map_or(Vec::new(), Vec::from), Vec::new(), 0);
         for (key, record) in self.host.ledger.write_even_if_full("bakes_used", touch).await? {
             let wanted =
                 key == self.key(record.shape) && (kept < self.host.config.max_bakes || !self.evict(record.shape));
@@ -206,6 +250,11 @@ impl Bakes {
         blocking(move || store.collect(&keep)).await
     }
 
+    /// Makes up for a collection that was put off.
+    pub async fn collect_if_due(&self) -> Result<()> {
+        if self.is_collection_due.load(Ordering::Relaxed) { self.collect().await } else { Ok(()) }
+    }
+
     /// Takes the shape out of the cache, unless a create is using it.
     fn evict(&self, shape: Shape) -> bool {
         let mut cache = lock(&self.cache);
@@ -222,7 +271,8 @@ impl Bakes {
     /// The template and its bakes, for the audit.
     pub async fn durable(&self) -> Result<Vec<Durable>> {
         let _protected = self.collecting.read().await;
-        let mut items = vec![("template", self.template.name.clone(), self.template.digests)];
+        let mut items =
+            Vec::from_iter(self.template.stored().map(|files| ("template", self.template.name.clone(), files)));
         for (_, Record { template, shape, files }) in self.host.ledger.read(all).await? {
             let name = format!("{template} ({} cpu, {}, disk {})", shape.cpu, shape.memory_mb, shape.disk_mb);
             items.push(("bake", name, files));
@@ -244,7 +294,7 @@ async fn run(machine: &Machine, program: Program) -> Result<()> {
     let (_sender, mut call) = guest.open(&Request::Start { id, command, attach: true }).await?;
     loop {
         if let Frame::Message(Reply::Exited(exit)) = call.next().await? {
-            ensure!(exit.code == 0, "a command of the bake exited with {}", exit.code);
+            ensure!(exit.code == 0, "a command in the guest exited with {}", exit.code);
             return Ok(());
         }
     }

@@ -19,7 +19,7 @@ impl Sandboxes {
                 }
             },
             Check::new("vmm", Verdict::Ok, host.driver.version()),
-            Check::new("cgroups", Verdict::Ok, format!("version {}", host.cgroups.version())),
+            Check::new("cgroups", Verdict::Ok, host.enclosures.describe()),
             self.check_network().await.unwrap_or_else(|error| Check::new("network", Verdict::Failed, error)),
             self.check_capacity().unwrap_or_else(|error| Check::new("capacity", Verdict::Failed, error)),
             match self.audit().await {

@@ -105,6 +105,7 @@ impl Sandboxes {
     ) -> Result<ExternalResource> {
         let RegisterResource { name, destroy } = request;
         self.find(caller, id).await?;
+        self.host.require_durable("outside resources")?;
         limits::filled("name", &name, limits::RESOURCE_NAME_BYTES)?;
         let call = Request::new(&destroy)?;
         self.host.outbound.check(&call).await?;

@@ -18,7 +18,7 @@ use mayfly_tenancy::SandboxKeys;
 use mayfly_types::InstanceId;
 use mayfly_types::config::Config;
 use mayfly_vmm::Driver;
-use mayfly_vmm::cgroup::Cgroups;
+use mayfly_vmm::enclosure::Enclosures;
 use mayfly_vmm::launcher::Launcher;
 use mayfly_vmm::qemu::Qemu;
 
@@ -44,7 +44,7 @@ pub struct Host {
     pub(crate) site: Site,
     pub(crate) store: Arc<Store>,
     pub(crate) network: Arc<Network>,
-    pub(crate) cgroups: Arc<Cgroups>,
+    pub(crate) enclosures: Enclosures,
     pub(crate) launcher: Arc<Launcher>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) kinds: Kinds,
@@ -72,7 +72,7 @@ impl Host {
         let site = Site::new(&config, authorities, outbound.proxy_for_guests());
         let qemu = Qemu::find(&config)?;
         let launcher = Arc::new(Launcher::new(instance, config.uid_base, qemu.program())?);
-        let cgroups = Arc::new(Cgroups::detect(instance, launcher.uids())?);
+        let enclosures = Enclosures::open(config.launcher, instance, launcher.uids()).await?;
         let store = Arc::new(Store::open(&config.data_dir.join("store/system"))?);
         let machines = config.data_dir.join(paths::MACHINES);
         std::fs::create_dir_all(&machines).with_context(|| format!("cannot create {machines:?}"))?;
@@ -80,15 +80,15 @@ impl Host {
         let open = ledger.read(resource::all_open).await?;
         let slots_in_use = open.iter().any(|row| row.resource.kind == mayfly_net::KIND);
         let network = Network::open(&config, instance, &ledger, slots_in_use).await?;
-        let kinds = Kinds(vec![
+        let mut kinds = Kinds(vec![
             Arc::new(SandboxKeys(ledger.clone())),
             launcher.clone(),
-            cgroups.clone(),
             network.clone(),
             Arc::new(Disks(config.data_dir.clone())),
             Arc::new(Directories(config.data_dir.clone())),
             Arc::new(Externals { ledger: ledger.clone(), vault: vault.clone(), outbound: outbound.clone() }),
         ]);
+        kinds.0.extend(enclosures.kinds());
         let boot_id = procfs::sys::kernel::random::boot_id().context("cannot read the host's boot id")?;
         let (config, driver, jobs) = (Arc::new(config), Arc::new(qemu), Mutex::default());
         Ok(Arc::new(Self {
@@ -99,7 +99,7 @@ impl Host {
             site,
             store,
             network,
-            cgroups,
+            enclosures,
             launcher,
             driver,
             kinds,
@@ -111,6 +111,20 @@ impl Host {
 
     pub fn now(&self) -> Timestamp {
         (self.clock)()
+    }
+
+    /// Until an appliance's boot is marked good, the version before may come back, and need all that it left.
+    pub(crate) fn may_delete(&self) -> bool {
+        !self.config.appliance || std::path::Path::new(mayfly_types::appliance::BOOT_IS_GOOD).exists()
+    }
+
+    /// For what must not be lost to a reboot.
+    pub(crate) fn require_durable(&self, what: &str) -> mayfly_types::Result<()> {
+        if self.config.volatile {
+            let why = format!("this host keeps its data in memory, so it cannot keep {what}: give it a data disk");
+            return Err(mayfly_types::Code::Unsupported.with(why));
+        }
+        Ok(())
     }
 
     /// Where a directory or disk resource is.

@@ -1,4 +1,4 @@
-//! Machines that the supervisor boots for itself: bakes, and the proof that KVM works.
+//! Machines that the supervisor boots for itself: bakes, and the proofs that KVM and sandboxes work.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use mayfly_types::{Accelerator, EgressRules, OrgId, Shape};
 use tokio_util::sync::CancellationToken;
 
 use crate::host::Host;
-use crate::machine::{Machine, Plan, Recipe, unless_cancelled};
+use crate::machine::{Machine, Plan, Recipe, Saved, unless_cancelled};
 use crate::templates::Template;
 
 /// The last boot of the host in which KVM ran a guest.
@@ -25,6 +25,8 @@ pub struct Boot {
     pub shape: Shape,
     pub accelerator: Accelerator,
     pub patience: Duration,
+    /// Without one, the guest boots.
+    pub restore: Option<Saved>,
 }
 
 /// Boots a guest with no network, hands it to `work` once it answers, and releases it whatever happens.
@@ -49,8 +51,8 @@ where
         return Err(error.into());
     }
     let result = async {
-        let Boot { template, shape, accelerator, patience, .. } = boot;
-        let recipe = Recipe { template, shape, accelerator, rules: EgressRules::default(), restore: None };
+        let Boot { template, shape, accelerator, patience, restore, .. } = boot;
+        let recipe = Recipe { template, shape, accelerator, rules: EgressRules::default(), restore };
         let machine = plan.make(host, recipe, cancel).await?;
         if let Err(error) = unless_cancelled(cancel, machine.ask(&Request::Ping, patience)).await {
             return Err(with_console(error, &machine).await);
@@ -96,7 +98,7 @@ pub async fn choose_accelerator(
         std::fs::File::options().read(true).write(true).open("/dev/kvm").context("cannot open /dev/kvm")?;
         let patience = Duration::from_secs(host.config.kvm_probe_seconds);
         let (template, shape) = (template.clone(), Shape { disk_mb: mayfly_types::Mib(64), ..Shape::default() });
-        let boot = Boot { purpose: "probe", template, shape, accelerator: Accelerator::Kvm, patience };
+        let boot = Boot { purpose: "probe", template, shape, accelerator: Accelerator::Kvm, patience, restore: None };
         match run(host, boot, cancel, async |_| Ok(())).await {
             Ok(()) => Ok(host.ledger.set(PROVEN_SETTING, host.boot_id.clone()).await?),
             // A full disk says nothing about KVM, and the supervisor must start for anything to be destroyed.

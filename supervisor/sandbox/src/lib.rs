@@ -42,3 +42,4 @@ pub use console::Console;
 pub use exec::{Output, OutputEvent};
 pub use host::Host;
 pub use service::Sandboxes;
+pub use templates::seal_guest;

@@ -12,7 +12,7 @@ use mayfly_ledger::resource::{Kind, Resource};
 use mayfly_net::{Slot, Traffic};
 use mayfly_protocol::{Reply, Request};
 use mayfly_types::{Accelerator, EgressRules, MachineId, Shape};
-use mayfly_vmm::cgroup::{self, Cgroup, Limits};
+use mayfly_vmm::enclosure::{Enclosure, Limits};
 use mayfly_vmm::launcher::{self, Confinement};
 use mayfly_vmm::{Ending, Spec, Start, Vm};
 use tokio_util::sync::CancellationToken;
@@ -49,7 +49,7 @@ pub struct Plan {
     directory: Resource,
     disk: Resource,
     lease: Resource,
-    cgroup: Resource,
+    enclosure: Resource,
     vmm: Resource,
     slot: Arc<Slot>,
     /// What earlier guests of the slot sent and received.
@@ -60,13 +60,13 @@ impl Plan {
     pub async fn new(host: &Host) -> Result<Self> {
         let id = MachineId::generate();
         let (directory, disk) = paths::plan(&id);
-        let (cgroup, vmm) = (host.cgroups.plan(&id), host.launcher.plan(&id));
+        let (enclosure, vmm) = (host.enclosures.plan(&id), host.launcher.plan(&id));
         // A spare slot that was broken from outside is thrown away, and the next one tried.
         loop {
             let (lease, slot) = host.network.reserve(&id).await?;
             match slot.traffic().await {
                 Ok(traffic_before) => {
-                    return Ok(Self { id, directory, disk, lease, cgroup, vmm, slot, traffic_before });
+                    return Ok(Self { id, directory, disk, lease, enclosure, vmm, slot, traffic_before });
                 }
                 Err(error) => {
                     tracing::warn!("discarding a spare network slot: {error:#}");
@@ -79,7 +79,7 @@ impl Plan {
 
     /// Owners before their dependents.
     pub fn resources(&self) -> Vec<Resource> {
-        [&self.directory, &self.disk, &self.lease, &self.cgroup, &self.vmm].map(Clone::clone).into()
+        [&self.directory, &self.disk, &self.lease, &self.enclosure, &self.vmm].map(Clone::clone).into()
     }
 
     /// For a plan that could not be recorded.
@@ -109,9 +109,9 @@ impl Plan {
         step(&self.lease).await?;
         let tap = self.slot.lease(&self.id, recipe.rules.clone()).await?;
 
-        step(&self.cgroup).await?;
-        let cgroup = Cgroup::of(&self.cgroup)?;
-        cgroup.create(&Limits {
+        step(&self.enclosure).await?;
+        let enclosure = host.enclosures.among(&self.resources())?;
+        let (door, admit) = enclosure.open(Limits {
             cpu_percent: shape.cpu * 100 + VMM_CPU_PERCENT,
             memory: mayfly_types::Mib(shape.memory_mb.0 + host.driver.overhead(recipe.accelerator).0),
             tasks: shape.cpu + VMM_TASKS,
@@ -121,11 +121,11 @@ impl Plan {
         let confinement = Confinement {
             uid,
             network: self.slot.namespace().try_clone_to_owned()?,
-            cgroup_doors: cgroup.doors()?,
+            door,
             largest_file: shape.disk_mb.max(shape.memory_mb).bytes(),
         };
         let (launching, name, home) = (host.clone(), self.vmm.name.clone(), directory.clone());
-        blocking(move || {
+        let launch = blocking(move || {
             let own = Saved::in_directory(&home);
             let start = match &recipe.restore {
                 Some(Saved { memory, state, .. }) => Start::Restore { memory, state },
@@ -135,8 +135,9 @@ impl Plan {
             let (name, directory, disk, accelerator) = (&*name, &*home, &*disk, recipe.accelerator);
             let spec = Spec { name, directory, accelerator, shape, kernel, initramfs, root, disk, tap, start };
             launching.launcher.launch(name, launching.driver.prepare(spec)?, confinement)
-        })
-        .await?;
+        });
+        let (launched, admitted) = tokio::join!(launch, admit);
+        admitted.and(launched)?;
 
         // Connected before the guest resumes, so that it never sees the host absent.
         let channel = Channel::open(host.driver.clone(), directory.clone());
@@ -145,7 +146,7 @@ impl Plan {
             host.driver.attach(&directory).await.map_err(|error| with_complaint(error, &directory))
         };
         let vm = unless_cancelled(cancel, attach).await?;
-        Ok(Machine { directory, vm, channel, slot: self.slot.clone(), cgroup })
+        Ok(Machine { directory, vm, channel, slot: self.slot.clone(), enclosure })
     }
 }
 
@@ -214,7 +215,7 @@ pub struct Machine {
     pub vm: Box<dyn Vm>,
     pub channel: Channel,
     pub slot: Arc<Slot>,
-    pub cgroup: Cgroup,
+    pub enclosure: Enclosure,
 }
 
 impl Machine {
@@ -226,7 +227,9 @@ impl Machine {
         let slot = host.network.adopt(find(mayfly_net::KIND)?, namespace, rules).await?;
         let vm = host.driver.attach(&directory).await?;
         let channel = Channel::open(host.driver.clone(), directory.clone());
-        Ok(Self { directory, vm, channel, slot, cgroup: Cgroup::of(find(cgroup::KIND)?)? })
+        let enclosure = host.enclosures.among(resources)?;
+        enclosure.adopt().await?;
+        Ok(Self { directory, vm, channel, slot, enclosure })
     }
 
     /// Makes a call that has one reply. Fails if the guest stops, or takes longer than `patience`.

@@ -24,7 +24,7 @@ const STORE_SETTING: &str = "store_tally";
 /// Whatever cannot be read is named in `notes`.
 pub async fn read_host(record: &Record, machine: &Machine, now: Timestamp, notes: &mut Vec<String>) -> Reading {
     let mut noted = |what, error| notes.push(format!("cannot read the {what}, so its last figure stands: {error:#}"));
-    let cpu = machine.cgroup.cpu_time().map_err(|error| noted("CPU counter", error)).unwrap_or_default();
+    let cpu = machine.enclosure.cpu_time().await.map_err(|error| noted("CPU counter", error)).unwrap_or_default();
     let traffic = machine.slot.traffic().await.map_err(|error| noted("network counters", error)).unwrap_or_default();
     let traffic = traffic.since(record.traffic_before);
     let disk = std::fs::metadata(Saved::in_directory(&machine.directory).disk);

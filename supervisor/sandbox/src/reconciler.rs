@@ -26,6 +26,7 @@ impl Sandboxes {
             self.restore_firewall().await.map(drop),
             self.release_abandoned_jobs().await,
             self.report_findings().await,
+            self.bakes.collect_if_due().await.context("cannot collect the store"),
             self.expire().await.context("cannot delete old records"),
             self.host.ledger.replenish().await.context("cannot reserve space in the ledger"),
             self.meter_store().await.context("cannot meter the store"),
@@ -88,7 +89,10 @@ impl Sandboxes {
                 | usage::expire(db, usage, EXPIRY_BATCH)?
                 | Once::expire(db, now, EXPIRY_BATCH)?)
         };
-        while !self.stopping.is_cancelled() && self.host.ledger.write_even_if_full("expiry", expire).await? {}
+        while !self.stopping.is_cancelled()
+            && self.host.may_delete()
+            && self.host.ledger.write_even_if_full("expiry", expire).await?
+        {}
         Ok(())
     }
 

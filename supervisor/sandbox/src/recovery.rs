@@ -8,7 +8,6 @@ use futures_util::{StreamExt, TryStreamExt};
 use mayfly_ledger::lock;
 use mayfly_ledger::resource::{self, Resource};
 use mayfly_types::{Reason, Sandbox, Status};
-use mayfly_vmm::cgroup::{self, Cgroup};
 use tracing::Instrument;
 
 use crate::disposal::Disposal;
@@ -53,8 +52,8 @@ impl Sandboxes {
         };
         // The cgroup outlives the VMM, and still has the CPU time since the last tick.
         if fate.is_err()
-            && let Some(cgroup) = resources.iter().find(|resource| resource.kind == cgroup::KIND)
-            && let Ok(cpu) = Cgroup::of(cgroup)?.cpu_time()
+            && let Ok(enclosure) = host.enclosures.among(&resources)
+            && let Ok(cpu) = enclosure.cpu_time().await
         {
             disposal.reading.usage.cpu_ms = cpu.as_millis() as u64;
         }

@@ -1,7 +1,7 @@
 //! The supervisor's sandboxes, as the front doors see them.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -107,14 +107,22 @@ impl Sandboxes {
         });
     }
 
-    /// Finishes what is half done. Running sandboxes are kept or destroyed, as configured.
+    /// Ends every sandbox, and tells how many are not confirmed gone.
+    pub async fn end_all(&self, reason: Reason) -> usize {
+        futures_util::future::join_all(self.entries().iter().map(|entry| entry.end(reason, None))).await;
+        self.entries().len()
+    }
+
+    /// Finishes what is half done. Running sandboxes are kept if they can be, unless configured otherwise.
     pub async fn stop(&self) -> anyhow::Result<()> {
-        let destroy = self.host.config.on_stop == OnStop::Destroy;
-        self.draining.store(true, std::sync::atomic::Ordering::Relaxed);
+        self.draining.store(true, Ordering::Relaxed);
+        let is_shutdown = self.host.enclosures.host_is_shutting_down().await.unwrap_or_else(|error| {
+            tracing::error!("cannot tell whether the host is shutting down: {error:#}");
+            false
+        });
+        let destroy = is_shutdown || self.host.config.on_stop == OnStop::Destroy;
         if destroy {
-            let entries = self.entries();
-            futures_util::future::join_all(entries.iter().map(|entry| entry.end(Reason::SupervisorStopped, None)))
-                .await;
+            self.end_all(if is_shutdown { Reason::HostShutdown } else { Reason::SupervisorStopped }).await;
         }
         self.stopping.cancel();
         self.tasks.close();
@@ -126,6 +134,12 @@ impl Sandboxes {
             "{left} sandboxes are not confirmed gone; the next start goes on"
         );
         Ok(())
+    }
+
+    /// Runs a real guest of the host's own. It is disposed of even if the caller stops waiting.
+    pub async fn prove(&self) -> anyhow::Result<()> {
+        let bakes = self.bakes.clone();
+        self.tasks.spawn(async move { bakes.prove().await }).await?
     }
 
     pub fn ready(&self) -> Ready {

@@ -1,4 +1,4 @@
-//! Templates: a root filesystem, and the kernel and initramfs that boot it, all held in the store.
+//! Templates: a root filesystem, and the kernel and initramfs that boot it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +17,25 @@ pub struct Template {
     pub root: PathBuf,
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
+    is_sealed: bool,
+}
+
+/// The order of `Template::digests`.
+const FILES: [&str; 3] = ["base.erofs", "kernel", "initramfs"];
+/// Lists their digests, in a directory that dm-verity or the like keeps from changing. Its files are used where they are.
+const SEAL: &str = "digests.json";
+
+impl Template {
+    /// Its files, if they are in the store.
+    pub fn stored(&self) -> Option<[Digest; 3]> {
+        (!self.is_sealed).then_some(self.digests)
+    }
+}
+
+/// For a guest's directory that is about to become read-only. Blocks.
+pub fn seal_guest(directory: &Path) -> Result<()> {
+    let digests = FILES.iter().map(|name| Store::digest(&directory.join(name))).collect::<Result<Vec<_>, _>>()?;
+    Ok(std::fs::write(directory.join(SEAL), serde_json::to_vec(&digests)?)?)
 }
 
 fn guest_directory(host: &Host) -> Result<PathBuf> {
@@ -47,11 +66,17 @@ pub async fn base(host: &Host) -> Result<Arc<Template>> {
     let aliases = aliases.into_keys().map(str::to_owned).collect();
     let (store, directory) = (host.store.clone(), guest_directory(host)?);
     blocking(move || {
-        let file = |name| take_in(&store, &directory.join(name));
-        let (kernel, initramfs, root) = (file("kernel")?, file("initramfs")?, file("base.erofs")?);
-        let digests = [root.0, kernel.0, initramfs.0];
+        let seal = directory.join(SEAL);
+        let sealed: Option<[Digest; 3]> =
+            seal.exists().then(|| anyhow::Ok(serde_json::from_slice(&std::fs::read(&seal)?)?)).transpose()?;
+        let file = |index: usize| match (sealed, directory.join(FILES[index])) {
+            (Some(digests), path) => Ok((digests[index], path)),
+            (None, path) => take_in(&store, &path),
+        };
+        let (kernel, initramfs, root) = (file(1)?, file(2)?, file(0)?);
+        let (digests, is_sealed) = ([root.0, kernel.0, initramfs.0], sealed.is_some());
         let (name, root, kernel, initramfs) = (DEFAULT_TEMPLATE.into(), root.1, kernel.1, initramfs.1);
-        anyhow::Ok(Arc::new(Template { name, aliases, digests, root, kernel, initramfs }))
+        anyhow::Ok(Arc::new(Template { name, aliases, digests, root, kernel, initramfs, is_sealed }))
     })
     .await
 }

@@ -63,6 +63,18 @@ fn event(row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
 }
 
 impl Tenancy {
+    /// For something that is done outside the ledger.
+    pub async fn log(
+        &self,
+        caller: &Caller,
+        action: &'static str,
+        subject: &'static str,
+        detail: Value,
+    ) -> Result<(), Error> {
+        let act = Act::by(caller, (self.clock)());
+        Ok(self.ledger.write_even_if_full("event", move |db| act.record(db, action, subject, detail)).await?)
+    }
+
     /// An organization's events after `after`, in order. With `follow`, the stream never ends.
     pub fn events(
         &self,

@@ -1,4 +1,4 @@
-//! API keys. Each is 192 random bits, so one round of SHA-256 is all that storing it needs.
+//! API keys, of which only hashes are stored.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use mayfly_ledger::resource::{self, Gone, Kind, Resource};
 use mayfly_ledger::{Connection, Json, Ledger, Time, change, rows};
 use mayfly_types::{
-    Code, CreateKey, Error, Key, KeyId, NewKey, OrgId, Quota, Result, Role, SandboxId, limits, random_bytes,
+    Code, CreateKey, Error, Key, KeyId, NewKey, OrgId, Quota, Result, Role, SandboxId, limits, new_secret,
 };
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -15,6 +15,7 @@ use crate::events::Act;
 use crate::{Caller, Need, Once, Tenancy, orgs};
 
 const KIND: &str = "api_key";
+const ISSUED_SETTING: &str = "issued_admin_key";
 
 fn hash(secret: &str) -> [u8; 32] {
     Sha256::digest(secret).into()
@@ -41,10 +42,14 @@ fn mint(act: &Act, org: OrgId, request: CreateKey, sandbox: Option<SandboxId>) -
     let expires_at = request.expires_in_seconds.map(|seconds| act.at + Duration::from_secs(seconds));
     let (id, role) = (KeyId::generate(), request.role.unwrap_or(Role::Member));
     let record = Key { id, org, name, role, sandbox, created_at: act.at, expires_at, revoked_at: None };
-    Ok(NewKey { record, key: format!("mf_{}", hex::encode(random_bytes::<24>())) })
+    Ok(NewKey { record, key: new_secret() })
 }
 
-fn insert(db: &Connection, act: &Act, NewKey { record, key }: &NewKey) -> mayfly_ledger::Result<()> {
+fn insert(db: &Connection, act: &Act, new: &NewKey) -> mayfly_ledger::Result<()> {
+    insert_hashed(db, act, &new.record, hash(&new.key))
+}
+
+fn insert_hashed(db: &Connection, act: &Act, record: &Key, hash: [u8; 32]) -> mayfly_ledger::Result<()> {
     let Key { id, org, name, role, sandbox, created_at, expires_at, .. } = record;
     let sandbox = sandbox.as_ref().map(SandboxId::as_str);
     let (limit, scope) =
@@ -58,36 +63,68 @@ fn insert(db: &Connection, act: &Act, NewKey { record, key }: &NewKey) -> mayfly
     change(
         db,
         sql,
-        (id.as_str(), org.as_str(), name, Json(role), sandbox, hash(key), Time(*created_at), expires_at.map(Time)),
+        (id.as_str(), org.as_str(), name, Json(role), sandbox, hash, Time(*created_at), expires_at.map(Time)),
     )?;
     act.record_in(db, org, "key.created", id.as_str(), json!({"name": name, "role": role, "sandbox": sandbox}))
 }
 
 impl Tenancy {
-    /// Makes an operator's key if none is valid: at the first start, or after the last has been revoked or has expired.
-    /// `deliver` stores the secret before it is recorded, so that no crash leaves a key that nobody has.
-    pub async fn bootstrap(&self, deliver: impl FnOnce(&str) -> Result<()>) -> Result<()> {
-        let act = Act::by_supervisor(OrgId::system(), (self.clock)());
-        let now = act.at;
+    /// A key of the organization that operates the host, which is made too if this is the first.
+    async fn mint_admin(&self, name: &str) -> Result<(Act, NewKey)> {
+        let now = (self.clock)();
         let org = match self.ledger.read(orgs::operator).await? {
             Some(org) => org,
             None => {
                 self.ledger.write("org", move |db| orgs::insert(db, "default", true, Quota::default(), now)).await?
             }
         };
-        let is_valid =
-            |key: &Key| key.role == Role::Admin && key.revoked_at.is_none() && key.expires_at.is_none_or(|at| at > now);
-        if self.keys(&org.id).await?.iter().any(is_valid) {
+        let act = Act::by_supervisor(OrgId::system(), now);
+        let request = CreateKey { name: Some(name.into()), role: Some(Role::Admin), ..CreateKey::default() };
+        mint(&act, org.id, request, None).map(|new| (act, new))
+    }
+
+    /// Records a configured admin key, unless it is known. So one that has been revoked stays revoked.
+    pub async fn admit_admin_key(&self, hash: [u8; 32]) -> Result<()> {
+        if !self
+            .ledger
+            .read(move |db| rows(db, "SELECT 1 FROM keys WHERE hash = ?", [hash], |_| Ok(())))
+            .await?
+            .is_empty()
+        {
             return Ok(());
         }
-        let new = mint(
-            &act,
-            org.id,
-            CreateKey { name: Some("admin".into()), role: Some(Role::Admin), ..CreateKey::default() },
-            None,
-        )?;
+        let (act, new) = self.mint_admin("configured").await?;
+        Ok(self.ledger.write("key", move |db| insert_hashed(db, &act, &new.record, hash)).await?)
+    }
+
+    /// Not at the first start, nor after the last has been revoked or has expired.
+    pub async fn has_admin_key(&self) -> Result<bool> {
+        let Some(org) = self.ledger.read(orgs::operator).await? else { return Ok(false) };
+        let now = (self.clock)();
+        let is_valid =
+            |key: &Key| key.role == Role::Admin && key.revoked_at.is_none() && key.expires_at.is_none_or(|at| at > now);
+        Ok(self.keys(&org.id).await?.iter().any(is_valid))
+    }
+
+    /// Makes an operator's key, and revokes the last that was made this way. `deliver` stores the secret before it is
+    /// recorded, so that no crash leaves a key that nobody has.
+    pub async fn issue_admin_key(&self, name: &str, deliver: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+        let (act, new) = self.mint_admin(name).await?;
         deliver(&new.key)?;
-        Ok(self.ledger.write("key", move |db| insert(db, &act, &new)).await?)
+        let issue = move |db: &Connection| {
+            if let Some(last) = mayfly_ledger::setting(db, ISSUED_SETTING)?
+                && change(
+                    db,
+                    "UPDATE keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL",
+                    (Time(act.at), &last),
+                )?
+            {
+                act.record_in(db, &new.record.org, "key.revoked", &last, json!({}))?;
+            }
+            mayfly_ledger::set_setting(db, ISSUED_SETTING, new.record.id.as_str())?;
+            insert(db, &act, &new)
+        };
+        Ok(self.ledger.write_even_if_full("key", issue).await?)
     }
 
     pub async fn authenticate(&self, secret: &str) -> Result<Caller> {

@@ -42,6 +42,17 @@ pub enum LogFormat {
     Json,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum LauncherChoice {
+    /// `systemd` when the supervisor is a service of `Type=notify`, else `child`
+    Auto,
+    /// Each VM is a transient unit
+    Systemd,
+    /// Each VM is in a cgroup that the supervisor makes
+    Child,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Parser)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -60,6 +71,15 @@ pub struct Config {
     /// The key that seals secrets; made if absent [default: the systemd credential mayfly.master-key, else master.key in the data directory]
     #[arg(long, value_name = "FILE")]
     pub master_key_file: Option<PathBuf>,
+    /// The SHA-256 of an admin key, from `mayfly host new-key` [default: a key is made, and written to admin.key]
+    #[arg(long, value_name = "HEX")]
+    pub admin_key_sha256: Option<String>,
+    /// The data directory will not survive a reboot, so refuse whatever must
+    #[arg(long)]
+    pub volatile: bool,
+    /// Serve /v1/host, and report to the console. The appliance sets this
+    #[arg(long)]
+    pub appliance: bool,
     /// Where logs go
     #[arg(long, value_enum, default_value = "auto")]
     pub log_format: LogFormat,
@@ -75,6 +95,9 @@ pub struct Config {
     /// How long a guest may take to boot when KVM is tried
     #[arg(long, value_name = "SECONDS", default_value = "10")]
     pub kvm_probe_seconds: u64,
+    /// What holds each VM to its limits
+    #[arg(long, value_enum, default_value = "auto")]
+    pub launcher: LauncherChoice,
     /// What SIGTERM and SIGINT do to running sandboxes
     #[arg(long, value_enum, default_value = "keep")]
     pub on_stop: OnStop,
@@ -175,6 +198,13 @@ pub struct Config {
     pub keep_usage_days: f64,
 }
 
+/// A configuration file's text, if it is text and not too long.
+pub(crate) fn text_of(file: &[u8]) -> Result<&str> {
+    limits::at_most("the configuration", file.len(), MAX_FILE_BYTES, "bytes")?;
+    let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| Error::invalid("the file is not UTF-8 text: save it as UTF-8"))
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self::parse_from(["mayflyd"])
@@ -184,9 +214,7 @@ impl Default for Config {
 impl Config {
     /// Reads a TOML file, and lays `flags` over it. A key may be spelt with `-` or `_`.
     pub fn from_toml(file: &[u8], flags: toml::Table) -> Result<Self> {
-        limits::at_most("the configuration", file.len(), MAX_FILE_BYTES, "bytes")?;
-        let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
-        let text = text.ok_or_else(|| Error::invalid("the file is not UTF-8 text: save it as UTF-8"))?;
+        let text = text_of(file)?;
         let entries: BTreeMap<toml::Spanned<String>, toml::Value> = toml::from_str(text).map_err(Error::invalid)?;
         let mut table = toml::Table::new();
         for (key, value) in entries {
@@ -212,7 +240,7 @@ impl Config {
         Ok(config)
     }
 
-    fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         for (key, value, range) in [
             ("kvm_probe_seconds", self.kvm_probe_seconds, 1..=600),
             ("max_bakes", self.max_bakes, 1..=10_000),
@@ -253,8 +281,14 @@ impl Config {
         if let Some(domain) = self.dns_search.iter().find(|domain| !is_domain(domain)) {
             return Err(Error::invalid(format!("`dns_search` takes domains, not {domain:?}")));
         }
+        self.admin_key_hash()?;
         self.dns_servers()?;
         self.aliases().map(drop)
+    }
+
+    pub fn admin_key_hash(&self) -> Result<Option<[u8; 32]>> {
+        let hash = self.admin_key_sha256.as_ref().map(hex::FromHex::from_hex).transpose();
+        hash.map_err(|_| Error::invalid("`admin_key_sha256` must be 64 hexadecimal digits: run `mayfly host new-key`"))
     }
 
     pub fn dns_servers(&self) -> Result<Vec<SocketAddr>> {

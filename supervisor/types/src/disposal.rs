@@ -23,6 +23,8 @@ pub enum Reason {
     GuestRebooted,
     VmmDied,
     HostRebooted,
+    /// The host was shut down or rebooted in good order.
+    HostShutdown,
     /// Something that it needed was removed from outside.
     ResourceLost,
     SupervisorStopped,
@@ -42,6 +44,7 @@ impl Reason {
             Self::GuestRebooted => "was destroyed because it tried to reboot",
             Self::VmmDied => "was destroyed because its VMM died",
             Self::HostRebooted => "was destroyed because the host rebooted",
+            Self::HostShutdown => "was destroyed because the host shut down",
             Self::ResourceLost => "was destroyed because a resource of its was removed from the host",
             Self::SupervisorStopped => "was destroyed because the supervisor stopped",
         }

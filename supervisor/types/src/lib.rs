@@ -1,5 +1,6 @@
 //! Ids, API types, error codes and the configuration schema, shared by the supervisor and the CLI.
 
+pub mod appliance;
 pub mod config;
 mod disposal;
 mod error;
@@ -7,11 +8,13 @@ mod exec;
 mod external;
 mod files;
 mod health;
+pub mod host_config;
 mod id;
 pub mod limits;
 mod network;
 mod sandbox;
 mod tenancy;
+pub mod tls;
 mod units;
 mod usage;
 

@@ -6,6 +6,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{KeyId, Mib, OrgId, SandboxId};
 
+/// The name of a key that was shown on an appliance's console. `mayfly login` exchanges it for another.
+pub const CONSOLE_KEY: &str = "console";
+
+/// 192 random bits, so one round of SHA-256 is all that storing it needs.
+pub fn new_secret() -> String {
+    format!("mf_{}", hex::encode(crate::random_bytes::<24>()))
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {

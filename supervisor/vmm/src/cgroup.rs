@@ -11,21 +11,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
-use mayfly_types::{InstanceId, MachineId, Mib};
+use mayfly_types::{InstanceId, MachineId};
 use procfs::process::MountInfo;
 
+use crate::enclosure::Limits;
 use crate::pidfd::Process;
 
 pub const KIND: &str = "cgroup";
 const PERIOD_MICROS: u64 = 100_000;
 const CONTROLLERS_V1: [&str; 4] = ["memory", "cpu", "cpuacct", "pids"];
-
-pub struct Limits {
-    /// 100 is one processor.
-    pub cpu_percent: u64,
-    pub memory: Mib,
-    pub tasks: u64,
-}
 
 pub struct Cgroups {
     prefix: String,
@@ -49,7 +43,6 @@ impl Cgroups {
         if v1("memory").is_none() {
             let mount =
                 all.iter().find(|mount| mount.fs_type == "cgroup2").context("no cgroup filesystem is mounted")?;
-            enable_controllers(&mount.mount_point)?;
             // A cgroup that holds a process cannot share out controllers, so these cannot go below the supervisor's.
             let mounts = vec![mount.mount_point.clone()];
             return Ok(Self { prefix, parents: mounts.clone(), mounts, version: 2, uids });
@@ -65,6 +58,11 @@ impl Cgroups {
         }
         let (mounts, parents) = hierarchies.into_iter().unzip();
         Ok(Self { prefix, parents, mounts, version: 1, uids })
+    }
+
+    /// The cgroup of a unit in the slice.
+    pub fn of_unit(&self, slice: &str, unit: &str) -> Cgroup {
+        Cgroup(self.mounts.iter().map(|mount| mount.join(slice).join(unit)).collect())
     }
 
     pub fn version(&self) -> u8 {
@@ -94,7 +92,7 @@ fn resource(name: &str, directories: Vec<PathBuf>) -> Resource {
 }
 
 /// One machine's cgroup: a directory in each hierarchy.
-pub struct Cgroup(Vec<PathBuf>);
+pub struct Cgroup(pub Vec<PathBuf>);
 
 impl Cgroup {
     pub fn of(resource: &Resource) -> Result<Self> {
@@ -185,7 +183,8 @@ fn search(directory: &Path, prefix: &str, found: &mut BTreeMap<String, Vec<PathB
         let name = entry.file_name().to_string_lossy().into_owned();
         if !entry.file_type()?.is_dir() {
             continue;
-        } else if name.starts_with(prefix) {
+        } else if name.starts_with(prefix) && !name.contains('.') {
+            // With a suffix it is a unit's, and for systemd to remove.
             found.entry(name).or_default().push(entry.path());
         } else {
             match search(&entry.path(), prefix, found) {

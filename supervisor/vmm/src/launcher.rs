@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -24,6 +24,7 @@ use nix::sys::resource::{Resource as Limit, setrlimit};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setsid, setuid};
 use procfs::ProcError;
 
+use crate::enclosure::Door;
 use crate::pidfd::Process;
 use crate::{Invocation, jail};
 
@@ -36,7 +37,7 @@ pub struct Confinement {
     /// Also its group.
     pub uid: u32,
     pub network: OwnedFd,
-    pub cgroup_doors: Vec<File>,
+    pub door: Door,
     /// No file that it writes can grow past this.
     pub largest_file: ByteCount,
 }
@@ -154,9 +155,7 @@ fn vmm_name(process: &procfs::process::Process, prefix: &str, uids: &Range<u32>)
 }
 
 fn confine(confinement: &Confinement, jail: &File, descriptors: &[OwnedFd]) -> io::Result<()> {
-    for mut door in &confinement.cgroup_doors {
-        door.write_all(b"0")?;
-    }
+    confinement.door.enter()?;
     setsid()?;
     setns(&confinement.network, CloneFlags::CLONE_NEWNET)?;
     setns(jail, CloneFlags::CLONE_NEWNS)?;

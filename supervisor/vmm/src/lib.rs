@@ -2,12 +2,14 @@
 //!
 //! A VMM outlives the supervisor. It listens on sockets in its machine's directory and shares no pipe with it.
 
-pub mod cgroup;
+mod cgroup;
+pub mod enclosure;
 mod jail;
 pub mod launcher;
 mod pidfd;
 pub mod qemu;
 mod qmp;
+mod unit;
 
 use std::ffi::OsString;
 use std::fs::File;

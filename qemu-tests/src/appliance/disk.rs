@@ -1,0 +1,100 @@
+//! A server's disks, on the controllers that servers have.
+
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Bus {
+    Virtio,
+    Nvme,
+    Ahci,
+    VirtioScsi,
+    Megasas,
+    Usb,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// Every write gives an error.
+    FailsWrites,
+    /// Every write seems to succeed, and is forgotten.
+    LosesWrites,
+}
+
+#[derive(Debug, Clone)]
+pub struct Disk {
+    pub path: PathBuf,
+    pub serial: String,
+    pub bus: Bus,
+    pub sector_bytes: u32,
+    pub fault: Option<Fault>,
+    /// Its place in the firmware's boot order.
+    pub boot_index: Option<u32>,
+}
+
+impl Disk {
+    /// A sparse file of zeros.
+    pub fn blank(directory: &Path, serial: &str, bus: Bus, gigabytes: u64) -> Self {
+        let path = directory.join(format!("{serial}.raw"));
+        File::create_new(&path).unwrap().set_len(gigabytes * 1_000_000_000 / 4096 * 4096 + 4096).unwrap();
+        Self { path, serial: serial.into(), bus, sector_bytes: 512, fault: None, boot_index: None }
+    }
+
+    /// As `dd` would.
+    pub fn holding(self, image: &Path) -> Self {
+        std::io::copy(&mut File::open(image).unwrap(), &mut self.open()).unwrap();
+        self
+    }
+
+    pub fn booting(self, index: u32) -> Self {
+        Self { boot_index: Some(index), ..self }
+    }
+
+    pub fn open(&self) -> File {
+        File::options().read(true).write(true).open(&self.path).unwrap()
+    }
+
+    /// How much of it has ever been written.
+    pub fn written_bytes(&self) -> u64 {
+        self.path.metadata().unwrap().blocks() * 512
+    }
+
+    /// Where a partition begins, counting from 1, by a GPT in the usual place.
+    pub fn partition_offset(&self, number: u64) -> u64 {
+        let (mut first_sector, sector) = ([0; 8], u64::from(self.sector_bytes));
+        self.open().read_exact_at(&mut first_sector, 2 * sector + (number - 1) * 128 + 32).unwrap();
+        u64::from_le_bytes(first_sector) * sector
+    }
+
+    pub(super) fn qemu_arguments(&self, index: usize) -> Vec<String> {
+        let (Self { serial, sector_bytes, .. }, node) = (self, format!("disk{index}"));
+        let file = json!({"driver": "file", "filename": self.path, "discard": "unmap", "cache": {"no-flush": true}});
+        let below = match self.fault {
+            None => file,
+            Some(Fault::FailsWrites) => {
+                json!({"driver": "blkdebug", "image": file, "inject-error": [{"event": "write_aio", "iotype": "write"}]})
+            }
+            Some(Fault::LosesWrites) => {
+                json!({"driver": "null-co", "size": self.path.metadata().unwrap().len(), "read-zeroes": true})
+            }
+        };
+        let backend = json!({"driver": "raw", "node-name": node, "discard": "unmap", "file": below});
+        let (controller, device) = match self.bus {
+            Bus::Virtio => (None, "virtio-blk-pci,werror=report".into()),
+            Bus::Nvme => (None, "nvme".into()),
+            Bus::Ahci => (Some("ahci"), format!("ide-hd,bus=hba{index}.0,werror=report")),
+            Bus::VirtioScsi => (Some("virtio-scsi-pci"), format!("scsi-hd,bus=hba{index}.0,werror=report")),
+            Bus::Megasas => (Some("megasas-gen2"), format!("scsi-hd,bus=hba{index}.0,werror=report")),
+            Bus::Usb => (Some("qemu-xhci"), format!("usb-storage,bus=hba{index}.0")),
+        };
+        let boot = self.boot_index.map_or(String::new(), |index| format!(",bootindex={index}"));
+        let sectors = format!("logical_block_size={sector_bytes},physical_block_size={sector_bytes}");
+        let mut arguments = vec!["-blockdev".into(), backend.to_string()];
+        arguments.extend(controller.iter().flat_map(|model| ["-device".into(), format!("{model},id=hba{index}")]));
+        arguments.extend(["-device".into(), format!("{device},drive={node},serial={serial},{sectors}{boot}")]);
+        arguments
+    }
+}

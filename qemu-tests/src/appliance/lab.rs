@@ -1,0 +1,181 @@
+//! A datacenter's network with no route out: a switch, a DHCP server that knows nothing of Mayfly, and an operator.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::sched::{CloneFlags, unshare};
+
+use super::{Bus, Disk, Login, Owned, Server, new_key, tool_file};
+use crate::{eventually, program, succeeded, until};
+
+/// How a port boots from the network. It is then first in the boot order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Netboot {
+    Never,
+    Firmware,
+    Ipxe,
+    Http,
+}
+
+pub struct Lab {
+    /// The admin key that `config` admits.
+    pub key: String,
+    preamble: String,
+    ports: Cell<u8>,
+    services: Vec<Owned>,
+    root: tempfile::TempDir,
+}
+
+impl Lab {
+    /// The operator's machine.
+    pub const ADDRESS: &str = "10.77.0.1";
+
+    /// Moves the calling thread into a new network namespace.
+    pub fn open() -> Self {
+        unshare(CloneFlags::CLONE_NEWNET).expect("these tests need root: run them through ./dev");
+        let (root, (key, admits)) =
+            (tempfile::Builder::new().prefix("mayfly-lab.").tempdir_in("/var/tmp").unwrap(), new_key());
+        let mut lab = Self { key, preamble: admits, ports: Cell::new(0), services: Vec::new(), root };
+        lab.sh(&format!(
+            "ip link set lo up; ip link add lab up type bridge; ip address add {}/24 dev lab
+             mkdir configs; ssh-keygen -q -t ed25519 -N '' -C operator -f ssh-key",
+            Self::ADDRESS
+        ));
+        let dhcp = format!(
+            "ip link add dhcp up type veth peer name dhcp netns {}; ip address add 10.77.0.2/24 dev dhcp
+             exec dnsmasq --conf-file=/dev/null --no-daemon --port=0 --no-ping --dhcp-leasefile=leases --dhcp-option=3 \
+               --dhcp-range=10.77.0.100,10.77.0.199",
+            nix::unistd::gettid()
+        );
+        lab.start("dhcp", Command::new("unshare").args(["--net", "sh", "-ec", &dhcp]), "DHCP, IP range");
+        lab.sh("ip link set dhcp up master lab");
+        lab
+    }
+
+    /// One of the images that `scripts/test-images` made.
+    pub fn image(version: &str) -> PathBuf {
+        let image = program("guest").with_file_name("images").join(version);
+        assert!(image.join("SHA256SUMS").exists(), "{image:?} has not been built: run this through ./dev");
+        image
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    /// Runs a script on the operator's machine, and gives its output.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        succeeded(Command::new("bash").args(["-euo", "pipefail", "-c", script]).current_dir(self.root.path()))
+    }
+
+    fn start(&mut self, name: &str, command: &mut Command, ready: &str) {
+        let log = File::create(self.path(format!("{name}.log"))).unwrap();
+        self.services.push(Owned::start(command.current_dir(self.root.path()).stdin(Stdio::null()).stderr(log)));
+        eventually("a service is ready", || if self.log(name).contains(ready) { Ok(()) } else { Err(self.log(name)) });
+    }
+
+    /// Of `dhcp` or `pxe`.
+    pub fn log(&self, name: &str) -> String {
+        fs::read_to_string(self.path(format!("{name}.log"))).unwrap_or_default()
+    }
+
+    pub fn serve_pxe(&mut self, files: &Path) {
+        let mut command = Command::new(program("mayfly"));
+        command.args(["pxe", "serve", "--interface", "lab", "--configs", "configs", "--files"]).arg(files);
+        self.start("pxe", &mut command, "TFTP root");
+    }
+
+    /// A configuration with the admin key, and then `more`.
+    pub fn config(&self, more: &str) -> String {
+        format!("{}{more}\n", self.preamble)
+    }
+
+    /// The same, letting the operator in by SSH.
+    pub fn config_with_ssh(&self, more: &str) -> String {
+        let key = fs::read_to_string(self.path("ssh-key.pub")).unwrap();
+        self.config(&format!("ssh_authorized_keys = [{:?}]\n{more}", key.trim()))
+    }
+
+    /// Puts a configuration where `mayfly pxe serve` finds it.
+    pub fn offer(&self, name: &str, config: &str) {
+        fs::write(self.path(format!("configs/{name}.toml")), config).unwrap();
+    }
+
+    pub fn sign(&self, name: &str) {
+        let (key, file) =
+            (Self::image("1").with_file_name("keys/config.key"), self.path(format!("configs/{name}.toml")));
+        succeeded(Command::new(program("mayfly")).args(["host", "sign-config", "--key"]).arg(key).arg(file));
+    }
+
+    pub fn disk(&self, serial: &str, bus: Bus) -> Disk {
+        Disk::blank(self.root.path(), serial, bus, 32)
+    }
+
+    /// A disk that the image has been copied to.
+    pub fn medium(&self, serial: &str, bus: Bus) -> Disk {
+        self.disk(serial, bus).holding(&Self::image("1").join("disk.raw")).booting(2)
+    }
+
+    /// A small FAT drive with a configuration on it.
+    pub fn config_drive(&self, config: &str) -> Disk {
+        let drive = Disk::blank(self.root.path(), "CONFIG", Bus::Usb, 1);
+        fs::write(self.path("mayfly.toml"), config).unwrap();
+        self.sh("mkfs.vfat -n MAYFLYCONF CONFIG.raw; mcopy -i CONFIG.raw mayfly.toml ::");
+        drive
+    }
+
+    /// The MAC address of the lab's port with this number. They count from 1.
+    pub fn mac(port: u8) -> String {
+        format!("52:54:00:77:00:{port:02x}")
+    }
+
+    /// A server with one port. Its name is its serial number.
+    pub fn server(&self, name: &str, netboot: Netboot, disks: Vec<Disk>) -> Server {
+        let mut server = Server::new(self.path(name));
+        server.disks = disks;
+        server.add("-smbios", format!("type=1,serial={name}"));
+        for (protocol, is_on) in [("IPv6Support", false), ("IPv4PXESupport", netboot != Netboot::Http)] {
+            server
+                .add("-fw_cfg", format!("name=opt/org.tianocore/{protocol},string={}", if is_on { "y" } else { "n" }));
+        }
+        self.connect(&mut server, netboot);
+        server
+    }
+
+    /// Gives the server one more port, whose end at the switch is `port` and its number.
+    pub fn connect(&self, server: &mut Server, netboot: Netboot) {
+        let port = self.ports.get() + 1;
+        self.ports.set(port);
+        self.sh(&format!("ip tuntap add port{port} mode tap; ip link set port{port} up master lab"));
+        let boot = match netboot {
+            Netboot::Never => "romfile=".into(),
+            Netboot::Firmware | Netboot::Http => "romfile=,bootindex=1".into(),
+            Netboot::Ipxe => format!("romfile={},bootindex=1", tool_file("usr/share/qemu/efi-virtio.rom").display()),
+        };
+        server.add("-netdev", format!("tap,id=port{port},ifname=port{port},script=no,downscript=no"));
+        server.add("-device", format!("virtio-net-pci,id=nic{port},netdev=port{port},mac={},{boot}", Self::mac(port)));
+    }
+
+    /// Runs a script on an appliance whose configuration lets the operator in.
+    #[track_caller]
+    pub fn ssh(&self, host: &Login, script: &str) -> String {
+        let address = host.url.trim_start_matches("https://");
+        until("SSH listens", || std::net::TcpStream::connect((address, 22)).is_ok());
+        let mut ssh = Command::new("ssh");
+        ssh.args(["-F", "none", "-i", "ssh-key", "-oBatchMode=yes", "-oStrictHostKeyChecking=accept-new"]);
+        ssh.args(["-oUserKnownHostsFile=known-hosts", &format!("root@{address}"), script]);
+        succeeded(ssh.current_dir(self.root.path()).stdin(Stdio::null())).trim_end().into()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- mayfly pxe serve:\n{}", self.log("pxe"));
+            self.root.disable_cleanup(std::env::var_os("MAYFLY_KEEP_LAB").is_some());
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! An operator of one appliance, who knows what its console shows.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::{Api, assert_contains, program, succeeded};
+
+#[derive(Clone)]
+pub struct Login {
+    pub url: String,
+    pub key: String,
+    pub fingerprint: String,
+    /// Where the CLI runs.
+    pub home: PathBuf,
+}
+
+impl Login {
+    /// With no key and no fingerprint.
+    pub fn bare_cli(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program("mayfly"));
+        command.args(arguments).env_clear().env("HOME", &self.home).current_dir(&self.home).stdin(Stdio::null());
+        command.env("MAYFLY_URL", &self.url);
+        command
+    }
+
+    pub fn cli(&self, arguments: &[&str]) -> Command {
+        let mut command = self.bare_cli(arguments);
+        command.env("MAYFLY_API_KEY", &self.key).env("MAYFLY_FINGERPRINT", &self.fingerprint);
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        succeeded(&mut self.cli(arguments)).trim_end().into()
+    }
+
+    #[track_caller]
+    pub fn refused(&self, arguments: &[&str], cause: &str) {
+        let output = self.cli(arguments).output().unwrap();
+        assert!(!output.status.success(), "{arguments:?}: {output:?}");
+        assert_contains(&String::from_utf8_lossy(&output.stderr), cause);
+    }
+
+    /// Writes a file for the CLI to read, and gives its name back.
+    pub fn file<'a>(&self, name: &'a str, text: &str) -> &'a str {
+        std::fs::write(self.home.join(name), text).unwrap();
+        name
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.run(&["host", "status", "--json"])).unwrap()
+    }
+
+    /// A client that trusts the appliance's exported authority, as an SDK would.
+    #[track_caller]
+    pub fn api(&self) -> Api {
+        Api::at(&self.url, &self.key, Some(self.run(&["host", "ca"]).as_bytes()))
+    }
+
+    /// Creates, uses and destroys a sandbox, and gives its receipt.
+    #[track_caller]
+    pub fn assert_serves(&self) -> Value {
+        let sandbox = self.api().create(json!({}));
+        assert_eq!(sandbox.sh("echo $((6 * 7))"), "42");
+        let receipt = sandbox.destroy();
+        assert_contains(&self.run(&["audit"]), "Clean");
+        receipt
+    }
+}

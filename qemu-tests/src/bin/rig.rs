@@ -1,0 +1,85 @@
+//! `./dev rig`: boots the appliance's image in QEMU, and prints how to reach it.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use mayfly_qemu_tests::appliance::{Bus, Disk, Login, Server, has_kvm, new_key};
+use mayfly_types::host_config::HostConfig;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+
+/// Boot the appliance in QEMU until Ctrl-C. Nothing of it is kept
+#[derive(Parser)]
+#[command(name = "./dev rig", args_override_self = true)]
+struct Options {
+    /// What `./dev image` made
+    #[arg(long, value_name = "DIR")]
+    image: PathBuf,
+    /// The API's port, on 127.0.0.1
+    #[arg(long, default_value = "8443")]
+    port: u16,
+    /// The appliance's configuration, less `admin_key_sha256`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Let the appliance reach this machine and its network
+    #[arg(long)]
+    online: bool,
+    #[arg(long, default_value = "2", value_parser = clap::value_parser!(u32).range(1..=255))]
+    cpus: u32,
+    #[arg(long, default_value = "4096", value_parser = clap::value_parser!(u32).range(2048..))]
+    memory_mb: u32,
+    #[arg(long, default_value = "32", value_parser = clap::value_parser!(u64).range(8..=16_000))]
+    disk_gb: u64,
+}
+
+fn config(options: &Options, admits_key: &str) -> Result<String> {
+    let Some(path) = &options.config else { return Ok(admits_key.into()) };
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let given = HostConfig::parse(text.as_bytes()).with_context(|| path.display().to_string())?;
+    ensure!(
+        given.admin_key_sha256.is_none() && given.install.is_none(),
+        "the rig has its own `admin_key_sha256` and disk"
+    );
+    Ok(format!("{admits_key}{}", text.trim_start_matches('\u{feff}')))
+}
+
+fn main() -> Result<()> {
+    let (options, (key, admits_key)) = (Options::parse(), new_key());
+    let (image, config, port) = (options.image.join("disk.raw"), config(&options, &admits_key)?, options.port);
+    ensure!(image.exists(), "there is no {}: run `./dev image`", image.display());
+    std::net::TcpListener::bind(("127.0.0.1", port))
+        .with_context(|| format!("port {port} is not free: give --port"))?;
+    let stop = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+    stop.thread_block()?;
+
+    let root = tempfile::Builder::new().prefix("mayfly-appliance.").tempdir_in("/var/tmp")?;
+    let mut server = Server::new(root.path().join("server"));
+    (server.processors, server.memory_mb) = (options.cpus, options.memory_mb);
+    server.disks.push(Disk::blank(root.path(), "RIG", Bus::Virtio, options.disk_gb).holding(&image).booting(1));
+    let restrict = if options.online { "off" } else { "on" };
+    server.add("-netdev", format!("user,id=port,restrict={restrict},hostfwd=tcp:127.0.0.1:{port}-:443"));
+    server.add("-device", "virtio-net-pci,netdev=port,romfile=");
+    server.configure(&config);
+    server.power_on();
+    let (began, qemu) = (Instant::now(), Pid::from_raw(server.pid() as i32));
+    std::thread::spawn(move || stop.wait().and_then(|_| kill(qemu, Signal::SIGKILL)));
+    let accelerator = if has_kvm() { "KVM" } else { "software emulation, which takes minutes" };
+    eprintln!("Booting on {accelerator}. The console is logged in {}", server.directory.join("console").display());
+
+    let login = Login { url: format!("https://127.0.0.1:{port}"), ..server.try_login(&key)? };
+    let authority = root.path().join("ca.pem");
+    fs::write(&authority, login.run(&["host", "ca"]))?;
+    eprintln!("Ready {} s after power-on. Ctrl-C stops it", began.elapsed().as_secs());
+    println!(
+        "export MAYFLY_URL={}\nexport MAYFLY_API_KEY={key}\nexport MAYFLY_CA_FILE={}",
+        login.url,
+        authority.display()
+    );
+    while server.is_on() {
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Booting from `mayfly pxe serve`, beside another DHCP server.
+
+use mayfly_qemu_tests::appliance::{Bus, Lab, Netboot};
+use mayfly_qemu_tests::assert_contains;
+use serde_json::json;
+
+fn lab() -> Lab {
+    let mut lab = Lab::open();
+    lab.serve_pxe(&Lab::image("1").join("netboot"));
+    lab
+}
+
+#[test]
+#[ignore = "boots the appliance four times"]
+fn a_blank_machine_that_boots_pxe_first_installs_once_and_serves() {
+    let lab = lab();
+    let mut server = lab.server("SN-1", Netboot::Firmware, vec![lab.disk("TARGET", Bus::Ahci).booting(2)]);
+    lab.offer("default", &lab.config("hostname = 'wrong'"));
+    lab.offer(&Lab::mac(1), &lab.config("hostname = 'first'\n[install]\ndisk.serial = 'TARGET'"));
+    server.power_on();
+    server.expect("installed on /dev/sda");
+    let host = server.login(&lab.key);
+    let (receipt, status) = (host.assert_serves(), host.status());
+    assert_eq!([&status["hostname"], &status["booted_from"], &status["data"]], ["first", "/dev/sda", "disk"]);
+    assert_contains(&host.run(&["host", "logs", "-n", "9999"]), "panic=10");
+    assert!(std::net::TcpStream::connect((&host.url["https://".len()..], 22)).is_err(), "SSH is on");
+    assert_contains(&lab.log("dhcp"), &Lab::mac(1));
+
+    server.skip_console();
+    host.run(&["host", "reboot", "--no-wait"]);
+    server.expect("already installed on /dev/sda");
+    assert_eq!(server.login(&lab.key).fingerprint, host.fingerprint);
+    assert_eq!(
+        host.api().get(&format!("/v1/sandboxes/{}/receipt", receipt["id"].as_str().unwrap())).expect(200),
+        receipt
+    );
+}
+
+#[test]
+#[ignore = "boots the appliance"]
+fn a_second_machine_gets_its_own_configuration_by_ipxe_and_runs_from_memory() {
+    let lab = lab();
+    let mut server = lab.server("SN 2", Netboot::Ipxe, Vec::new());
+    lab.offer("default", &lab.config("hostname = 'wrong'"));
+    lab.offer(&Lab::mac(9), &lab.config("hostname = 'wrong'"));
+    lab.offer("SN 2", &lab.config_with_ssh("hostname = 'second'"));
+    lab.sign("SN 2");
+    server.memory_mb = 8192;
+    server.power_on();
+    let host = server.login(&lab.key);
+    let status = host.status();
+    assert_eq!([&status["hostname"], &status["booted_from"], &status["data"]], ["second", "network", "memory"]);
+    assert_contains(&lab.log("pxe"), "GET boot.ipxe");
+    assert_contains(&lab.ssh(&host, "cat /proc/cmdline"), "panic=10");
+    host.assert_serves();
+    let outside = json!({"name": "db", "destroy": {"url": "http://203.0.113.80/"}});
+    host.api().create(json!({})).post("/resources", outside).refused(400, "unsupported", "in memory");
+    host.refused(&["host", "update", host.file("bundle", "")], "not installed");
+}
+
+#[test]
+#[ignore = "boots the appliance three times"]
+fn by_http_boot_only_a_signed_configuration_wipes_a_disk_and_the_data_disk_lasts() {
+    let lab = lab();
+    let disk = lab.disk("DATA", Bus::VirtioScsi);
+    lab.sh("mkfs.vfat DATA.raw");
+    let before = disk.written_bytes();
+    let mut server = lab.server("SN-3", Netboot::Http, vec![disk.clone()]);
+    server.virtualization = false;
+    lab.offer("SN-3", &lab.config("[data]\ndisk.serial = 'DATA'\nwipe = true"));
+    server.power_on();
+    server.expect("it sets `data.wipe`, so it must be signed");
+    server.login(&lab.key).refused(&["ls"], "key");
+    assert_contains(&lab.log("pxe"), "GET netboot.efi");
+    assert_eq!(disk.written_bytes(), before);
+
+    lab.sign("SN-3");
+    let mut boot = || {
+        server.power_cut();
+        server.power_on();
+        server.login(&lab.key)
+    };
+    let first = boot();
+    let made = first.run(&["key", "create"]);
+    let second = boot();
+    assert_eq!((&second.status()["data"], &second.fingerprint), (&json!("disk"), &first.fingerprint));
+    second.run(&["host", "ca", "--api-key", &made]);
+}

@@ -1,0 +1,42 @@
+//! Secure Boot, and the root under dm-verity.
+
+use std::os::unix::fs::FileExt;
+
+use mayfly_qemu_tests::appliance::{Bus, Lab, Netboot};
+
+#[test]
+#[ignore = "boots the appliance three times"]
+fn the_image_boots_by_pxe_and_from_disk_and_a_root_with_a_flipped_byte_does_not_serve() {
+    let (mut lab, image) = (Lab::open(), Lab::image("1"));
+    lab.serve_pxe(&image.join("netboot"));
+    lab.offer("default", &lab.config("[install]\ndisk.path = '/dev/vda'"));
+    let disk = lab.disk("DISK", Bus::Virtio).booting(2);
+    let mut server = lab.server("one", Netboot::Firmware, vec![disk.clone()]);
+    server.enrol(&image.join("secure-boot.der"));
+    server.power_on();
+    server.expect("from network, Secure Boot on");
+    server.expect("from /dev/vda, Secure Boot on");
+    server.login(&lab.key).assert_serves();
+
+    server.power_cut();
+    let (file, at, mut byte) = (disk.open(), disk.partition_offset(3) + (100 << 20), [0]);
+    file.read_exact_at(&mut byte, at).unwrap();
+    file.write_all_at(&[!byte[0]], at).unwrap();
+    // So that the firmware goes on to the disk.
+    server.arguments.iter_mut().for_each(|argument| *argument = argument.replace("bootindex=1", "bootindex=3"));
+    server.power_on();
+    server.expect("Mayfly cannot boot: the root of version 1 is damaged");
+    server.expect("BdsDxe");
+    assert!(!server.console().rsplit_once("is damaged").unwrap().1.contains("API"));
+}
+
+#[test]
+#[ignore = "is of no use without the other test of Secure Boot"]
+fn firmware_that_trusts_another_key_refuses_the_image() {
+    let lab = Lab::open();
+    lab.sh("openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=other -keyout other.key -outform DER -out other.der");
+    let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Virtio)]);
+    server.enrol(&lab.path("other.der"));
+    server.power_on();
+    assert!(server.expect("BdsDxe: failed to load").contains("Access Denied"));
+}

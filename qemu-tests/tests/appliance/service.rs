@@ -1,0 +1,126 @@
+//! The supervisor as a service, and running the host without a shell.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use mayfly_qemu_tests::appliance::{Bus, Lab, Login, Netboot, Owned};
+use mayfly_qemu_tests::{assert_contains, eventually, program, succeeded, until};
+use serde_json::{Value, json};
+
+#[test]
+fn a_copied_image_runs_sandboxes_on_kvm_as_units_that_outlive_the_service() {
+    let lab = Lab::open();
+    let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Virtio)]);
+    server.processors = 2;
+    server.configure(&lab.config_with_ssh("hostname = 'rack-1'"));
+    server.power_on();
+    let host = server.login(&lab.key);
+    let (api, status) = (host.api(), host.status());
+    assert_eq!(api.get("/readyz").expect(200)["accelerator"], "kvm");
+    assert_eq!(
+        [&status["hostname"], &status["data"], &status["problems"]],
+        [&json!("rack-1"), &json!("disk"), &json!([])]
+    );
+    assert!(!server.console().contains("mf_"), "the console shows a key although one is configured");
+    assert_eq!(
+        lab.ssh(&host, "systemctl is-system-running; command -v apt dpkg; touch /etc/x 2>&- || echo sealed"),
+        "running\nsealed"
+    );
+    let data = "cd /var/lib/mayfly; echo x >a; cp --reflink=always a b; rm a b; df -BG --output=size . | tail -n 1";
+    assert!(lab.ssh(&host, data).trim().trim_end_matches('G').parse::<u32>().unwrap() >= 26);
+
+    let sandbox = api.create(json!({"ttl_seconds": 3600}));
+    let process = sandbox.sh("sleep 3000 >/dev/null 2>&1 & echo $!");
+    let unit = lab.ssh(&host, "systemctl list-units --plain --no-legend 'mayfly-*.scope' | cut -d ' ' -f 1");
+    let limits = lab.ssh(&host, &format!("cd /sys/fs/cgroup/mayfly.slice/{unit}; cat cpu.max memory.max pids.max"));
+    assert!(!limits.contains("max"), "{limits}");
+
+    let restarts = "systemctl show --value --property=NRestarts mayflyd";
+    lab.ssh(&host, "systemctl kill --signal=KILL mayflyd");
+    until("it is back", || lab.ssh(&host, restarts) == "1" && host.cli(&["doctor"]).output().unwrap().status.success());
+    assert_eq!(sandbox.sh("pgrep -x sleep"), process);
+    lab.ssh(&host, "systemctl restart mayflyd");
+    assert_eq!(sandbox.sh("pgrep -x sleep"), process);
+    assert_contains(&host.run(&["host", "logs", "--sandbox", &sandbox.id]), "adopted");
+
+    until("it is ready", || host.status()["state"] == "ready");
+    let instance = lab.ssh(&host, "cat /var/lib/mayfly/supervisor/instance");
+    let planted = format!("mayfly-{instance}-planted.service");
+    lab.ssh(&host, &format!("systemd-run --unit={planted} sleep 3000; systemd-run --unit=other sleep 3000"));
+    let audit = api.get("/v1/audit").expect(200);
+    assert!(
+        audit["clean"] == false && audit["orphans"][0]["name"] == planted && audit["orphans"][0]["kind"] == "unit",
+        "{audit}"
+    );
+    host.run(&["audit", "--repair"]);
+    assert_eq!(lab.ssh(&host, &format!("systemctl is-active {planted} other || :")), "inactive\nactive");
+
+    let receipt = sandbox.destroy();
+    let is_the_unit = |one: &Value| one["kind"] == "unit" && one["name"] == unit && one["outcome"] == "released";
+    assert!(receipt["resources"].as_array().unwrap().iter().any(is_the_unit), "{receipt}");
+    assert_eq!(lab.ssh(&host, "systemctl list-units --all --no-legend 'mayfly-*.scope'"), "");
+    assert_contains(&host.run(&["audit"]), "Clean");
+
+    let bundle = host.home.join(host.run(&["host", "support-bundle"]));
+    let contents = lab.sh(&format!("tar --zstd -xOf {bundle:?}"));
+    assert!(contents.contains(&sandbox.id) && !contents.contains(&lab.key) && !contents.contains("PRIVATE KEY"));
+
+    let last = api.create(json!({"ttl_seconds": 3600}));
+    host.refused(&["host", "reboot"], "would destroy");
+    host.run(&["host", "drain"]);
+    api.post("/v1/sandboxes", json!({})).refused(503, "host_draining", "maintenance");
+    assert_eq!(last.sh("echo served"), "served");
+}
+
+#[test]
+#[ignore = "boots the appliance three times"]
+fn a_shutdown_disposes_of_sandboxes_and_a_power_cut_in_a_burst_of_creates_leaves_nothing() {
+    let lab = Lab::open();
+    let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Ahci)]);
+    server.configure(&lab.config(""));
+    server.power_on();
+    let api = server.login(&lab.key).api();
+    let ordered = api.create(json!({"ttl_seconds": 3600}));
+    server.monitor("system_powerdown");
+    until("it has powered off", || !server.is_on());
+    server.power_cut();
+    server.power_on();
+    server.login(&lab.key);
+    let receipt = ordered.get("/receipt").expect(200);
+    assert_eq!([&receipt["status"], &receipt["reason"]], ["destroyed", "host_shutdown"], "{receipt}");
+
+    let answered = std::thread::scope(|scope| {
+        let creates = [(); 4].map(|()| scope.spawn(|| api.try_send("POST", "/v1/sandboxes", &json!({}))));
+        until("a create has been answered", || creates.iter().any(|create| create.is_finished()));
+        let late = [(); 2].map(|()| scope.spawn(|| api.try_send("POST", "/v1/sandboxes", &json!({}))));
+        until("others are under way", || api.list("/v1/sandboxes").iter().any(|one| one["status"] == "creating"));
+        server.power_cut();
+        server.power_on();
+        creates.into_iter().chain(late).filter_map(|create| create.join().unwrap()).collect::<Vec<_>>()
+    });
+    let host = server.login(&lab.key);
+    assert!(answered.iter().any(|reply| reply.status == 201));
+    for reply in answered.iter().filter(|reply| reply.status == 201) {
+        assert_eq!(api.sandbox(reply.expect(201)).await_receipt()["reason"], "host_rebooted");
+    }
+    until("all are closed", || api.list("/v1/sandboxes").is_empty());
+    host.assert_serves();
+}
+
+#[test]
+#[ignore = "boots the appliance"]
+fn the_rig_prints_a_url_and_a_key_that_work() {
+    let lab = Lab::open();
+    let mut rig = Command::new(program("rig"));
+    let mut rig = Owned::start(rig.args(["--cpus", "1", "--image"]).arg(Lab::image("1")).stdout(Stdio::piped()));
+    let lines = BufReader::new(rig.0.stdout.take().unwrap()).lines().take(3).map(Result::unwrap).collect::<Vec<_>>();
+    assert_eq!(lab.sh(&format!("{}\n{:?} run echo hello </dev/null", lines.join("\n"), program("mayfly"))), "hello\n");
+
+    // A wrong fingerprint is no way in.
+    let value = |index: usize| lines[index].split_once('=').unwrap().1.to_owned();
+    let stranger = Login { url: value(0), key: value(1), fingerprint: "ab".repeat(32), home: lab.path("") };
+    stranger.refused(&["ls"], "not the pinned one");
+    succeeded(Command::new("kill").args(["-INT", &rig.0.id().to_string()]));
+    assert!(eventually("it stops", || rig.0.try_wait().unwrap().ok_or("it runs")).success());
+    assert!(!std::path::Path::new(&value(2)).exists());
+}

@@ -1,0 +1,81 @@
+//! A/B updates. Image 2 is good, and image 3 has a guest that cannot boot.
+
+use std::process::Stdio;
+
+use mayfly_qemu_tests::appliance::{Bus, Lab, Login, Netboot, Owned, Server};
+use mayfly_qemu_tests::assert_contains;
+use serde_json::{Value, json};
+
+fn installed(lab: &Lab) -> (Server, Login) {
+    let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Virtio)]);
+    server.configure(&lab.config(""));
+    server.power_on();
+    let host = server.login(&lab.key);
+    (server, host)
+}
+
+fn bundle(version: &str) -> String {
+    Lab::image(version).join("update.tar").to_str().unwrap().into()
+}
+
+/// The version that runs, and those that are installed.
+fn versions(host: &Login) -> (Value, Vec<String>) {
+    let status = host.status();
+    let word = |one: &Value| format!("{} {}", one["version"], one["standing"]).replace('"', "");
+    (status["version"].clone(), status["installed"].as_array().unwrap().iter().map(word).collect())
+}
+
+#[test]
+#[ignore = "boots the appliance five times"]
+fn a_good_update_sticks_even_after_one_that_lost_power_and_can_be_rolled_back() {
+    let lab = Lab::open();
+    let (mut server, host) = installed(&lab);
+    let before = server.disks[0].written_bytes();
+    let interrupted = Owned::start(host.cli(&["host", "update", &bundle("2")]).stderr(Stdio::null()));
+    server.expect("installing version 2");
+    let slot = server.disks[0].partition_offset(5) + (32 << 20);
+    mayfly_qemu_tests::until("the root is being written", || {
+        !lab.sh(&format!("od -An -j {slot} -N 64 DISK.raw | tr -d '0 *\\n'")).is_empty()
+    });
+    server.power_cut();
+    drop(interrupted);
+    assert!(server.disks[0].written_bytes() > before);
+    server.power_on();
+    let receipt = server.login(&lab.key).assert_serves();
+    assert_eq!(versions(&host), (json!("1"), vec!["1 good".into()]));
+
+    host.run(&["host", "update", &bundle("2")]);
+    server.power_cut();
+    server.power_on();
+    server.login(&lab.key).assert_serves();
+    assert_eq!(versions(&host), (json!("2"), vec!["2 good".into(), "1 good".into()]));
+    host.refused(&["host", "update", &bundle("1")], "a downgrade must be forced");
+
+    host.run(&["host", "rollback"]);
+    assert_eq!(versions(&host), (json!("1"), vec!["2 bad".into(), "1 good".into()]));
+    host.run(&["receipt", receipt["id"].as_str().unwrap()]);
+    host.refused(&["host", "rollback"], "no good version");
+}
+
+#[test]
+#[ignore = "boots the appliance three times"]
+fn a_wrongly_signed_update_is_refused_and_one_that_cannot_run_a_sandbox_goes_back() {
+    let lab = Lab::open();
+    let (_server, host) = installed(&lab);
+    let receipt = host.assert_serves();
+    lab.sh(&format!(
+        "tar xf {} manifest.json verity; openssl genpkey -algorithm ed25519 -out other.key
+         openssl pkeyutl -sign -rawin -inkey other.key -in manifest.json -out manifest.sig
+         tar cf one/forged.tar manifest.json manifest.sig verity; head -c 9000000 {0} >one/short.tar",
+        bundle("2")
+    ));
+    host.refused(&["host", "update", "forged.tar"], "signature is not by a key in this image");
+    host.refused(&["host", "update", "short.tar"], "cut short");
+    assert_eq!(versions(&host), (json!("1"), vec!["1 good".into()]));
+
+    host.refused(&["host", "update", &bundle("3")], "version 3 failed, and the host went back to 1");
+    assert_eq!(versions(&host), (json!("1"), vec!["3 bad".into(), "1 good".into()]));
+    assert_contains(&host.run(&["host", "logs", "-u", "mayfly-boot-check"]), "version 3 failed its trial");
+    host.run(&["receipt", receipt["id"].as_str().unwrap()]);
+    host.assert_serves();
+}

@@ -1,0 +1,193 @@
+//! Carries out one order from the supervisor, whose connection is standard input and output.
+//!
+//! An order that would cut off its own answer, by a reboot or a new address, is answered first.
+
+use std::io::{BufRead, Read, Write, stdin, stdout};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use mayfly_types::appliance::{DataPlace, HostChange, Order, Reset, Version};
+use mayfly_types::{Code, Error};
+use serde::Serialize;
+
+use crate::boot::Boot;
+use crate::settings::Settings;
+use crate::{apply, data, disks, esp, files, install, layout, offer, state, status, support, tls, tool, update};
+
+const MAX_ORDER_BYTES: u64 = 64 << 20;
+/// For an answer to reach the caller.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// What is left to do once the order has been answered.
+enum Then {
+    Nothing,
+    Send(Vec<u8>),
+    Stream(Command),
+    Apply(Box<Settings>),
+    Reboot,
+}
+
+type Outcome = Result<(serde_json::Value, Then)>;
+
+fn answer(value: impl Serialize) -> Outcome {
+    Ok((serde_json::to_value(value)?, Then::Nothing))
+}
+
+fn send(body: impl Into<Vec<u8>>) -> Outcome {
+    Ok((serde_json::Value::Null, Then::Send(body.into())))
+}
+
+fn changed(message: impl Into<String>, version: Option<Version>, then: Then) -> Outcome {
+    Ok((
+        serde_json::to_value(HostChange { message: message.into(), version, rebooting: matches!(then, Then::Reboot) })?,
+        then,
+    ))
+}
+
+pub fn run() -> Result<()> {
+    let mut line = String::new();
+    stdin().lock().take(MAX_ORDER_BYTES).read_line(&mut line)?;
+    let order: Order = serde_json::from_str(&line).ok().context("the order cannot be read")?;
+    let is_change = matches!(
+        order,
+        Order::SetConfig(_) | Order::Update { .. } | Order::Rollback | Order::Reboot | Order::Reset { .. }
+    );
+    let turn = files::lock_file("change")?;
+    let outcome = match is_change {
+        true if turn.try_lock().is_err() => Err(Code::Conflict.with("another change to the host is under way").into()),
+        true => {
+            let outcome = carry_out(order);
+            state::done().and(outcome)
+        }
+        false => carry_out(order),
+    };
+    let (reply, then) = match outcome {
+        Ok((value, then)) => (Ok(value), then),
+        Err(error) => (Err(error.downcast::<Error>().unwrap_or_else(Error::internal)), Then::Nothing),
+    };
+    // What has been decided goes ahead even if nobody hears of it.
+    let told = writeln!(stdout(), "{}", serde_json::json!(reply));
+    follow_up(then).and(told.context("cannot answer"))
+}
+
+fn follow_up(then: Then) -> Result<()> {
+    match then {
+        Then::Nothing => Ok(()),
+        Then::Send(body) => Ok(stdout().write_all(&body).and_then(|()| stdout().flush())?),
+        Then::Stream(mut command) => Ok(command.stdin(Stdio::null()).status().map(drop)?),
+        Then::Apply(settings) => {
+            std::thread::sleep(GRACE);
+            state::change(|state| state.problems.clear())?;
+            apply::all(&settings).or_else(|error| state::problem(error.context("cannot apply the configuration")))
+        }
+        Then::Reboot => {
+            state::doing("rebooting")?;
+            std::thread::sleep(GRACE);
+            tool::reboot()
+        }
+    }
+}
+
+fn carry_out(order: Order) -> Outcome {
+    let boot = Boot::current()?;
+    match order {
+        Order::Status => answer(status::gather(&Settings::current()?.config)?),
+        Order::Config => answer(Settings::current()?.config.without_secrets()?),
+        Order::Authority => send(tls::authority_certificate()?),
+        Order::SupportBundle(supervisor) => send(support::bundle(&supervisor)?),
+        Order::RecoveryKey => send(
+            files::read(data::kept(data::RECOVERY_KEY))?
+                .ok_or(Code::NotFound.with("the data partition is not encrypted"))?,
+        ),
+        Order::Journal { unit, sandbox, lines, follow } => {
+            let mut command = Command::new("journalctl");
+            command.args(["--merge", "--quiet", "--no-hostname", "--output=short-iso", &format!("--lines={lines}")]);
+            command
+                .args(unit.map(|unit| format!("--unit={unit}")))
+                .args(follow.then_some("--follow"))
+                .args(sandbox.map(|id| format!("SANDBOX={id}")));
+            Ok((serde_json::Value::Null, Then::Stream(command)))
+        }
+        Order::SetConfig(text) => configure(&boot, &text),
+        Order::Update { force } => {
+            let version = update::install(&boot, stdin().lock(), force)?;
+            changed(format!("Version {version} is installed, and the next boot tries it"), Some(version), Then::Nothing)
+        }
+        Order::Rollback => match update::roll_back(&boot)? {
+            version if version == boot.version => {
+                changed(format!("The update is called off, and {version} stays"), Some(version), Then::Nothing)
+            }
+            version => changed(format!("Rebooting into version {version}"), Some(version), Then::Reboot),
+        },
+        Order::Reboot => changed("Rebooting", None, Then::Reboot),
+        Order::Reset { request, go } => reset(&boot, request, go),
+    }
+}
+
+fn checked(text: &str, data: Option<DataPlace>) -> Result<Settings> {
+    let settings = Settings::parse(text, "the API").and_then(|settings| settings.check_here(data).map(|()| settings));
+    Ok(settings.map_err(|error| Error::invalid(format!("the configuration is refused: {error:#}")))?)
+}
+
+fn hand_over(esp: &str, text: &str) -> Result<()> {
+    esp::writing(esp, |esp| files::write(esp.0.join(esp::HANDOVER), text))
+}
+
+fn configure(boot: &Boot, text: &str) -> Outcome {
+    let place = Some(state::read()?.data).filter(|place| *place != DataPlace::Memory);
+    let settings = checked(text, place)?;
+    if place.is_some() {
+        update::require_good_boot()?;
+        ensure!(
+            settings.config.install.is_none() || state::read()?.is_installed,
+            Error::invalid("this host is using its data disk: `install` is taken only at boot")
+        );
+        settings.store(false)?;
+        return changed("The configuration is stored, and is being applied", None, Then::Apply(settings.into()));
+    }
+
+    let disks = disks::settled()?;
+    if let Some(wanted) = &settings.config.install {
+        let disk = install::run(boot, &disks, &offer::spared(boot, &disks), wanted, text);
+        let disk = disk.map_err(|error| Code::Conflict.with(format!("the install failed: {error:#}")))?;
+        return changed(format!("Installed on {}; rebooting", disk.describe()), None, Then::Reboot);
+    }
+    let can_grow = |path: &str| {
+        disks
+            .iter()
+            .any(|disk| disk.path == path && !disk.is_usb() && !disk.ro && disk.size >= layout::SYSTEM_AND_DATA.0)
+    };
+    if let Some(medium) = boot.medium.as_ref().filter(|medium| can_grow(&medium.disk)) {
+        hand_over(&medium.esp, text)?;
+        return changed("The configuration is stored; rebooting to make the data partition", None, Then::Reboot);
+    }
+    ensure!(
+        settings.config.data.disk.is_none(),
+        Error::invalid("`data.disk` is taken only at boot: put it in the configuration that the machine boots with")
+    );
+    changed(
+        "The configuration is being applied. This host runs from memory, so it lasts until a reboot",
+        None,
+        Then::Apply(settings.into()),
+    )
+}
+
+fn reset(boot: &Boot, Reset { hostname, toml }: Reset, go: bool) -> Outcome {
+    let (state, name) = (state::read()?, status::hostname()?);
+    ensure!(hostname == name, Error::invalid(format!("`hostname` is not this host's, which is {name:?}")));
+    let disk = state.data_disk.ok_or(Code::Unsupported.with("this host runs from memory: a reboot resets it"))?;
+    let medium = boot.medium.as_ref().filter(|_| state.is_installed);
+    ensure!(
+        medium.is_some() || toml.is_none(),
+        Error::invalid("this host is not installed, so it takes its configuration at boot")
+    );
+    let settings = checked(&toml.map_or_else(|| Settings::current().map(|current| current.text), Ok)?, None)?;
+    update::require_good_boot()?;
+    if !go {
+        return changed("It can be reset", None, Then::Nothing);
+    }
+    medium.map(|medium| hand_over(&medium.esp, &settings.text)).transpose()?;
+    data::condemn(&disks::at(&disk)?)?;
+    changed("Rebooting to erase the data partition", None, Then::Reboot)
+}

@@ -1,0 +1,138 @@
+//! Installs the running system on a disk, and hands over to an install that is there already.
+//!
+//! The boot loader is written last, after all else has been read back. With it an install is finished; without it the
+//! disk holds nothing of worth, and is installed again.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use mayfly_types::host_config::Install;
+use serde::{Deserialize, Serialize};
+
+use crate::boot::{self, Boot};
+use crate::disks::{self, Device};
+use crate::{esp, files, layout, state, tool};
+
+const RECORD: &str = "mayfly/install.json";
+const ENTRY: &str = "Mayfly";
+const PARTS: &str = "/usr/lib/mayfly/esp";
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    format: u32,
+    reinstall: Option<String>,
+}
+
+/// The ESP of a disk that the installer has written to, or of a copied image that has filled its disk.
+fn own_esp(disk: &Device) -> Option<&Device> {
+    disk.of_type(layout::ESP)
+        .find(|esp| esp.partlabel.as_deref() == Some(layout::INSTALLED_ESP) || disk.data().is_some())
+}
+
+pub fn is_installed(boot_disk: &Device) -> bool {
+    own_esp(boot_disk).is_some()
+}
+
+/// The record of a finished install. One with data is finished, whatever has become of its ESP.
+fn finished(disk: &Device) -> Result<Option<Record>> {
+    let Some(esp) = own_esp(disk) else { return Ok(None) };
+    let read = esp::reading(&esp.path, |esp| Ok((esp.0.join(esp::LOADER).exists(), files::read(esp.0.join(RECORD))?)));
+    let (has_loader, record) = if disk.data().is_some() { read? } else { read.unwrap_or_default() };
+    let record = record.map_or(Ok(Record { format: 1, reinstall: None }), |text| serde_json::from_str(&text));
+    (has_loader || disk.data().is_some()).then_some(record).transpose().context("the record of the install is damaged")
+}
+
+/// A finished install that the configuration does not ask to replace.
+pub fn existing<'a>(disks: &'a [Device], spared: &[String], wanted: Option<&Install>) -> Result<Option<&'a Device>> {
+    for disk in disks.iter().filter(|disk| !spared.contains(&disk.path)) {
+        let Some(record) = finished(disk).with_context(|| format!("cannot examine the install on {}", disk.path))?
+        else {
+            continue;
+        };
+        let is_replaced = wanted.is_some_and(|install| {
+            install.reinstall.is_some()
+                && install.reinstall != record.reinstall
+                && disks::choose(disks, &install.disk, spared).is_ok_and(|chosen| chosen == disk)
+        });
+        if !is_replaced {
+            return Ok(Some(disk));
+        }
+    }
+    Ok(None)
+}
+
+/// Has the firmware boot the disk next, even if it puts the network first every time.
+pub fn boot_next(disk: &Device) -> Result<()> {
+    let esp = own_esp(disk).context("the disk has no ESP")?;
+    let uuid = esp.partuuid.clone().context("the ESP has no UUID")?;
+    let entries = || -> Result<Vec<(String, bool)>> {
+        let entry = |line: &str| {
+            let (number, rest) = line.strip_prefix("Boot")?.split_at_checked(4)?;
+            let (label, path) = rest.trim_start_matches(['*', ' ']).split_once('\t')?;
+            (label == ENTRY).then(|| (number.to_owned(), path.to_lowercase().contains(&uuid)))
+        };
+        Ok(tool::run("efibootmgr", [""; 0])?.lines().filter_map(entry).collect())
+    };
+    let known = entries()?;
+    for (stale, _) in known.iter().filter(|(_, is_this)| !is_this) {
+        tool::run("efibootmgr", ["--bootnum", stale, "--delete-bootnum"])?;
+    }
+    if !known.iter().any(|(_, is_this)| *is_this) {
+        let loader = format!("/{}", esp::LOADER).replace('/', "\\");
+        tool::run(
+            "efibootmgr",
+            ["--create", "--disk", &disk.path, "--part", &esp.number()?, "--label", ENTRY, "--loader", &loader],
+        )?;
+    }
+    let (number, _) =
+        entries()?.into_iter().find(|(_, is_this)| *is_this).context("the firmware did not keep the boot entry")?;
+    tool::run("efibootmgr", ["--bootnext", &number]).map(drop)
+}
+
+/// `config` is the text that the installed system starts with. Gives the disk, which the firmware will boot next.
+pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, config: &str) -> Result<Device> {
+    let target = disks::choose(disks, &install.disk, spared)?;
+    target.require_size(layout::SYSTEM_AND_DATA)?;
+    let is_unfinished = own_esp(target).is_some() && finished(target)?.is_none();
+    if !install.wipe && !is_unfinished {
+        target.require_blank("install.wipe")?;
+    }
+    let uki = match &boot.medium {
+        Some(medium) => esp::reading(&medium.esp, |esp| Ok(fs::read(esp.uki(&boot.version)?)?))?,
+        None => fs::read(format!("{}/uki", boot::NETBOOT))?,
+    };
+    let record = serde_json::to_vec(&Record { format: 1, reinstall: install.reinstall.clone() })?;
+    let contents = [
+        (esp::good_name(&boot.version), uki),
+        ("loader/loader.conf".into(), fs::read(format!("{PARTS}/loader.conf"))?),
+        (esp::HANDOVER.into(), config.into()),
+        (RECORD.into(), record),
+        (format!("{}.NEW", esp::LOADER), fs::read(format!("{PARTS}/loader.efi"))?),
+    ];
+
+    state::doing(&format!("installing on {}", target.describe()))?;
+    let disk = layout::write_system(target, boot)?;
+    let partition = |kind| {
+        Ok::<_, anyhow::Error>(disk.of_type(kind).next().context("the disk did not keep its partitions")?.path.clone())
+    };
+    let (esp, root, verity) = (partition(layout::ESP)?, partition(layout::ROOT)?, partition(layout::VERITY)?);
+    esp::writing(&esp, |esp| {
+        contents.iter().try_for_each(|(name, bytes)| files::publish(&esp.0.join(name), &bytes[..], None))
+    })?;
+
+    state::doing("reading back what was installed")?;
+    [&disk.path, &esp, &root, &verity].into_iter().try_for_each(|device| disks::forget_cache(device))?;
+    tool::run("veritysetup", ["verify", &root, &verity, &boot.root_hash]).context("the root does not read back")?;
+    esp::writing(&esp, |esp| {
+        for (name, bytes) in &contents {
+            ensure!(
+                fs::read(esp.0.join(name)).with_context(|| format!("{name} does not read back"))? == *bytes,
+                "{name} reads back changed"
+            );
+        }
+        Ok(fs::rename(esp.0.join(format!("{}.NEW", esp::LOADER)), esp.0.join(esp::LOADER))?)
+    })?;
+    disks::forget_cache(&esp)?;
+    ensure!(finished(&disk)?.is_some(), "the boot loader does not read back");
+    boot_next(&disk).map(|()| disk)
+}

@@ -1,0 +1,104 @@
+//! A/B updates by systemd-sysupdate, and going back on request. The running version is never written to.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use mayfly_types::Code;
+use mayfly_types::appliance::{BOOT_IS_GOOD, Installed, Standing, Version};
+
+use crate::boot::{Boot, Medium};
+use crate::boot_check::on_esp;
+use crate::bundle::{self, Manifest};
+use crate::{data, disks, esp, files, layout, signature, state, tool};
+
+/// The transfer definitions name these two, and the ESP's mount point.
+const STAGING: &str = "update";
+const BOOT_DISK: &str = "boot-disk";
+const TRANSFERS: &str = "--definitions=/usr/lib/mayfly/sysupdate.d";
+
+fn installed(boot: &Boot) -> Result<&Medium> {
+    let medium = boot.medium.as_ref().filter(|_| state::read().is_ok_and(|state| state.is_installed));
+    Ok(medium.ok_or(Code::Unsupported.with("this appliance is not installed on a disk: boot another image instead"))?)
+}
+
+pub fn require_good_boot() -> Result<()> {
+    ensure!(
+        Path::new(BOOT_IS_GOOD).exists(),
+        Code::Conflict.with("this boot is still on trial: wait until `mayfly host status` says ready")
+    );
+    Ok(())
+}
+
+/// Gives the version, which the next boot tries.
+pub fn install(boot: &Boot, bundle: impl Read, force: bool) -> Result<Version> {
+    let (medium, staging) = (installed(boot)?, data::kept(STAGING));
+    require_good_boot()?;
+    files::remove(&staging)?;
+    fs::create_dir(&staging)?;
+    state::doing("receiving an update")?;
+    let admit = |version: &Version| {
+        ensure!(*version != boot.version, "version {version} is running already");
+        ensure!(
+            force || *version > boot.version,
+            "version {version} is older than {}: a downgrade must be forced",
+            boot.version
+        );
+        Ok(())
+    };
+    let verify = |manifest: &[u8], signature: &[u8]| signature::verify(signature::UPDATE_KEYS, manifest, signature);
+    let result = bundle::unpack(bundle, &staging, verify, admit)
+        .map_err(|error| Code::InvalidRequest.with(format!("the bundle is refused: {error:#}")).into())
+        .and_then(|manifest| write(boot, medium, &manifest).map(|()| manifest.version));
+    let cleaned = files::remove(&staging);
+    result.and_then(|version| cleaned.map(|()| version))
+}
+
+fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
+    let (version, disk) = (&manifest.version, disks::at(&medium.disk)?);
+    state::doing(&format!("installing version {version}"))?;
+    let other = |kind| {
+        disk.of_type(kind)
+            .find(|part| part.path != boot.root && part.path != boot.verity)
+            .context("the disk has no second slot")
+    };
+    let (root, verity) = (other(layout::ROOT)?, other(layout::VERITY)?);
+    files::remove(files::in_run(BOOT_DISK))?;
+    std::os::unix::fs::symlink(&disk.path, files::in_run(BOOT_DISK))?;
+
+    let written = on_esp(&medium.esp, |esp| {
+        // Left to itself, systemd-sysupdate would keep a slot that has this version's name, whatever is in it.
+        esp.remove_all_but(&boot.version)?;
+        [root, verity].into_iter().try_for_each(|part| layout::relabel(&disk, part, layout::EMPTY))?;
+        tool::run("/usr/lib/systemd/systemd-sysupdate", [TRANSFERS, "update", &version.to_string()])
+    });
+    let read_back = || {
+        [&medium.esp, &root.path, &verity.path].into_iter().try_for_each(|device| disks::forget_cache(device))?;
+        tool::run("veritysetup", ["verify", &root.path, &verity.path, &manifest.root_hash])?;
+        esp::reading(&medium.esp, |esp| manifest.uki.copy(File::open(esp.uki(version)?)?, std::io::sink()))
+    };
+    if let Err(error) = written.and_then(|_| read_back().context("the update does not read back")) {
+        return on_esp(&medium.esp, |esp| esp.remove_all_but(&boot.version))
+            .context(format!("{error:#}"))
+            .and(Err(error));
+    }
+    // An older version is not the boot loader's choice, so it gets one try. If that fails, this one boots again.
+    let once = if *version < boot.version { format!("mayfly_{version}.efi") } else { String::new() };
+    tool::run("bootctl", ["set-oneshot", &once]).map(drop)
+}
+
+/// Gives the version that boots next.
+pub fn roll_back(boot: &Boot) -> Result<Version> {
+    on_esp(&installed(boot)?.esp, |esp| {
+        let is_staged = |other: &Installed| other.version != boot.version && other.standing == Standing::OnTrial;
+        // An update that has not been booted yet is only called off.
+        if let Some(staged) = esp.installed()?.into_iter().find(is_staged) {
+            tool::run("bootctl", ["set-oneshot", ""])?;
+            return esp.mark_bad(&staged.version).map(|()| boot.version.clone());
+        }
+        Ok(esp.fall_back_from(&boot.version)?.ok_or(
+            Code::Conflict.with("there is no good version to go back to: install one with `mayfly host update`"),
+        )?)
+    })
+}

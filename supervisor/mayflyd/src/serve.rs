@@ -1,0 +1,127 @@
+//! Starts the parts in order, serves until told to stop, and stops them.
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result};
+use mayfly_api::Backend;
+use mayfly_ledger::Ledger;
+use mayfly_sandbox::{Host, Sandboxes};
+use mayfly_tenancy::Tenancy;
+use mayfly_types::Code;
+use mayfly_types::appliance::SupervisorState;
+use mayfly_types::config::Config;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::data_dir::DataDir;
+use crate::{credentials, report, tls};
+
+fn stop_on_signal() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // A closed terminal is a request to stop, unless this runs under `nohup`.
+    // SAFETY: takes integers. The handler below replaces this at once.
+    let heeds_hangup = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = hangup.recv(), if heeds_hangup => {} }
+        tracing::info!("stopping");
+        drop(guard);
+    });
+    Ok(stop)
+}
+
+fn problem(error: &anyhow::Error) -> SupervisorState {
+    SupervisorState { problem: Some(format!("{error:#}")), ..SupervisorState::default() }
+}
+
+pub async fn run(config: Config) -> Result<()> {
+    report::to_appliance(&config, SupervisorState::default())?;
+    let served = serve(config.clone()).await;
+    let reported = report::to_appliance(&config, served.as_ref().err().map(problem).unwrap_or_default());
+    served.and(reported)
+}
+
+async fn serve(mut config: Config) -> Result<()> {
+    let (stop, mut key_requests) = (stop_on_signal()?, signal(SignalKind::user_defined1())?);
+    let (tls, data) = (tls::server(&config)?, DataDir::claim(&config.data_dir)?);
+    config.data_dir = data.path.clone();
+    let listener = tokio::net::TcpListener::bind(config.listen).await;
+    let listener = listener.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+
+    let ledger = Ledger::open(&data.path.join("ledger.db"))?;
+    if let Err(error) = ledger.replenish().await {
+        tracing::warn!("cannot reserve space in the ledger: {error}");
+    }
+    tokio::spawn(report::feed_watchdog(ledger.clone()));
+    let (vault, clock) = (credentials::vault(&config, &ledger).await?, mayfly_ledger::system_clock());
+    let tenancy = Arc::new(Tenancy::new(ledger.clone(), vault.clone(), clock.clone()));
+    credentials::ensure_admin_key(&config, &tenancy).await?;
+    let (settings, issuer) = (config.clone(), tenancy.clone());
+    tokio::spawn(async move {
+        while key_requests.recv().await.is_some() {
+            if let Err(error) = credentials::issue_admin_key(&settings, &issuer).await {
+                tracing::error!("cannot make a new admin key: {error:#}");
+            }
+        }
+    });
+
+    let console_key = config.appliance.then(|| credentials::admin_key_file(&config));
+    let backend = Arc::new(Backend { tenancy, sandboxes: OnceLock::new(), console_key });
+    let api = tokio::spawn(mayfly_api::serve(listener, tls, backend.clone(), stop.clone()));
+    let host = Host::open(config.clone(), &data.instance, ledger, vault, clock).await;
+    let started = match &host {
+        Ok(host) => Sandboxes::start(host.clone(), &stop).await,
+        Err(error) => Err(anyhow::anyhow!("{error:#}")),
+    };
+    backend.sandboxes.get_or_init(|| {
+        started.as_ref().cloned().map_err(|error| Code::NotReady.with(format!("no sandbox can run: {error:#}")))
+    });
+
+    let served = async {
+        match started {
+            Ok(sandboxes) => {
+                let accelerator = mayfly_types::wire_name(&sandboxes.ready().accelerator);
+                tracing::info!(instance = %data.instance, accelerator, "ready on {url}");
+                report::to_systemd(&[
+                    NotifyState::Ready,
+                    NotifyState::Status(&format!("Ready on {url} ({accelerator})")),
+                ]);
+                let proven = if config.appliance { prove(&config, &sandboxes, &stop).await } else { Ok(()) };
+                api.await?;
+                report::to_systemd(&[NotifyState::Stopping]);
+                sandboxes.stop().await.and(proven)
+            }
+            // With no shell, the API is the only way to mend it.
+            Err(error) if config.appliance && !stop.is_cancelled() => {
+                tracing::error!("no sandbox can run: {error:#}");
+                report::to_appliance(&config, problem(&error))?;
+                report::to_systemd(&[NotifyState::Ready, NotifyState::Status("No sandbox can run")]);
+                Ok(api.await?)
+            }
+            Err(error) => Err(error),
+        }
+    }
+    .await;
+    let closed = match host {
+        Ok(host) => host.close().await,
+        Err(_) => Ok(()),
+    };
+    if let (Err(_), Err(error)) = (&served, &closed) {
+        tracing::error!("{error:#}");
+    }
+    served.and(closed)
+}
+
+/// An appliance is ready, and its boot good, only once a guest has run.
+async fn prove(config: &Config, sandboxes: &Sandboxes, stop: &CancellationToken) -> Result<()> {
+    let ready = Some(sandboxes.ready());
+    report::to_appliance(config, SupervisorState { ready: ready.clone(), ..SupervisorState::default() })?;
+    let Some(proof) = stop.run_until_cancelled(sandboxes.prove()).await else { return Ok(()) };
+    let problem = proof.err().map(|error| format!("a trial sandbox failed: {error:#}"));
+    problem.iter().for_each(|problem| tracing::error!("{problem}"));
+    report::to_appliance(config, SupervisorState { ready, proven: problem.is_none(), problem })
+}
