@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use futures_util::TryStreamExt;
+use mayfly_types::Drain;
 use mayfly_types::appliance::{HostChange, HostConfigText, HostStatus, JournalFilter, Reboot, Reset, UpdateOptions};
 use reqwest::{Body, Method};
 
@@ -77,6 +78,9 @@ pub enum Host {
         /// The host's name, instead of being asked to confirm
         #[arg(long, value_name = "HOSTNAME")]
         confirm: Option<String>,
+        /// Go ahead although that forgets outside resources which are still there
+        #[arg(long)]
+        force: bool,
     },
     /// Save the journal, the audit and a description of the machine
     SupportBundle {
@@ -120,7 +124,7 @@ impl Host {
                     config.toml.clone()
                 }),
             Self::Config { file: Some(file) } => {
-                let request = HostConfigText { toml: provision::read_config(&file)?.0 };
+                let request = provision::read_signed(&file)?;
                 let call = connect()?.call(Method::PUT, &["host", "config"]).json(&request);
                 out.show(&print::patiently("Configuring", call.fetch()).await?, message)
             }
@@ -132,6 +136,15 @@ impl Host {
             }
             Self::Update { bundle, force, no_reboot, rebooting } => {
                 let client = connect()?;
+                // A host that can run no sandbox has no count, and needs the update most.
+                if !no_reboot
+                    && !rebooting.interrupt
+                    && let Ok(Drain { sandboxes: count @ 1.., .. }) = client.get(&["drain"]).fetch().await
+                {
+                    bail!(
+                        "the reboot would destroy the sandboxes that run ({count}): drain the host first, or give --interrupt"
+                    );
+                }
                 let change = upload(&client, &bundle, force).await?;
                 if no_reboot {
                     return out.show(&change, message);
@@ -141,7 +154,7 @@ impl Host {
             }
             Self::Rollback(rebooting) => rebooting.run(&connect()?, out, "rollback", None).await,
             Self::Reboot(rebooting) => rebooting.run(&connect()?, out, "reboot", None).await,
-            Self::Reset { config, confirm } => reset(&connect()?, out, config, confirm).await,
+            Self::Reset { config, confirm, force } => reset(&connect()?, out, config, confirm, force).await,
         }
     }
 }
@@ -233,8 +246,15 @@ async fn back(client: &Client, before: &HostStatus) -> Result<HostStatus> {
     }
 }
 
-async fn reset(client: &Client, out: Printer, config: Option<PathBuf>, confirmed: Option<String>) -> Result<()> {
-    let toml = config.map(|file| provision::read_config(&file)).transpose()?.map(|(text, _)| text);
+async fn reset(
+    client: &Client,
+    out: Printer,
+    config: Option<PathBuf>,
+    confirmed: Option<String>,
+    force: bool,
+) -> Result<()> {
+    let given = config.map(|file| provision::read_signed(&file)).transpose()?;
+    let (toml, signature) = given.map_or((None, None), |given| (Some(given.toml), given.signature));
     let hostname = match confirmed {
         Some(name) => name,
         None => {
@@ -252,7 +272,11 @@ async fn reset(client: &Client, out: Printer, config: Option<PathBuf>, confirmed
         }
     };
     out.show(
-        &print::patiently("Resetting", client.post(&["host", "reset"]).json(&Reset { hostname, toml }).fetch()).await?,
+        &print::patiently(
+            "Resetting",
+            client.post(&["host", "reset"]).json(&Reset { hostname, toml, signature, force }).fetch(),
+        )
+        .await?,
         message,
     )
 }

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mayfly_types::appliance::HostConfigText;
 use mayfly_types::config::MAX_FILE_BYTES;
 use mayfly_types::host_config::HostConfig;
 use ring::signature::Ed25519KeyPair;
@@ -28,6 +29,14 @@ pub fn signature_path(config: &Path) -> PathBuf {
     let mut name = config.as_os_str().to_owned();
     name.push(".sig");
     name.into()
+}
+
+/// With the signature beside it, if there is one.
+pub fn read_signed(path: &Path) -> Result<HostConfigText> {
+    let beside = signature_path(path);
+    let signature = beside.exists().then(|| std::fs::read(&beside)).transpose();
+    let signature = signature.with_context(|| format!("cannot read {}", beside.display()))?.map(hex::encode);
+    Ok(HostConfigText { toml: read_config(path)?.0, signature })
 }
 
 pub fn check_config(path: &Path, out: Printer) -> Result<()> {

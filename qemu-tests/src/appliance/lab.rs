@@ -7,15 +7,14 @@ use std::process::{Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 
-use super::{Bus, Disk, Login, Owned, Server, new_key, tool_file};
+use super::{Bus, Disk, Login, Owned, Server, new_key};
 use crate::{eventually, program, succeeded, until};
 
 /// How a port boots from the network. It is then first in the boot order.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Netboot {
     Never,
-    Firmware,
-    Ipxe,
+    Pxe,
     Http,
 }
 
@@ -150,13 +149,12 @@ impl Lab {
         let port = self.ports.get() + 1;
         self.ports.set(port);
         self.sh(&format!("ip tuntap add port{port} mode tap; ip link set port{port} up master lab"));
-        let boot = match netboot {
-            Netboot::Never => "romfile=".into(),
-            Netboot::Firmware | Netboot::Http => "romfile=,bootindex=1".into(),
-            Netboot::Ipxe => format!("romfile={},bootindex=1", tool_file("usr/share/qemu/efi-virtio.rom").display()),
-        };
+        let boot = if netboot == Netboot::Never { "" } else { ",bootindex=1" };
         server.add("-netdev", format!("tap,id=port{port},ifname=port{port},script=no,downscript=no"));
-        server.add("-device", format!("virtio-net-pci,id=nic{port},netdev=port{port},mac={},{boot}", Self::mac(port)));
+        server.add(
+            "-device",
+            format!("virtio-net-pci,id=nic{port},netdev=port{port},mac={},romfile={boot}", Self::mac(port)),
+        );
     }
 
     /// Runs a script on an appliance whose configuration lets the operator in.

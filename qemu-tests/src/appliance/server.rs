@@ -178,7 +178,13 @@ impl Server {
                 self.seen += at + wanted.len();
                 return Ok(console[self.seen..].lines().next().unwrap_or_default().trim().into());
             }
-            for end in ["Kernel panic", "Mayfly cannot boot", "No bootable option", "  State     failed\n"] {
+            for end in [
+                "Kernel panic",
+                "Mayfly cannot boot",
+                "No bootable option",
+                "UEFI Interactive Shell",
+                "  State     failed\n",
+            ] {
                 ensure!(!news.contains(end), "the console shows {end:?} instead of {wanted:?}");
             }
             ensure!(self.is_on(), "QEMU has ended");

@@ -73,11 +73,7 @@ fn main() -> Result<()> {
     let authority = root.path().join("ca.pem");
     fs::write(&authority, login.run(&["host", "ca"]))?;
     eprintln!("Ready {} s after power-on. Ctrl-C stops it", began.elapsed().as_secs());
-    println!(
-        "export MAYFLY_URL={}\nexport MAYFLY_API_KEY={key}\nexport MAYFLY_CA_FILE={}",
-        login.url,
-        authority.display()
-    );
+    println!("MAYFLY_URL={}\nMAYFLY_API_KEY={key}\nMAYFLY_CA_FILE={}", login.url, authority.display());
     while server.is_on() {
         std::thread::sleep(Duration::from_millis(200));
     }

@@ -42,10 +42,11 @@ fn only_the_chosen_disk_changes_and_a_failing_one_fails_the_install() {
     }
     server.skip_console();
     assert_contains(&host.run(&["host", "config", config("serial = 'TARGET'")]), "Installed on /dev/nvme");
-    fs::remove_file(server.directory.join("credential")).unwrap();
+
     server.expect("making the data partition");
     let status = server.login(&lab.key).status();
     assert!(status["booted_from"].as_str().unwrap().starts_with("/dev/nvme") && status["data"] == "disk", "{status}");
+    assert_eq!(status["configuration"], "the API", "the credential, which is no news, has replaced it");
     assert_eq!(server.disks.iter().map(stamp).collect::<Vec<_>>(), before);
 }
 
@@ -110,7 +111,7 @@ fn encrypted_data_opens_with_the_tpm_or_the_recovery_key_and_a_reset_erases_it()
     server.power_cut();
     server.fit_tpm();
     server.power_on();
-    server.expect("Type the recovery key");
+    server.expect("Type the recovery key to unlock");
     server.type_line("wrong");
     server.expect("that was not the recovery key");
     server.type_line(&recovery_key);
@@ -122,11 +123,18 @@ fn encrypted_data_opens_with_the_tpm_or_the_recovery_key_and_a_reset_erases_it()
     assert_eq!(server.login(&lab.key).fingerprint, host.fingerprint);
     host.run(&["host", "ca", "--api-key", &made]);
 
+    server.type_line("reset-key");
+    server.expect("Type the recovery key for a new admin key");
+    assert!(!server.console().contains("mf_"));
+    server.type_line(&recovery_key);
+    host.run(&["host", "ca", "--api-key", &server.fact("Key")]);
+
     host.refused(&["host", "reset", "--confirm", "other"], "not this host's");
-    host.run(&["host", "reset", "--confirm", "vault"]);
+    let next = host.file("next.toml", &lab.config("hostname = 'fresh'\n[data]\nencrypt = true"));
+    host.run(&["host", "reset", "--confirm", "vault", "--config", next]);
     server.expect("making the data partition");
     let fresh = server.login(&lab.key);
     assert!(fresh.fingerprint != host.fingerprint && fresh.run(&["host", "recovery-key"]) != recovery_key);
-    assert_eq!(fresh.status()["hostname"], json!("vault"));
+    assert_eq!(fresh.status()["hostname"], json!("fresh"));
     fresh.refused(&["host", "ca", "--api-key", &made], "key");
 }

@@ -1,6 +1,6 @@
 //! Booting from `mayfly pxe serve`, beside another DHCP server.
 
-use mayfly_qemu_tests::appliance::{Bus, Lab, Netboot};
+use mayfly_qemu_tests::appliance::{Bus, Lab, Netboot, tool_file};
 use mayfly_qemu_tests::assert_contains;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ fn lab() -> Lab {
 #[ignore = "boots the appliance four times"]
 fn a_blank_machine_that_boots_pxe_first_installs_once_and_serves() {
     let lab = lab();
-    let mut server = lab.server("SN-1", Netboot::Firmware, vec![lab.disk("TARGET", Bus::Ahci).booting(2)]);
+    let mut server = lab.server("SN-1", Netboot::Pxe, vec![lab.disk("TARGET", Bus::Ahci).booting(2)]);
     lab.offer("default", &lab.config("hostname = 'wrong'"));
     lab.offer(&Lab::mac(1), &lab.config("hostname = 'first'\n[install]\ndisk.serial = 'TARGET'"));
     server.power_on();
@@ -25,6 +25,13 @@ fn a_blank_machine_that_boots_pxe_first_installs_once_and_serves() {
     assert_contains(&host.run(&["host", "logs", "-n", "9999"]), "panic=10");
     assert!(std::net::TcpStream::connect((&host.url["https://".len()..], 22)).is_err(), "SSH is on");
     assert_contains(&lab.log("dhcp"), &Lab::mac(1));
+
+    // A key that came unsigned from the network gets no more than that file could have asked for.
+    lab.offer("ssh", &lab.config_with_ssh("hostname = 'first'"));
+    host.refused(&["host", "config", "../configs/ssh.toml"], "must be signed");
+    lab.sign("ssh");
+    host.run(&["host", "config", "../configs/ssh.toml"]);
+    assert_eq!(lab.ssh(&host, "hostname"), "first");
 
     server.skip_console();
     host.run(&["host", "reboot", "--no-wait"]);
@@ -39,8 +46,11 @@ fn a_blank_machine_that_boots_pxe_first_installs_once_and_serves() {
 #[test]
 #[ignore = "boots the appliance"]
 fn a_second_machine_gets_its_own_configuration_by_ipxe_and_runs_from_memory() {
-    let lab = lab();
-    let mut server = lab.server("SN 2", Netboot::Ipxe, Vec::new());
+    let mut lab = Lab::open();
+    let (files, ipxe) = (Lab::image("1").join("netboot"), tool_file("usr/lib/ipxe/snponly.efi"));
+    lab.sh(&format!("mkdir files; ln -s {files:?}/* files; cp {ipxe:?} files/ipxe.efi"));
+    lab.serve_pxe(&lab.path("files"));
+    let mut server = lab.server("SN 2", Netboot::Pxe, Vec::new());
     lab.offer("default", &lab.config("hostname = 'wrong'"));
     lab.offer(&Lab::mac(9), &lab.config("hostname = 'wrong'"));
     lab.offer("SN 2", &lab.config_with_ssh("hostname = 'second'"));

@@ -11,7 +11,7 @@ fn the_image_boots_by_pxe_and_from_disk_and_a_root_with_a_flipped_byte_does_not_
     lab.serve_pxe(&image.join("netboot"));
     lab.offer("default", &lab.config("[install]\ndisk.path = '/dev/vda'"));
     let disk = lab.disk("DISK", Bus::Virtio).booting(2);
-    let mut server = lab.server("one", Netboot::Firmware, vec![disk.clone()]);
+    let mut server = lab.server("one", Netboot::Pxe, vec![disk.clone()]);
     server.enrol(&image.join("secure-boot.der"));
     server.power_on();
     server.expect("from network, Secure Boot on");

@@ -114,7 +114,10 @@ fn the_rig_prints_a_url_and_a_key_that_work() {
     let mut rig = Command::new(program("rig"));
     let mut rig = Owned::start(rig.args(["--cpus", "1", "--image"]).arg(Lab::image("1")).stdout(Stdio::piped()));
     let lines = BufReader::new(rig.0.stdout.take().unwrap()).lines().take(3).map(Result::unwrap).collect::<Vec<_>>();
-    assert_eq!(lab.sh(&format!("{}\n{:?} run echo hello </dev/null", lines.join("\n"), program("mayfly"))), "hello\n");
+    assert_eq!(
+        lab.sh(&format!("set -a\n{}\n{:?} run echo hello </dev/null", lines.join("\n"), program("mayfly"))),
+        "hello\n"
+    );
 
     // A wrong fingerprint is no way in.
     let value = |index: usize| lines[index].split_once('=').unwrap().1.to_owned();

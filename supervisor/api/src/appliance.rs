@@ -71,14 +71,14 @@ pub async fn host_logs(who: Who<Operate>, Query(filter): Query<JournalFilter>) -
 /// Read the appliance's configuration, less its secrets.
 #[utoipa::path(get, path = "/v1/host/config", responses((status = 200, description = "The configuration", body = HostConfigText)))]
 pub async fn host_config(who: Who<Operate>) -> Result<axum::Json<HostConfigText>> {
-    Ok(axum::Json(HostConfigText { toml: who.backend.order(&Order::Config).await?.answer().await? }))
+    Ok(axum::Json(HostConfigText { toml: who.backend.order(&Order::Config).await?.answer().await?, signature: None }))
 }
 
 /// Replace the appliance's configuration. A bad one changes nothing.
 #[utoipa::path(put, path = "/v1/host/config", request_body = HostConfigText,
     responses((status = 200, description = "It is being applied", body = HostChange)))]
-pub async fn set_host_config(who: Who<Operate>, Json(HostConfigText { toml }): Json<HostConfigText>) -> Changed {
-    who.change("host.configured", Order::SetConfig(toml)).await
+pub async fn set_host_config(who: Who<Operate>, Json(request): Json<HostConfigText>) -> Changed {
+    who.change("host.configured", Order::SetConfig(request)).await
 }
 
 /// Export the appliance's own certificate authority.
@@ -123,14 +123,17 @@ pub async fn reboot(who: Who<Operate>, Json(request): Json<Reboot>) -> Changed {
 #[utoipa::path(post, path = "/v1/host/reset", request_body = Reset, responses((status = 200, description = "It is rebooting", body = HostChange)))]
 pub async fn reset(who: Who<Operate>, Json(request): Json<Reset>) -> Changed {
     who.backend.order(&Order::Reset { request: request.clone(), go: false }).await?.answer::<HostChange>().await?;
-    // Erasing the ledger would forget an outside resource that is still there.
     if let Ok(sandboxes) = who.backend.sandboxes() {
         sandboxes.set_draining(&who.caller, true).await?;
-        if let left @ 1.. = sandboxes.end_all(Reason::HostShutdown).await {
-            let why =
-                format!("{left} sandboxes are not confirmed gone, so the host is only drained: see `mayfly audit`");
-            return Err(Code::Conflict.with(why).into());
-        }
+        sandboxes.end_all(Reason::HostShutdown).await;
+    }
+    if !request.force
+        && let left @ 1.. = mayfly_sandbox::outside_resources_left(&who.backend.ledger).await?
+    {
+        let why = format!(
+            "a reset would forget outside resources that are still there ({left}): see `mayfly audit`, or `force` it"
+        );
+        return Err(Code::Conflict.with(why).into());
     }
     who.change("host.reset", Order::Reset { request, go: true }).await
 }

@@ -31,6 +31,7 @@ pub use server::serve;
 
 /// What the API is a front for.
 pub struct Backend {
+    pub ledger: mayfly_ledger::Ledger,
     pub tenancy: Arc<Tenancy>,
     /// Set once sandboxes can be created, or it is known why they cannot.
     pub sandboxes: OnceLock<Result<Arc<Sandboxes>>>,

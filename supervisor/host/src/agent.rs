@@ -7,13 +7,14 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use mayfly_types::appliance::{DataPlace, HostChange, Order, Reset, Version};
+use mayfly_types::appliance::{DataPlace, HostChange, HostConfigText, Order, Reset, Version};
 use mayfly_types::{Code, Error};
 use serde::Serialize;
 
 use crate::boot::Boot;
+use crate::history::History;
 use crate::settings::Settings;
-use crate::{apply, data, disks, esp, files, install, layout, offer, state, status, support, tls, tool, update};
+use crate::{apply, data, disks, files, install, layout, offer, signature, state, status, support, tls, tool, update};
 
 const MAX_ORDER_BYTES: u64 = 64 << 20;
 /// For an answer to reach the caller.
@@ -109,7 +110,7 @@ fn carry_out(order: Order) -> Outcome {
                 .args(sandbox.map(|id| format!("SANDBOX={id}")));
             Ok((serde_json::Value::Null, Then::Stream(command)))
         }
-        Order::SetConfig(text) => configure(&boot, &text),
+        Order::SetConfig(request) => configure(&boot, &request),
         Order::Update { force } => {
             let version = update::install(&boot, stdin().lock(), force)?;
             changed(format!("Version {version} is installed, and the next boot tries it"), Some(version), Then::Nothing)
@@ -125,31 +126,39 @@ fn carry_out(order: Order) -> Outcome {
     }
 }
 
-fn checked(text: &str, data: Option<DataPlace>) -> Result<Settings> {
-    let settings = Settings::parse(text, "the API").and_then(|settings| settings.check_here(data).map(|()| settings));
-    Ok(settings.map_err(|error| Error::invalid(format!("the configuration is refused: {error:#}")))?)
+fn checked(history: &History, text: &str, signature: Option<&str>, data: Option<DataPlace>) -> Result<Settings> {
+    let check = || {
+        let settings = Settings::parse(text, "the API")?;
+        if let Some(signature) = signature {
+            signature::verify(signature::CONFIG_KEYS, text.as_bytes(), &hex::decode(signature)?)?;
+        } else if history.is_unvouched && history.newest_text() != Some(text) {
+            let keys = settings.config.keys_that_reach_disks();
+            let why = "this host took its admin key from an unsigned file on the network";
+            ensure!(keys.is_empty(), "it sets `{}` and {why}, so it must be signed", keys.join("`, `"));
+        }
+        settings.check_here(data).map(|()| settings)
+    };
+    Ok(check().map_err(|error| Error::invalid(format!("the configuration is refused: {error:#}")))?)
 }
 
-fn hand_over(esp: &str, text: &str) -> Result<()> {
-    esp::writing(esp, |esp| files::write(esp.0.join(esp::HANDOVER), text))
-}
-
-fn configure(boot: &Boot, text: &str) -> Outcome {
+fn configure(boot: &Boot, HostConfigText { toml, signature }: &HostConfigText) -> Outcome {
     let place = Some(state::read()?.data).filter(|place| *place != DataPlace::Memory);
-    let settings = checked(text, place)?;
+    let mut history = History::stored()?.unwrap_or_default();
+    let settings = checked(&history, toml, signature.as_deref(), place)?;
+    history.push(&settings);
     if place.is_some() {
         update::require_good_boot()?;
         ensure!(
             settings.config.install.is_none() || state::read()?.is_installed,
             Error::invalid("this host is using its data disk: `install` is taken only at boot")
         );
-        settings.store(false)?;
+        history.store()?;
         return changed("The configuration is stored, and is being applied", None, Then::Apply(settings.into()));
     }
 
     let disks = disks::settled()?;
     if let Some(wanted) = &settings.config.install {
-        let disk = install::run(boot, &disks, &offer::spared(boot, &disks), wanted, text);
+        let disk = install::run(boot, &disks, &offer::spared(boot, &disks), wanted, &history);
         let disk = disk.map_err(|error| Code::Conflict.with(format!("the install failed: {error:#}")))?;
         return changed(format!("Installed on {}; rebooting", disk.describe()), None, Then::Reboot);
     }
@@ -159,13 +168,14 @@ fn configure(boot: &Boot, text: &str) -> Outcome {
             .any(|disk| disk.path == path && !disk.is_usb() && !disk.ro && disk.size >= layout::SYSTEM_AND_DATA.0)
     };
     if let Some(medium) = boot.medium.as_ref().filter(|medium| can_grow(&medium.disk)) {
-        hand_over(&medium.esp, text)?;
+        history.hand_over(&medium.esp)?;
         return changed("The configuration is stored; rebooting to make the data partition", None, Then::Reboot);
     }
     ensure!(
         settings.config.data.disk.is_none(),
         Error::invalid("`data.disk` is taken only at boot: put it in the configuration that the machine boots with")
     );
+    history.store()?;
     changed(
         "The configuration is being applied. This host runs from memory, so it lasts until a reboot",
         None,
@@ -173,7 +183,7 @@ fn configure(boot: &Boot, text: &str) -> Outcome {
     )
 }
 
-fn reset(boot: &Boot, Reset { hostname, toml }: Reset, go: bool) -> Outcome {
+fn reset(boot: &Boot, Reset { hostname, toml, signature, .. }: Reset, go: bool) -> Outcome {
     let (state, name) = (state::read()?, status::hostname()?);
     ensure!(hostname == name, Error::invalid(format!("`hostname` is not this host's, which is {name:?}")));
     let disk = state.data_disk.ok_or(Code::Unsupported.with("this host runs from memory: a reboot resets it"))?;
@@ -182,12 +192,18 @@ fn reset(boot: &Boot, Reset { hostname, toml }: Reset, go: bool) -> Outcome {
         medium.is_some() || toml.is_none(),
         Error::invalid("this host is not installed, so it takes its configuration at boot")
     );
-    let settings = checked(&toml.map_or_else(|| Settings::current().map(|current| current.text), Ok)?, None)?;
+    let (mut history, current) = (History::stored()?.unwrap_or_default(), Settings::current()?);
+    ensure!(
+        toml.is_some() || state.data != DataPlace::EncryptedDisk || current.config.data.encrypt,
+        Error::invalid("the configuration no longer sets `data.encrypt`: give the one to start again with")
+    );
+    let settings = checked(&history, &toml.unwrap_or(current.text), signature.as_deref(), None)?;
+    history.start_afresh(&settings);
     update::require_good_boot()?;
     if !go {
         return changed("It can be reset", None, Then::Nothing);
     }
-    medium.map(|medium| hand_over(&medium.esp, &settings.text)).transpose()?;
+    medium.map(|medium| history.hand_over(&medium.esp)).transpose()?;
     data::condemn(&disks::at(&disk)?)?;
     changed("Rebooting to erase the data partition", None, Then::Reboot)
 }

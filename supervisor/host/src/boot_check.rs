@@ -22,11 +22,9 @@ pub fn on_esp<T>(device: &str, work: impl FnOnce(&Esp<'_>) -> Result<T>) -> Resu
 }
 
 fn await_sandbox() -> Result<()> {
-    let mut began = Instant::now();
+    let began = Instant::now();
     loop {
         let (state, supervisor) = (state::read()?, status::supervisor()?);
-        // The wait for a person is not the new version's fault.
-        began = if state.wants_recovery_key { Instant::now() } else { began };
         match supervisor.problem {
             _ if supervisor.proven => return Ok(()),
             _ if state.failed => bail!("{}", state.problems.join("; ")),

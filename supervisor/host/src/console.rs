@@ -9,6 +9,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use mayfly_types::appliance::DataPlace;
 use mayfly_types::host_config::HostConfig;
 use rustix::termios::{self, ControlModes, LocalModes, OptionalActions};
 
@@ -18,8 +19,25 @@ use crate::{data, files, state, status, tool};
 const RESET: &str = "reset-key";
 const CLEAR: &str = "\x1b[H\x1b[2J\x1b[3J";
 
-fn may_reset_key(config: &HostConfig) -> Result<bool> {
-    Ok(config.console_key_reset != Some(false) && state::read()?.tls_fingerprint.is_some())
+/// What the console is ready to be told.
+#[derive(PartialEq)]
+enum Prompt {
+    Nothing,
+    Unlock,
+    Reset,
+    /// Otherwise whoever stole an encrypted host could ask it for a key.
+    ResetByRecoveryKey,
+}
+
+fn prompt(config: &HostConfig) -> Result<Prompt> {
+    let state = state::read()?;
+    Ok(match config.console_key_reset {
+        _ if state.wants_recovery_key => Prompt::Unlock,
+        _ if state.tls_fingerprint.is_none() => Prompt::Nothing,
+        Some(false) => Prompt::Nothing,
+        None if state.data == DataPlace::EncryptedDisk => Prompt::ResetByRecoveryKey,
+        _ => Prompt::Reset,
+    })
 }
 
 fn page(config: &HostConfig) -> Result<String> {
@@ -37,18 +55,25 @@ fn page(config: &HostConfig) -> Result<String> {
     }
     // A line of a bad configuration could hold anything.
     let line = |(name, value): (&str, String)| format!("  {name:<10}{}\n", value.replace(char::is_control, " "));
-    let prompt = match state::read()?.wants_recovery_key {
-        true => "Type the recovery key, then Enter.".into(),
-        false if may_reset_key(config)? => format!("Type `{RESET}` for a new admin key."),
-        false => String::new(),
+    let prompt = match prompt(config)? {
+        Prompt::Nothing => String::new(),
+        Prompt::Unlock => "Type the recovery key to unlock the data.".into(),
+        Prompt::Reset => format!("Type `{RESET}` for a new admin key."),
+        Prompt::ResetByRecoveryKey => "Type the recovery key for a new admin key.".into(),
     };
     Ok(format!("\nMayfly\n\n{}\n{prompt}\n", facts.into_iter().map(line).collect::<String>()))
 }
 
 fn obey(line: &str, config: &HostConfig) -> Result<()> {
-    if state::read()?.wants_recovery_key && !line.is_empty() {
-        files::write(data::TYPED_KEY, line)?;
-    } else if line == RESET && may_reset_key(config)? {
+    let is_reset = match prompt(config)? {
+        Prompt::Unlock if !line.is_empty() => return files::write(data::TYPED_KEY, line),
+        Prompt::Reset => line == RESET,
+        Prompt::ResetByRecoveryKey => {
+            files::read(data::kept(data::RECOVERY_KEY))?.is_some_and(|key| key.trim() == line)
+        }
+        _ => false,
+    };
+    if is_reset {
         eprintln!("<4>a new admin key was asked for at the console");
         tool::systemctl(["kill", "--kill-whom=main", "--signal=USR1", "mayflyd.service"])?;
     }
@@ -74,7 +99,7 @@ pub fn run(name: &str) -> Result<()> {
         let config = Settings::current()?.config;
         let page = page(&config)?;
         if page != shown {
-            modes.local_modes.set(LocalModes::ECHO, !state::read()?.wants_recovery_key);
+            modes.local_modes.set(LocalModes::ECHO, prompt(&config)? == Prompt::Reset);
             termios::tcsetattr(&terminal, OptionalActions::Now, &modes)?;
             write!(terminal, "{}{page}", if is_serial { "" } else { CLEAR })?;
             shown = page;

@@ -120,8 +120,10 @@ fn erase(disk: &Device, partition: &Device) -> Result<()> {
         tool::run("cryptsetup", ["erase", "--batch-mode", &partition.path])?;
     }
     tool::run("wipefs", ["--all", &partition.path])?;
-    if let Err(error) = tool::run("blkdiscard", ["--force", &partition.path]) {
-        eprintln!("<4>the old data may stay on the disk until it is overwritten: {error:#}");
+    if let Err(error) = tool::run("blkdiscard", ["--force", &partition.path])
+        && !is_encrypted(partition)
+    {
+        state::problem(error.context("the old data may stay on the disk until it is overwritten"))?;
     }
     tool::run("sfdisk", ["--no-reread", "--no-tell-kernel", "--delete", &disk.path, &partition.number()?])?;
     // udev may still have the partition open.

@@ -19,7 +19,7 @@ use crate::files;
 /// The path that firmware boots when it knows no other.
 pub const LOADER: &str = "EFI/BOOT/BOOTX64.EFI";
 /// A configuration on its way from an install or a reset to the data partition.
-pub const HANDOVER: &str = "mayfly/config.toml";
+pub const HANDOVER: &str = "mayfly/config.json";
 const UKIS: &str = "EFI/Linux";
 
 pub struct Esp<'a>(pub &'a Path);
@@ -90,6 +90,16 @@ impl Esp<'_> {
         other.map(|other| self.mark_bad(version).map(|()| other.version)).transpose()
     }
 
+    /// For a version that cannot boot at all. Even one that was marked bad is then worth a try.
+    pub fn abandon(&self, version: &Version) -> Result<Option<Version>> {
+        if let Some((other, path)) = self.entries()?.into_iter().find(|(other, _)| other.version != *version)
+            && other.standing == Standing::Bad
+        {
+            fs::rename(path, self.0.join(format!("{UKIS}/mayfly_{}+1-0.efi", other.version)))?;
+        }
+        self.fall_back_from(version)
+    }
+
     /// Also removes what an interrupted update had begun to write.
     pub fn remove_all_but(&self, version: &Version) -> Result<()> {
         let kept = self.uki(version)?;
@@ -147,6 +157,8 @@ mod tests {
             } else {
                 prop_assert_eq!(next(&esp), before);
             }
+            prop_assert_eq!(esp.abandon(version).unwrap(), Some(versions[1 - running].clone()));
+            prop_assert_eq!(next(&esp), Some(versions[1 - running].clone()));
             prop_assert_eq!(esp.installed().unwrap().len(), 2);
         }
     }

@@ -74,13 +74,12 @@ fn start() -> Result<Infallible> {
 
     // dm-verity alone would notice a bad block only when something came to need it.
     if let Err(error) = tool::run("veritysetup", ["verify", &boot.root, &boot.verity, &boot.root_hash]) {
-        let next =
-            match boot.medium.as_ref().map(|medium| esp::writing(&medium.esp, |esp| esp.fall_back_from(&boot.version)))
-            {
-                Some(Ok(Some(other))) => format!("; going back to {other}"),
-                Some(Err(error)) => format!("; {error:#}"),
-                _ => String::new(),
-            };
+        let next = match boot.medium.as_ref().map(|medium| esp::writing(&medium.esp, |esp| esp.abandon(&boot.version)))
+        {
+            Some(Ok(Some(other))) => format!("; going back to {other}"),
+            Some(Err(error)) => format!("; {error:#}"),
+            _ => String::new(),
+        };
         bail!("the root of version {} is damaged{next}: {error:#}", boot.version);
     }
     tool::run("veritysetup", ["open", "--restart-on-corruption", &boot.root, "root", &boot.verity, &boot.root_hash])?;

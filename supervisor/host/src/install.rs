@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::boot::{self, Boot};
 use crate::disks::{self, Device};
+use crate::history::History;
 use crate::{esp, files, layout, state, tool};
 
 const RECORD: &str = "mayfly/install.json";
@@ -45,17 +46,17 @@ fn finished(disk: &Device) -> Result<Option<Record>> {
 /// A finished install that the configuration does not ask to replace.
 pub fn existing<'a>(disks: &'a [Device], spared: &[String], wanted: Option<&Install>) -> Result<Option<&'a Device>> {
     for disk in disks.iter().filter(|disk| !spared.contains(&disk.path)) {
-        let Some(record) = finished(disk).with_context(|| format!("cannot examine the install on {}", disk.path))?
-        else {
-            continue;
-        };
-        let is_replaced = wanted.is_some_and(|install| {
-            install.reinstall.is_some()
-                && install.reinstall != record.reinstall
-                && disks::choose(disks, &install.disk, spared).is_ok_and(|chosen| chosen == disk)
-        });
-        if !is_replaced {
-            return Ok(Some(disk));
+        let is_chosen =
+            |install: &&Install| disks::choose(disks, &install.disk, spared).is_ok_and(|chosen| chosen == disk);
+        let word = wanted.filter(is_chosen).and_then(|install| install.reinstall.as_ref());
+        match finished(disk) {
+            Ok(Some(record)) if word.is_none() || word == record.reinstall.as_ref() => return Ok(Some(disk)),
+            Err(error) if word.is_none() => {
+                return Err(
+                    error.context(format!("the install on {} is damaged: `install.reinstall` replaces it", disk.path))
+                );
+            }
+            _ => {}
         }
     }
     Ok(None)
@@ -89,11 +90,13 @@ pub fn boot_next(disk: &Device) -> Result<()> {
     tool::run("efibootmgr", ["--bootnext", &number]).map(drop)
 }
 
-/// `config` is the text that the installed system starts with. Gives the disk, which the firmware will boot next.
-pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, config: &str) -> Result<Device> {
+/// `history` is what the installed system starts with. Gives the disk, which the firmware will boot next.
+pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, history: &History) -> Result<Device> {
     let target = disks::choose(disks, &install.disk, spared)?;
     target.require_size(layout::SYSTEM_AND_DATA)?;
-    let is_unfinished = own_esp(target).is_some() && finished(target)?.is_none();
+    let is_remote = target.tran.as_deref().is_some_and(|transport| ["fc", "fcoe", "iscsi"].contains(&transport));
+    ensure!(!is_remote, "{} is on a storage network, which the appliance cannot boot from", target.describe());
+    let is_unfinished = own_esp(target).is_some() && matches!(finished(target), Ok(None));
     if !install.wipe && !is_unfinished {
         target.require_blank("install.wipe")?;
     }
@@ -105,7 +108,7 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
     let contents = [
         (esp::good_name(&boot.version), uki),
         ("loader/loader.conf".into(), fs::read(format!("{PARTS}/loader.conf"))?),
-        (esp::HANDOVER.into(), config.into()),
+        (esp::HANDOVER.into(), history.to_text()?.into()),
         (RECORD.into(), record),
         (format!("{}.NEW", esp::LOADER), fs::read(format!("{PARTS}/loader.efi"))?),
     ];

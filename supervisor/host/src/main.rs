@@ -14,6 +14,7 @@ mod discover;
 mod disks;
 mod esp;
 mod files;
+mod history;
 mod initrd;
 mod install;
 mod layout;

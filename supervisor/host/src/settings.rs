@@ -1,14 +1,11 @@
-//! The configuration in force, and its copy on the data partition.
+//! The configuration in force.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use mayfly_types::appliance::DataPlace;
 use mayfly_types::host_config::HostConfig;
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::{data, files, network, state};
 
-const STORED: &str = "config.json";
 const CURRENT: &str = "config.toml";
 
 #[derive(Clone, Default)]
@@ -16,22 +13,6 @@ pub struct Settings {
     pub config: HostConfig,
     pub text: String,
     pub source: Option<String>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Stored {
-    format: u32,
-    /// Texts with their sources, newest first. After a rollback, the newest may have keys that this version lacks.
-    versions: Vec<(String, Option<String>)>,
-    /// The digest of the last offer that was taken. The same again is no news, so a change made through the API stays.
-    offered: Option<String>,
-}
-
-fn stored() -> Result<Stored> {
-    let text = files::read(data::kept(STORED))?;
-    text.map_or(Ok(Stored::default()), |text| {
-        serde_json::from_str(&text).context("the stored configuration is damaged")
-    })
 }
 
 impl Settings {
@@ -50,35 +31,6 @@ impl Settings {
             ensure!(data.is_some() || data::has_tpm(), "`data.encrypt` is set, and this machine has no TPM 2.0");
         }
         Ok(())
-    }
-
-    pub fn stored() -> Result<Option<Self>> {
-        for (text, source) in stored()?.versions {
-            match HostConfig::parse(text.as_bytes()) {
-                Ok(config) => return Ok(Some(Self { config, text, source })),
-                Err(error) => {
-                    state::problem(anyhow::anyhow!("this version cannot use the latest configuration: {error}"))?
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    fn digest(&self) -> Option<String> {
-        Some(hex::encode(Sha256::digest(&self.text)))
-    }
-
-    pub fn was_offered_before(&self) -> Result<bool> {
-        Ok(stored()?.offered == self.digest())
-    }
-
-    pub fn store(&self, is_offer: bool) -> Result<()> {
-        let Stored { mut versions, offered, .. } = stored()?;
-        versions.retain(|(text, _)| *text != self.text);
-        versions.insert(0, (self.text.clone(), self.source.clone()));
-        versions.truncate(4);
-        let offered = if is_offer { self.digest() } else { offered };
-        files::write(data::kept(STORED), &serde_json::to_string(&Stored { format: 1, versions, offered })?)
     }
 
     /// For the other units to read.

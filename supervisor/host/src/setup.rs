@@ -10,6 +10,7 @@ use mayfly_types::appliance::DataPlace;
 
 use crate::boot::Boot;
 use crate::disks::{self, Device};
+use crate::history::History;
 use crate::offer::{self, Offer, Trust};
 use crate::settings::Settings;
 use crate::{apply, data, esp, install, layout, network, state, tool};
@@ -21,6 +22,7 @@ struct Setup {
     boot: Boot,
     disks: Vec<Device>,
     spared: Vec<String>,
+    history: History,
     /// Whether the data partition has been opened.
     has_data: bool,
     /// A configuration was offered, and could not be used.
@@ -40,17 +42,24 @@ pub fn run() -> Result<()> {
 fn set_up() -> Result<()> {
     state::doing("starting")?;
     let (boot, disks) = (Boot::current()?, disks::all()?);
-    let mut setup = Setup { spared: offer::spared(&boot, &disks), boot, disks, has_data: false, was_refused: false };
-    let is_installed = setup.boot_disk().is_some_and(|disk| install::is_installed(&disk));
-    let settings = if is_installed { setup.installed()? } else { setup.uninstalled()? };
+    let (spared, history) = (offer::spared(&boot, &disks), History::default());
+    let mut setup = Setup { boot, disks, spared, history, has_data: false, was_refused: false };
+    if setup.boot_disk().is_some_and(|disk| install::is_installed(&disk)) {
+        setup.installed()?;
+    } else {
+        setup.uninstalled()?;
+    }
     if !setup.has_data {
         data::open_memory()?;
     }
     data::close_tpm()?;
+    // If the data partition is full, only the supervisor can make room, so these must not stop it.
+    setup.store().context("cannot store the configuration").or_else(state::problem)?;
     if setup.has_data {
-        data::keep_journal()?;
+        data::keep_journal().context("the journal is not being kept").or_else(state::problem)?;
     }
-    apply::all(&settings)?;
+    setup.history.report_if_unreadable()?;
+    apply::all(&setup.history.settings())?;
     // The supervisor picks its slots' addresses by the routes that it finds.
     state::doing("waiting for the network")?;
     network::wait();
@@ -58,7 +67,7 @@ fn set_up() -> Result<()> {
 }
 
 /// Never returns, so that nothing which waits for setup starts.
-fn reboot_into(disk: &Device, why: &str) -> Result<Settings> {
+fn reboot_into(disk: &Device, why: &str) -> Result<()> {
     state::doing(&format!("{why} {}; rebooting", disk.describe()))?;
     std::thread::sleep(PAUSE_BEFORE_REBOOT);
     tool::reboot()?;
@@ -82,115 +91,119 @@ impl Setup {
 
     fn open(&mut self, disk: &Device) -> Result<()> {
         self.has_data = data::open(disk)?;
+        if self.has_data
+            && let Some(stored) = History::stored()?
+        {
+            self.history = stored;
+        }
         let path = self.has_data.then(|| disk.path.clone());
         state::change(|state| state.data_disk = path)
     }
 
-    /// `known` says how to reach the network, if the offer is there.
-    fn find_offer(&mut self, known: &Settings) -> Result<Option<Offer>> {
+    /// Reads what an install, a reset or the API left on the ESP for a data partition that is yet to be made.
+    fn read_handover(&mut self) -> Result<()> {
+        let found = self.boot.medium.as_ref().map_or(Ok(None), |medium| History::handed_over(&medium.esp));
+        self.history = self.unless_refused(found)?.unwrap_or_default();
+        Ok(())
+    }
+
+    fn store(&self) -> Result<()> {
+        self.history.store()?;
+        match self.boot.medium.as_ref().filter(|_| self.has_data) {
+            Some(medium) if !matches!(History::handed_over(&medium.esp), Ok(None)) => {
+                esp::writing(&medium.esp, |esp| esp.remove_handover())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn find_offer(&mut self) -> Result<Option<Offer>> {
         let found = match offer::local(&self.boot, &self.disks) {
-            Ok(None) => network::apply(&known.config).and_then(|()| offer::remote(&self.boot)),
+            Ok(None) => network::apply(&self.history.settings().config).and_then(|()| offer::remote(&self.boot)),
             local => local,
         };
+        // A slow controller may have shown its disks meanwhile.
+        self.disks = disks::settled()?;
+        self.spared = offer::spared(&self.boot, &self.disks);
         self.unless_refused(found)
     }
 
-    /// Whether an offer may take the place of what is stored, and is news.
-    fn accept(&self, Offer { settings, trust }: Offer, stored: Option<&Settings>) -> Result<Option<Settings>> {
+    /// Takes an offer if it is news and may replace what is stored, and tells whether it did.
+    fn consider(&mut self, offer: Option<Offer>) -> Result<bool> {
+        let Some(Offer { settings, trust }) = offer.filter(|offer| !self.history.was_offered(&offer.settings)) else {
+            return Ok(false);
+        };
         let place = self.has_data.then(state::read).transpose()?.map(|state| state.data);
         let check = || {
-            if stored.is_some_and(|stored| stored.text != settings.text) {
+            if self.history.newest_text().is_some_and(|stored| stored != settings.text) {
                 let is_enough =
                     trust == Trust::Full || trust == Trust::Physical && place != Some(DataPlace::EncryptedDisk);
                 ensure!(is_enough, "it would replace the one that guards this machine's data, so it must be signed");
             }
-            settings.check_here(place)
+            settings.check_here(place).map(Some)
         };
-        if self.has_data && settings.was_offered_before()? {
-            return Ok(None);
+        let source = settings.source.as_deref().unwrap_or_default();
+        let checked = check().with_context(|| format!("the configuration from {source} is refused"));
+        let is_taken = self.unless_refused(checked)?.is_some();
+        if is_taken {
+            self.history.push_offer(&settings);
+            self.history.is_unvouched |= trust == Trust::None && settings.config.admin_key_sha256.is_some();
         }
-        check().with_context(|| {
-            format!("the configuration from {} is refused", settings.source.as_deref().unwrap_or_default())
-        })?;
-        Ok(Some(settings))
+        Ok(is_taken)
     }
 
-    fn accept_or_report(&mut self, offer: Option<Offer>, stored: Option<&Settings>) -> Result<Option<Settings>> {
-        let accepted = offer.map_or(Ok(None), |offer| self.accept(offer, stored));
-        self.unless_refused(accepted)
-    }
-
-    fn stored(&self) -> Result<Option<Settings>> {
-        if self.has_data { Settings::stored() } else { Ok(None) }
-    }
-
-    /// What an install, a reset or the API left on the ESP for a data partition that is yet to be made.
-    fn handover(&self) -> Result<Option<Settings>> {
-        let Some(medium) = &self.boot.medium else { return Ok(None) };
-        let text = esp::reading(&medium.esp, |esp| crate::files::read(esp.0.join(esp::HANDOVER)))?;
-        text.map(|text| Settings::parse(&text, "the install")).transpose()
-    }
-
-    fn installed(&mut self) -> Result<Settings> {
+    fn installed(&mut self) -> Result<()> {
+        self.read_handover()?;
         self.open(&self.boot_disk().context("the boot disk has gone")?)?;
-        let (stored, handover) = (self.stored()?, self.handover()?);
-        let known = stored.or(handover);
-        let offer = self.find_offer(&known.clone().unwrap_or_default())?;
-        let accepted = self.accept_or_report(offer, known.as_ref())?;
-        self.settle_on_boot_disk(accepted, known)
+        let offer = self.find_offer()?;
+        self.consider(offer)?;
+        self.settle_on_boot_disk()
     }
 
-    /// Gives the boot disk a data partition if it has none, and moves the configuration there.
-    fn settle_on_boot_disk(&mut self, accepted: Option<Settings>, known: Option<Settings>) -> Result<Settings> {
-        let (is_offer, settings) = (accepted.is_some(), accepted.or(known));
+    /// Gives the boot disk a data partition if it has none.
+    fn settle_on_boot_disk(&mut self) -> Result<()> {
         if !self.has_data {
             state::doing("making the data partition")?;
             let disk = disks::at(&self.boot_disk().context("the boot disk has gone")?.path)?;
-            self.open(&layout::complete(
-                &disk,
-                settings.as_ref().is_some_and(|settings| settings.config.data.encrypt),
-            )?)?;
+            self.open(&layout::complete(&disk, self.history.settings().config.data.encrypt)?)?;
         }
-        settings.iter().try_for_each(|settings| settings.store(is_offer))?;
-        if let Some(medium) = self.boot.medium.as_ref().filter(|_| !matches!(self.handover(), Ok(None))) {
-            esp::writing(&medium.esp, |esp| esp.remove_handover())?;
-        }
-        state::change(|state| state.is_installed = true)?;
-        Ok(settings.unwrap_or_default())
+        state::change(|state| state.is_installed = true)
     }
 
     /// After a netboot, or the boot of a copied image.
-    fn uninstalled(&mut self) -> Result<Settings> {
-        let offer = self.find_offer(&Settings::default())?;
-        let config = offer.as_ref().map(|offer| offer.settings.config.clone());
-        let wanted = config.as_ref().and_then(|config| config.install.as_ref());
+    fn uninstalled(&mut self) -> Result<()> {
+        self.read_handover()?;
+        let offer = self.find_offer()?;
+        let wanted = offer.as_ref().and_then(|offer| offer.settings.config.install.clone());
 
         // An image that was copied to a fixed disk, and that is not told to install elsewhere, stays there.
         if let Some(disk) = self.boot_disk().filter(|disk| !disk.is_usb() && !disk.ro && wanted.is_none()) {
-            let (known, fits) = (self.handover()?, disk.require_size(layout::SYSTEM_AND_DATA));
-            let accepted = self.accept_or_report(offer, None)?;
-            if self.unless_refused(fits.map(Some))?.is_none() || self.was_refused && known.is_none() {
-                return Ok(accepted.unwrap_or_default());
+            self.consider(offer)?;
+            let fits = self.unless_refused(disk.require_size(layout::SYSTEM_AND_DATA).map(Some))?.is_some();
+            if !fits || self.was_refused && self.history.newest_text().is_none() {
+                return Ok(());
             }
-            return self.settle_on_boot_disk(accepted, known);
+            layout::make_unique(&disk)?;
+            return self.settle_on_boot_disk();
         }
 
-        if let Some(disk) = install::existing(&self.disks, &self.spared, wanted)? {
-            install::boot_next(disk)?;
-            return reboot_into(disk, "already installed on");
+        match install::existing(&self.disks, &self.spared, wanted.as_ref()) {
+            Ok(None) => {}
+            Ok(Some(disk)) => return install::boot_next(disk).and_then(|()| reboot_into(disk, "already installed on")),
+            Err(error) => return state::problem(error).and_then(|()| self.consider(offer).map(drop)),
         }
-        if let Some(install) = wanted {
-            let Some(settings) = self.accept_or_report(offer, None)? else { return Ok(Settings::default()) };
-            return match install::run(&self.boot, &self.disks, &self.spared, install, &settings.text) {
-                Ok(disk) => reboot_into(&disk, "installed on"),
-                Err(error) => state::problem(error.context("the install failed")).map(|()| settings),
-            };
+        let Some(install) = wanted else { return self.diskless(offer) };
+        if !self.consider(offer)? {
+            return Ok(());
         }
-        self.diskless(offer)
+        match install::run(&self.boot, &self.disks, &self.spared, &install, &self.history) {
+            Ok(disk) => reboot_into(&disk, "installed on"),
+            Err(error) => state::problem(error.context("the install failed")),
+        }
     }
 
     /// Running from memory, with a data disk if the configuration names one, or if there is no configuration but one disk.
-    fn diskless(&mut self, offer: Option<Offer>) -> Result<Settings> {
+    fn diskless(&mut self, offer: Option<Offer>) -> Result<()> {
         let found = match offer.as_ref().map(|offer| &offer.settings.config.data.disk) {
             Some(None) => Ok(None),
             Some(Some(selector)) => disks::choose(&self.disks, selector, &self.spared).cloned().map(Some),
@@ -198,18 +211,15 @@ impl Setup {
         };
         let disk = self.unless_refused(found.context("there is no data disk"))?;
         disk.iter().try_for_each(|disk| self.open(disk))?;
-        let stored = self.stored()?;
-        let Some(settings) = self.accept_or_report(offer, stored.as_ref())? else {
-            return Ok(stored.unwrap_or_default());
-        };
-        if let Some(disk) = disk.filter(|_| !self.has_data) {
-            let made = make_data_disk(&disks::at(&disk.path)?, &settings).map(Some).context("there is no data disk");
-            self.unless_refused(made)?.iter().try_for_each(|disk| self.open(disk))?;
+        if self.consider(offer)?
+            && let Some(disk) = disk.filter(|_| !self.has_data)
+        {
+            let made = make_data_disk(&disks::at(&disk.path)?, &self.history.settings());
+            self.unless_refused(made.map(Some).context("there is no data disk"))?
+                .iter()
+                .try_for_each(|disk| self.open(disk))?;
         }
-        if self.has_data {
-            settings.store(true)?;
-        }
-        Ok(settings)
+        Ok(())
     }
 
     fn only_data_disk(&self) -> Result<Option<Device>> {

@@ -45,7 +45,12 @@ pub fn admin_key_file(config: &Config) -> PathBuf {
 /// Sees to it that an operator has a key.
 pub async fn ensure_admin_key(config: &Config, tenancy: &Tenancy) -> Result<()> {
     if let Some(hash) = config.admin_key_hash()? {
-        tenancy.admit_admin_key(hash).await?;
+        // The console would otherwise go on showing its key.
+        let withdraw = || match config.appliance && admin_key_file(config).exists() {
+            true => fs::remove_file(admin_key_file(config)).map(|()| true).map_err(mayfly_types::Error::internal),
+            false => Ok(false),
+        };
+        tenancy.admit_admin_key(hash, withdraw).await?;
     }
     if tenancy.has_admin_key().await? { Ok(()) } else { issue_admin_key(config, tenancy).await }
 }

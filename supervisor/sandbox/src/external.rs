@@ -166,3 +166,8 @@ impl Sandboxes {
         Ok(resource)
     }
 }
+
+/// How many are not confirmed gone. This needs no sandbox to be able to run.
+pub async fn outside_resources_left(ledger: &mayfly_ledger::Ledger) -> Result<usize> {
+    Ok(ledger.read(mayfly_ledger::resource::all_open).await?.iter().filter(|row| row.resource.kind == KIND).count())
+}

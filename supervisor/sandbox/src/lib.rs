@@ -40,6 +40,7 @@ mod usage;
 pub use access::Access;
 pub use console::Console;
 pub use exec::{Output, OutputEvent};
+pub use external::outside_resources_left;
 pub use host::Host;
 pub use service::Sandboxes;
 pub use templates::seal_guest;

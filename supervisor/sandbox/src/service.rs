@@ -107,10 +107,9 @@ impl Sandboxes {
         });
     }
 
-    /// Ends every sandbox, and tells how many are not confirmed gone.
-    pub async fn end_all(&self, reason: Reason) -> usize {
+    /// Ends every sandbox. Some may be left draining.
+    pub async fn end_all(&self, reason: Reason) {
         futures_util::future::join_all(self.entries().iter().map(|entry| entry.end(reason, None))).await;
-        self.entries().len()
     }
 
     /// Finishes what is half done. Running sandboxes are kept if they can be, unless configured otherwise.

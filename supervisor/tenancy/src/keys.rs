@@ -68,6 +68,15 @@ fn insert_hashed(db: &Connection, act: &Act, record: &Key, hash: [u8; 32]) -> ma
     act.record_in(db, org, "key.created", id.as_str(), json!({"name": name, "role": role, "sandbox": sandbox}))
 }
 
+fn revoke_issued(db: &Connection, act: &Act) -> mayfly_ledger::Result<()> {
+    if let Some((last, org)) = mayfly_ledger::setting(db, ISSUED_SETTING)?.zip(orgs::operator(db)?)
+        && change(db, "UPDATE keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL", (Time(act.at), &last))?
+    {
+        act.record_in(db, &org.id, "key.revoked", &last, json!({}))?;
+    }
+    Ok(())
+}
+
 impl Tenancy {
     /// A key of the organization that operates the host, which is made too if this is the first.
     async fn mint_admin(&self, name: &str) -> Result<(Act, NewKey)> {
@@ -84,7 +93,8 @@ impl Tenancy {
     }
 
     /// Records a configured admin key, unless it is known. So one that has been revoked stays revoked.
-    pub async fn admit_admin_key(&self, hash: [u8; 32]) -> Result<()> {
+    /// `replace` is called first if it is new, and tells whether to revoke the key that `issue_admin_key` last made.
+    pub async fn admit_admin_key(&self, hash: [u8; 32], replace: impl FnOnce() -> Result<bool>) -> Result<()> {
         if !self
             .ledger
             .read(move |db| rows(db, "SELECT 1 FROM keys WHERE hash = ?", [hash], |_| Ok(())))
@@ -94,7 +104,14 @@ impl Tenancy {
             return Ok(());
         }
         let (act, new) = self.mint_admin("configured").await?;
-        Ok(self.ledger.write("key", move |db| insert_hashed(db, &act, &new.record, hash)).await?)
+        let replaces = replace()?;
+        let admit = move |db: &Connection| {
+            if replaces {
+                revoke_issued(db, &act)?;
+            }
+            insert_hashed(db, &act, &new.record, hash)
+        };
+        Ok(self.ledger.write_even_if_full("key", admit).await?)
     }
 
     /// Not at the first start, nor after the last has been revoked or has expired.
@@ -112,15 +129,7 @@ impl Tenancy {
         let (act, new) = self.mint_admin(name).await?;
         deliver(&new.key)?;
         let issue = move |db: &Connection| {
-            if let Some(last) = mayfly_ledger::setting(db, ISSUED_SETTING)?
-                && change(
-                    db,
-                    "UPDATE keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL",
-                    (Time(act.at), &last),
-                )?
-            {
-                act.record_in(db, &new.record.org, "key.revoked", &last, json!({}))?;
-            }
+            revoke_issued(db, &act)?;
             mayfly_ledger::set_setting(db, ISSUED_SETTING, new.record.id.as_str())?;
             insert(db, &act, &new)
         };

@@ -179,6 +179,9 @@ pub struct JournalFilter {
 #[serde(deny_unknown_fields)]
 pub struct HostConfigText {
     pub toml: String,
+    /// In hexadecimal, of what `mayfly host sign-config` wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
@@ -204,6 +207,11 @@ pub struct Reset {
     pub hostname: String,
     /// The configuration to start again with; empty for none. By default the present one is kept.
     pub toml: Option<String>,
+    /// Of that configuration, in hexadecimal.
+    pub signature: Option<String>,
+    /// Goes ahead although that forgets what has not been confirmed gone, such as outside resources.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// What a change to the host has done.
@@ -225,7 +233,7 @@ pub enum Order {
         follow: bool,
     },
     Config,
-    SetConfig(String),
+    SetConfig(HostConfigText),
     Authority,
     RecoveryKey,
     /// The bundle follows.

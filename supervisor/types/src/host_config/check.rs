@@ -106,6 +106,7 @@ fn network(network: &Network) -> Checked {
     }
     if let Some(ca) = &network.ca {
         at("network.ca", limits::at_most("ca", ca.len(), MAX_CA_BYTES, "bytes"))?;
+        require(!ca.contains("PRIVATE KEY"), "network.ca", "`ca` holds a private key")?;
         let mut roots = rustls::RootCertStore::empty();
         let is_usable = tls::certificates(ca.as_bytes()).is_ok_and(|all| roots.add_parsable_certificates(all).1 == 0);
         require(is_usable, "network.ca", "`ca` must be the text of certificates, in PEM")?;
@@ -164,6 +165,11 @@ fn certificate(config: &HostConfig) -> Checked {
                 config.tls.names.is_empty(),
                 "tls.names",
                 "`names` is for the appliance's own certificate, not with `cert`",
+            )?;
+            require(
+                !chain.contains("PRIVATE KEY"),
+                "tls.cert",
+                "`cert` holds a private key, which belongs in `key` alone",
             )?;
             require(key != HIDDEN, "tls.key", "put the real secret in place of HIDDEN")?;
             at("tls.cert", tls::certified_key(chain.as_bytes(), key.as_bytes()))

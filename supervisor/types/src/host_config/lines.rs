@@ -26,7 +26,8 @@ pub fn explain(text: &str, offset: Option<usize>, why: &str) -> String {
     let index = before.iter().filter(|byte| **byte == b'\n').count();
     let line = text.lines().nth(index).unwrap_or_default().trim();
     let section = text.lines().take(index + 1).filter(|line| line.trim().starts_with('[')).last().unwrap_or_default();
-    let may_be_secret = section.contains("tls") || ["tls", "key", "proxy", "@"].iter().any(|word| line.contains(word));
+    let may_be_secret =
+        section.contains("tls") || ["tls", "key", "KEY", "proxy", "@"].iter().any(|word| line.contains(word));
     if may_be_secret || line.is_empty() || line.len() > QUOTED_BYTES {
         return format!("line {}: {why}", index + 1);
     }

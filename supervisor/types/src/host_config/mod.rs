@@ -19,7 +19,7 @@ pub use disk::DiskSelector;
 pub struct HostConfig {
     pub hostname: Option<String>,
     pub admin_key_sha256: Option<String>,
-    /// Whoever is at the console can get a new admin key, unless this is false.
+    /// Whether the console gives a new admin key. By default it does, but for encrypted data only against the recovery key.
     pub console_key_reset: Option<bool>,
     /// With any, root can log in by SSH.
     pub ssh_authorized_keys: Vec<String>,
@@ -157,6 +157,11 @@ impl HostConfig {
         keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
     }
 
+    /// Those of them by which someone could read or erase any of the machine's disks.
+    pub fn keys_that_reach_disks(&self) -> Vec<&'static str> {
+        self.privileged_keys().into_iter().filter(|key| !["tls.key", "network.proxy"].contains(key)).collect()
+    }
+
     /// As TOML, with `HIDDEN` for each secret. Such a file is refused if it is given back.
     pub fn without_secrets(&self) -> Result<String> {
         let mut shown = self.clone();
@@ -199,6 +204,7 @@ mod tests {
             ("[supervisor]\n\nqemu = 'sh'", "line 3 (qemu = 'sh'): the appliance sets `qemu`"),
             ("[supervisor]\nmax_bakes = 0", "line 2 (max_bakes = 0): `max_bakes` is 0"),
             ("[supervisor]\nmax_bake = 1", "line 2 (max_bake = 1): unknown key"),
+            ("[network]\nca = '-----BEGIN PRIVATE KEY-----'", "line 2: `ca` holds a private key"),
             ("[network]\nntp = [\"a\\n[Service]\"]", "line 2"),
             (&format!("{link}{link}vlan = 5000"), "line 5 (vlan = 5000): `vlan` is 5000"),
             (&format!("{link}{link}"), "line 4 (ports = ['a']): an earlier link"),
