@@ -76,6 +76,7 @@ appliance-tests *arguments: build-for-tests
 # A debug build has failpoints, which the tests need.
 [private]
 build-for-tests:
+    scripts/caches
     cargo build --locked --workspace --bins --tests
     scripts/guest "{{ target }}/debug"
     scripts/test-images "{{ target }}/debug" 1

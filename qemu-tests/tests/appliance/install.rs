@@ -6,7 +6,7 @@ use mayfly_qemu_tests::appliance::{Bus, Disk, Fault, Lab, Netboot, Server};
 use mayfly_qemu_tests::{assert_contains, until};
 use serde_json::json;
 
-/// With the installer's stick, which the firmware tries last.
+/// With the installer's stick, whose place in the boot order is 2.
 fn with_stick(lab: &Lab, disks: &[Disk]) -> Server {
     let mut disks = disks.to_vec();
     disks.insert(disks.len() / 2, lab.medium("STICK", Bus::Usb));
@@ -20,7 +20,7 @@ fn with_stick(lab: &Lab, disks: &[Disk]) -> Server {
 fn only_the_chosen_disk_changes_and_a_failing_one_fails_the_install() {
     let lab = Lab::open();
     let faulty = |serial, fault| Disk { fault: Some(fault), ..lab.disk(serial, Bus::Virtio) };
-    let target = Disk { sector_bytes: 4096, ..lab.disk("TARGET", Bus::Nvme) };
+    let target = Disk { sector_bytes: 4096, ..lab.disk("TARGET", Bus::Nvme).booting(3) };
     let [blank, used] = [lab.disk("BLANK", Bus::Nvme), lab.disk("USED", Bus::Ahci)];
     lab.sh("mkfs.vfat USED.raw");
     let disks = [blank, faulty("FAILS", Fault::FailsWrites), used, target, faulty("LOSES", Fault::LosesWrites)];

@@ -60,12 +60,11 @@ pub async fn host_status(who: Who<Monitor>) -> Result<axum::Json<HostStatus>> {
 #[utoipa::path(get, path = "/v1/host/logs", params(JournalFilter),
     responses((status = 200, description = "Lines of text", content_type = "text/plain")))]
 pub async fn host_logs(who: Who<Operate>, Query(filter): Query<JournalFilter>) -> Result<Response> {
-    let (JournalFilter { unit, sandbox, follow, .. }, lines) = (filter.clone(), filter.lines.unwrap_or(200));
-    limits::within("lines", lines, LINES)?;
-    for (name, value) in [("unit", &unit), ("sandbox", &sandbox)] {
+    limits::within("lines", filter.lines.unwrap_or(0), LINES)?;
+    for (name, value) in [("unit", &filter.unit), ("sandbox", &filter.sandbox)] {
         value.as_ref().map(|value| limits::filled(name, value, limits::NAME_BYTES)).transpose()?;
     }
-    who.download(Order::Journal { unit, sandbox, lines, follow }, TEXT).await
+    who.download(Order::Journal(filter), TEXT).await
 }
 
 /// Read the appliance's configuration, less its secrets.

@@ -3,18 +3,19 @@
 //! An order that would cut off its own answer, by a reboot or a new address, is answered first.
 
 use std::io::{BufRead, Read, Write, stdin, stdout};
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use mayfly_types::appliance::{DataPlace, HostChange, HostConfigText, Order, Reset, Version};
+use mayfly_types::appliance::{DataPlace, HostChange, HostConfigText, JournalFilter, Order, Reset, Version};
 use mayfly_types::{Code, Error};
 use serde::Serialize;
 
 use crate::boot::Boot;
 use crate::history::History;
 use crate::settings::Settings;
-use crate::{apply, data, disks, files, install, layout, offer, signature, state, status, support, tls, tool, update};
+use crate::{
+    apply, data, disks, files, install, journal, layout, offer, signature, state, status, support, tls, tool, update,
+};
 
 const MAX_ORDER_BYTES: u64 = 64 << 20;
 /// For an answer to reach the caller.
@@ -24,7 +25,7 @@ const GRACE: Duration = Duration::from_secs(1);
 enum Then {
     Nothing,
     Send(Vec<u8>),
-    Stream(Command),
+    Stream(JournalFilter),
     Apply(Box<Settings>),
     Reboot,
 }
@@ -76,7 +77,11 @@ fn follow_up(then: Then) -> Result<()> {
     match then {
         Then::Nothing => Ok(()),
         Then::Send(body) => Ok(stdout().write_all(&body).and_then(|()| stdout().flush())?),
-        Then::Stream(mut command) => Ok(command.stdin(Stdio::null()).status().map(drop)?),
+        Then::Stream(filter) => {
+            // A journal that is followed may stay silent for long after its reader has gone. systemd ends journalctl.
+            std::thread::spawn(|| std::process::exit(stdin().read(&mut [0]).is_err().into()));
+            journal::copy(filter, stdout())
+        }
         Then::Apply(settings) => {
             std::thread::sleep(GRACE);
             state::change(|state| state.problems.clear())?;
@@ -101,15 +106,7 @@ fn carry_out(order: Order) -> Outcome {
             files::read(data::kept(data::RECOVERY_KEY))?
                 .ok_or(Code::NotFound.with("the data partition is not encrypted"))?,
         ),
-        Order::Journal { unit, sandbox, lines, follow } => {
-            let mut command = Command::new("journalctl");
-            command.args(["--merge", "--quiet", "--no-hostname", "--output=short-iso", &format!("--lines={lines}")]);
-            command
-                .args(unit.map(|unit| format!("--unit={unit}")))
-                .args(follow.then_some("--follow"))
-                .args(sandbox.map(|id| format!("SANDBOX={id}")));
-            Ok((serde_json::Value::Null, Then::Stream(command)))
-        }
+        Order::Journal(filter) => Ok((serde_json::Value::Null, Then::Stream(filter))),
         Order::SetConfig(request) => configure(&boot, &request),
         Order::Update { force } => {
             let version = update::install(&boot, stdin().lock(), force)?;

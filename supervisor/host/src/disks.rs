@@ -35,21 +35,22 @@ pub struct Device {
     pub children: Vec<Device>,
 }
 
-/// Optical drives are among them.
-pub fn list() -> Result<Vec<Device>> {
+/// Optical drives are among them. `source` is `udev`, or `blkid` where udev does not run.
+pub fn list(source: &str) -> Result<Vec<Device>> {
     #[derive(Deserialize)]
     struct Listing {
         blockdevices: Vec<Device>,
     }
     let columns = "PATH,TYPE,SIZE,RO,SERIAL,TRAN,PTTYPE,FSTYPE,LABEL,PARTN,PARTTYPE,PARTUUID,PARTLABEL";
-    let listing = tool::run("lsblk", ["--json", "--bytes", "--tree=PATH", "--output", columns])?;
+    let listing =
+        tool::run("lsblk", ["--json", "--bytes", "--tree=PATH", "--properties-by", source, "--output", columns])?;
     let Listing { blockdevices } = serde_json::from_str(&listing).context("cannot read lsblk's output")?;
     Ok(blockdevices.into_iter().filter(|device| ["disk", "rom"].contains(&&*device.kind) && device.size > 0).collect())
 }
 
 /// Once udev has seen the latest changes.
 pub fn settled() -> Result<Vec<Device>> {
-    tool::run("udevadm", ["settle"]).and_then(|_| list())
+    tool::run("udevadm", ["settle"]).and_then(|_| list("udev"))
 }
 
 /// Once no more are appearing. A choice among fewer might have looked unambiguous.

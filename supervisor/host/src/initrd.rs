@@ -127,7 +127,7 @@ fn find_root(version: Version, root_hash: String) -> Result<Boot> {
     let (began, mut tried) = (Instant::now(), BTreeSet::new());
     while began.elapsed() < DISK_PATIENCE {
         load_drivers(&mut tried)?;
-        for disk in disks::list()? {
+        for disk in disks::list("blkid")? {
             let path = |uuid: &str| {
                 disk.children.iter().find(|part| part.partuuid.as_deref() == Some(uuid)).map(|part| part.path.clone())
             };

@@ -17,6 +17,7 @@ mod files;
 mod history;
 mod initrd;
 mod install;
+mod journal;
 mod layout;
 mod network;
 mod offer;

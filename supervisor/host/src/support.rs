@@ -1,12 +1,12 @@
 //! The support bundle: what someone who cannot reach the machine needs in order to find a fault.
 
 use anyhow::Result;
+use mayfly_types::appliance::JournalFilter;
 
 use crate::settings::Settings;
-use crate::{status, tool};
+use crate::{journal, status, tool};
 
-const COMMANDS: [(&str, &[&str]); 11] = [
-    ("journal.txt", &["journalctl", "--merge", "--output=short-iso", "--lines=50000"]),
+const COMMANDS: [(&str, &[&str]); 10] = [
     ("units.txt", &["systemctl", "list-units", "--all", "--full"]),
     ("addresses.txt", &["ip", "-details", "-statistics", "address"]),
     ("routes.txt", &["ip", "route", "show", "table", "all"]),
@@ -22,7 +22,9 @@ const COMMANDS: [(&str, &[&str]); 11] = [
 /// A .tar.zst. What cannot be collected is there as its error.
 pub fn bundle(supervisor: &serde_json::Value) -> Result<Vec<u8>> {
     let config = Settings::current()?.config;
+    let (mut lines, filter) = (Vec::new(), JournalFilter { lines: Some(50_000), ..JournalFilter::default() });
     let own = [
+        ("journal.txt", journal::copy(filter, &mut lines).map(|()| String::from_utf8_lossy(&lines).into())),
         ("status.json", status::gather(&config).and_then(|status| Ok(serde_json::to_string_pretty(&status)?))),
         ("config.toml", config.without_secrets().map_err(Into::into)),
         ("supervisor.json", serde_json::to_string_pretty(supervisor).map_err(Into::into)),

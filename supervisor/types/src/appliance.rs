@@ -226,12 +226,7 @@ pub struct HostChange {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Status,
-    Journal {
-        unit: Option<String>,
-        sandbox: Option<String>,
-        lines: u64,
-        follow: bool,
-    },
+    Journal(JournalFilter),
     Config,
     SetConfig(HostConfigText),
     Authority,
