@@ -95,6 +95,7 @@ impl Server {
         let (accelerator, processor) = match (has_kvm(), self.virtualization) {
             (true, true) => ("kvm", "host"),
             (true, false) => ("kvm", "host,-svm,-vmx"),
+
             (false, true) => ("tcg", "max"),
             (false, false) => ("tcg", "qemu64,-svm"),
         };
@@ -213,6 +214,7 @@ impl Server {
             match self.try_expect("  State     ")?.as_str() {
                 "ready" => break,
                 "failed: no sandbox can run" if !self.virtualization => break,
+                state if state.starts_with("locked") => bail!("it is {state}"),
                 state if state.starts_with("failed") => bail!("{state}: {}", self.try_expect("  Problem   ")?),
                 state => ensure!(began.elapsed() < PATIENCE, "it is still {state}"),
             }

@@ -115,6 +115,7 @@ fn encrypted_data_opens_with_the_tpm_or_the_recovery_key_and_a_reset_erases_it()
     server.type_line("wrong");
     server.expect("that was not the recovery key");
     server.type_line(&recovery_key);
+    server.expect("  State     starting");
     assert_eq!(server.login(&lab.key).status()["problems"].as_array().unwrap().len(), 1);
     assert!(!server.console().contains(&recovery_key));
 

@@ -60,11 +60,12 @@ pub async fn host_status(who: Who<Monitor>) -> Result<axum::Json<HostStatus>> {
 #[utoipa::path(get, path = "/v1/host/logs", params(JournalFilter),
     responses((status = 200, description = "Lines of text", content_type = "text/plain")))]
 pub async fn host_logs(who: Who<Operate>, Query(filter): Query<JournalFilter>) -> Result<Response> {
-    limits::within("lines", filter.lines.unwrap_or(0), LINES)?;
-    for (name, value) in [("unit", &filter.unit), ("sandbox", &filter.sandbox)] {
+    let (lines, JournalFilter { unit, sandbox, follow, .. }) = (filter.lines.unwrap_or(200), filter);
+    limits::within("lines", lines, LINES)?;
+    for (name, value) in [("unit", &unit), ("sandbox", &sandbox)] {
         value.as_ref().map(|value| limits::filled(name, value, limits::NAME_BYTES)).transpose()?;
     }
-    who.download(Order::Journal(filter), TEXT).await
+    who.download(Order::Journal { unit, sandbox, lines, follow }, TEXT).await
 }
 
 /// Read the appliance's configuration, less its secrets.

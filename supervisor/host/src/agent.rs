@@ -106,7 +106,9 @@ fn carry_out(order: Order) -> Outcome {
             files::read(data::kept(data::RECOVERY_KEY))?
                 .ok_or(Code::NotFound.with("the data partition is not encrypted"))?,
         ),
-        Order::Journal(filter) => Ok((serde_json::Value::Null, Then::Stream(filter))),
+        Order::Journal { unit, sandbox, lines, follow } => {
+            Ok((serde_json::Value::Null, Then::Stream(JournalFilter { unit, sandbox, lines: Some(lines), follow })))
+        }
         Order::SetConfig(request) => configure(&boot, &request),
         Order::Update { force } => {
             let version = update::install(&boot, stdin().lock(), force)?;

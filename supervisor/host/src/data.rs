@@ -93,9 +93,10 @@ fn unlock(device: &str) -> Result<()> {
     state::change(|state| state.wants_recovery_key = false)?;
     state::doing("starting")?;
     let unlock = format!("--unlock-key-file={TYPED_KEY}");
-    if let Err(error) =
-        tool::run("systemd-cryptenroll", [&unlock, "--wipe-slot=tpm2", "--tpm2-device=auto", layout::PCRS, device])
-    {
+    // In one step, a slot of another TPM with the same policy would count as enrolled already.
+    let enrolled = tool::run("systemd-cryptenroll", ["--wipe-slot=tpm2", device])
+        .and_then(|_| tool::run("systemd-cryptenroll", [&unlock, "--tpm2-device=auto", layout::PCRS, device]));
+    if let Err(error) = enrolled {
         state::problem(error.context("the next boot will need the recovery key too"))?;
     }
     files::remove(TYPED_KEY)

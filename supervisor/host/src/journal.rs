@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use mayfly_types::appliance::JournalFilter;
 use serde_json::{Map, Value};
 
-const DEFAULT_LINES: u64 = 200;
 /// Fields that say where a line came from, and not what happened.
 const PLUMBING: [&str; 7] = ["_", "CODE_", "MESSAGE", "PRIORITY", "SPAN_", "SYSLOG_", "TARGET"];
 
@@ -39,13 +38,7 @@ fn line(entry: &Map<String, Value>) -> String {
 
 pub fn copy(JournalFilter { unit, sandbox, lines, follow }: JournalFilter, mut out: impl Write) -> Result<()> {
     let mut command = Command::new("journalctl");
-    command.args([
-        "--merge",
-        "--quiet",
-        "--all",
-        "--output=json",
-        &format!("--lines={}", lines.unwrap_or(DEFAULT_LINES)),
-    ]);
+    command.args(["--merge", "--quiet", "--all", "--output=json"]).args(lines.map(|lines| format!("--lines={lines}")));
     command.args(unit.map(|unit| format!("--unit={unit}"))).args(follow.then_some("--follow"));
     command.args(sandbox.map(|id| format!("SANDBOX={id}")));
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run journalctl")?;

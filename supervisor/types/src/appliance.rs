@@ -226,7 +226,12 @@ pub struct HostChange {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Status,
-    Journal(JournalFilter),
+    Journal {
+        unit: Option<String>,
+        sandbox: Option<String>,
+        lines: u64,
+        follow: bool,
+    },
     Config,
     SetConfig(HostConfigText),
     Authority,
