@@ -7,19 +7,19 @@ use mayfly_qemu_tests::appliance::{Bus, Lab, Login, Netboot};
 use mayfly_qemu_tests::{Api, assert_contains, eventually, succeeded, until};
 
 #[test]
-#[ignore = "boots the appliance, and emulates a guest inside it"]
+#[ignore = "boots the appliance twice"]
 fn with_no_kvm_a_bad_file_and_a_wrong_clock_the_console_is_the_way_in() {
     let lab = Lab::open();
     let (disk, drive) = (lab.medium("DISK", Bus::Virtio), lab.config_drive("hostname = 'a'\n\nhostnme = 'b'"));
     let before = disk.written_bytes();
     let mut server = lab.server("one", Netboot::Never, vec![disk.clone(), drive]);
     (server.virtualization, server.memory_mb) = (false, 8192);
-    server.add("-rtc", "base=2071-02-03");
+    server.add("-rtc", "base=2033-02-03");
     server.power_on();
     server.expect("line 3 (hostnme = 'b'): unknown field");
     let mut host = server.login("");
     assert_contains(&server.fact("Guests"), "NO KVM: the processor's virtualization");
-    assert_contains(&server.fact("Clock"), "2071-02-03");
+    assert_contains(&server.fact("Clock"), "2033-02-03");
     host.key = server.fact("Key");
     assert_eq!(disk.written_bytes(), before);
 
@@ -42,9 +42,9 @@ fn with_no_kvm_a_bad_file_and_a_wrong_clock_the_console_is_the_way_in() {
     server.power_cut();
     server.disks.pop();
     server.power_on();
-    server.expect("  Guests    EMULATED");
-    server.expect("  State     ready");
+    server.expect("  State     trying a sandbox");
     let host = Login { fingerprint: server.fact("TLS"), key: lab.key.clone(), ..host };
+    assert_contains(&server.fact("Guests"), "EMULATED");
     assert_eq!(host.api().get("/readyz").expect(200)["accelerator"], "tcg");
 }
 
