@@ -57,6 +57,10 @@ impl Disk {
         File::options().read(true).write(true).open(&self.path).unwrap()
     }
 
+    pub fn last_written(&self) -> std::time::SystemTime {
+        self.path.metadata().unwrap().modified().unwrap()
+    }
+
     /// How much of it has ever been written.
     pub fn written_bytes(&self) -> u64 {
         self.path.metadata().unwrap().blocks() * 512

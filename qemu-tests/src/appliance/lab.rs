@@ -136,6 +136,8 @@ impl Lab {
         let mut server = Server::new(self.path(name));
         server.disks = disks;
         server.add("-smbios", format!("type=1,serial={name}"));
+        // They slow the emulation, and have nothing to guard against there.
+        server.add("-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra=mitigations=off");
         for (protocol, is_on) in [("IPv6Support", false), ("IPv4PXESupport", netboot != Netboot::Http)] {
             server
                 .add("-fw_cfg", format!("name=opt/org.tianocore/{protocol},string={}", if is_on { "y" } else { "n" }));

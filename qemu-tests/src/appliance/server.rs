@@ -16,6 +16,9 @@ use crate::{succeeded, until};
 /// For several boots under emulation, on a loaded machine.
 const PATIENCE: Duration = Duration::from_secs(20 * 60);
 
+/// Less what is slow to emulate: copying byte by byte, and five levels of page tables.
+const EMULATED: &str = "max,-erms,-fsrm,-fsrs,-fzrm,-fsrc,-la57";
+
 /// Whether this machine's own KVM can be expected to work.
 pub fn has_kvm() -> bool {
     let flags = fs::read_to_string("/proc/cpuinfo").unwrap();
@@ -93,16 +96,16 @@ impl Server {
     pub fn power_on(&mut self) {
         assert!(self.qemu.is_none());
         let (accelerator, processor) = match (has_kvm(), self.virtualization) {
-            (true, true) => ("kvm", "host"),
-            (true, false) => ("kvm", "host,-svm,-vmx"),
+            (true, true) => ("kvm", "host".into()),
+            (true, false) => ("kvm", "host,-svm,-vmx".into()),
 
-            (false, true) => ("tcg", "max"),
-            (false, false) => ("tcg", "qemu64,-svm"),
+            (false, true) => ("tcg", EMULATED.into()),
+            (false, false) => ("tcg", format!("{EMULATED},-svm")),
         };
         let (code, smm) = if self.is_secure { ("OVMF_CODE_4M.secboot.fd", "on") } else { ("OVMF_CODE_4M.fd", "off") };
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.current_dir(&self.directory).args(["-nodefaults", "-display", "none", "-vga", "std"]);
-        qemu.args(["-machine", &format!("q35,smm={smm}"), "-accel", accelerator, "-cpu", processor]);
+        qemu.args(["-machine", &format!("q35,smm={smm}"), "-accel", accelerator, "-cpu", &processor]);
         qemu.args(["-smp", &self.processors.to_string(), "-m", &self.memory_mb.to_string()]);
         qemu.args(["-global", &format!("driver=cfi.pflash01,property=secure,value={smm}")]);
         qemu.args([

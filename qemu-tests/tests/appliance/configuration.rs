@@ -11,7 +11,7 @@ use mayfly_qemu_tests::{Api, assert_contains, eventually, succeeded, until};
 fn with_no_kvm_a_bad_file_and_a_wrong_clock_the_console_is_the_way_in() {
     let lab = Lab::open();
     let (disk, drive) = (lab.medium("DISK", Bus::Virtio), lab.config_drive("hostname = 'a'\n\nhostnme = 'b'"));
-    let before = disk.written_bytes();
+    let before = disk.last_written();
     let mut server = lab.server("one", Netboot::Never, vec![disk.clone(), drive]);
     (server.virtualization, server.memory_mb) = (false, 8192);
     server.add("-rtc", "base=2033-02-03");
@@ -21,7 +21,7 @@ fn with_no_kvm_a_bad_file_and_a_wrong_clock_the_console_is_the_way_in() {
     assert_contains(&server.fact("Guests"), "NO KVM: the processor's virtualization");
     assert_contains(&server.fact("Clock"), "2033-02-03");
     host.key = server.fact("Key");
-    assert_eq!(disk.written_bytes(), before);
+    assert_eq!(disk.last_written(), before);
 
     // The console's key works once, and the fingerprint is kept.
     let unpinned = host.bare_cli(&["login", "--api-key", &host.key]).output().unwrap();

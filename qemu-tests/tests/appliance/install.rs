@@ -1,7 +1,5 @@
 //! Installing: the choice of disk, disks that fail, controllers, power cuts, and encryption.
 
-use std::fs;
-
 use mayfly_qemu_tests::appliance::{Bus, Disk, Fault, Lab, Netboot, Server};
 use mayfly_qemu_tests::{assert_contains, until};
 use serde_json::json;
@@ -25,7 +23,7 @@ fn only_the_chosen_disk_changes_and_a_failing_one_fails_the_install() {
     lab.sh("mkfs.vfat USED.raw");
     let disks = [blank, faulty("FAILS", Fault::FailsWrites), used, target, faulty("LOSES", Fault::LosesWrites)];
     let mut server = with_stick(&lab, &disks);
-    let stamp = |disk: &Disk| (disk.serial != "TARGET").then(|| fs::metadata(&disk.path).unwrap().modified().unwrap());
+    let stamp = |disk: &Disk| ["BLANK", "USED", "STICK"].contains(&&*disk.serial).then(|| disk.last_written());
     let before: Vec<_> = server.disks.iter().map(stamp).collect();
     server.configure(&lab.config(""));
     server.power_on();

@@ -65,7 +65,7 @@ fn a_second_machine_gets_its_own_configuration_by_ipxe_and_runs_from_memory() {
     host.assert_serves();
     let outside = json!({"name": "db", "destroy": {"url": "http://203.0.113.80/"}});
     host.api().create(json!({})).post("/resources", outside).refused(400, "unsupported", "in memory");
-    host.refused(&["host", "update", host.file("bundle", "")], "not installed");
+    host.refused(&["host", "update", "--no-reboot", host.file("bundle", "")], "not installed");
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn by_http_boot_only_a_signed_configuration_wipes_a_disk_and_the_data_disk_lasts
     let lab = lab();
     let disk = lab.disk("DATA", Bus::VirtioScsi);
     lab.sh("mkfs.vfat DATA.raw");
-    let before = disk.written_bytes();
+    let before = disk.last_written();
     let mut server = lab.server("SN-3", Netboot::Http, vec![disk.clone()]);
     server.virtualization = false;
     lab.offer("SN-3", &lab.config("[data]\ndisk.serial = 'DATA'\nwipe = true"));
@@ -82,7 +82,7 @@ fn by_http_boot_only_a_signed_configuration_wipes_a_disk_and_the_data_disk_lasts
     server.expect("it sets `data.wipe`, so it must be signed");
     server.login(&lab.key).refused(&["ls"], "key");
     assert_contains(&lab.log("pxe"), "GET netboot.efi");
-    assert_eq!(disk.written_bytes(), before);
+    assert_eq!(disk.last_written(), before);
 
     lab.sign("SN-3");
     let mut boot = || {

@@ -79,7 +79,8 @@ fn a_shutdown_disposes_of_sandboxes_and_a_power_cut_in_a_burst_of_creates_leaves
     let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Ahci)]);
     server.configure(&lab.config(""));
     server.power_on();
-    let api = server.login(&lab.key).api();
+    let host = server.login(&lab.key);
+    let api = host.api();
     let ordered = api.create(json!({"ttl_seconds": 3600}));
     server.monitor("system_powerdown");
     until("it has powered off", || !server.is_on());
@@ -89,19 +90,21 @@ fn a_shutdown_disposes_of_sandboxes_and_a_power_cut_in_a_burst_of_creates_leaves
     let receipt = ordered.get("/receipt").expect(200);
     assert_eq!([&receipt["status"], &receipt["reason"]], ["destroyed", "host_shutdown"], "{receipt}");
 
-    let answered = std::thread::scope(|scope| {
-        let creates = [(); 4].map(|()| scope.spawn(|| api.try_send("POST", "/v1/sandboxes", &json!({}))));
-        until("a create has been answered", || creates.iter().any(|create| create.is_finished()));
-        let late = [(); 2].map(|()| scope.spawn(|| api.try_send("POST", "/v1/sandboxes", &json!({}))));
-        until("others are under way", || api.list("/v1/sandboxes").iter().any(|one| one["status"] == "creating"));
+    let first = api.create(json!({"ttl_seconds": 3600}));
+    let all_admitted = format!("mayfly_promised_bytes{{resource=\"memory\"}} {}", 7u64 << 29);
+    let replies = std::thread::scope(|scope| {
+        let creates = [(); 6].map(|()| scope.spawn(|| api.try_send("POST", "/v1/sandboxes", &json!({}))));
+        until("all are under way", || api.get("/metrics").text.contains(&all_admitted));
+        // By the time that this is answered, they have rows and some of their resources.
+        api.get("/v1/audit").expect(200);
         server.power_cut();
         server.power_on();
-        creates.into_iter().chain(late).filter_map(|create| create.join().unwrap()).collect::<Vec<_>>()
+        creates.map(|create| create.join().unwrap())
     });
-    let host = server.login(&lab.key);
-    assert!(answered.iter().any(|reply| reply.status == 201));
-    for reply in answered.iter().filter(|reply| reply.status == 201) {
-        assert_eq!(api.sandbox(reply.expect(201)).await_receipt()["reason"], "host_rebooted");
+    server.login(&lab.key);
+    assert!(replies.iter().any(Option::is_none), "the power cut interrupted no create");
+    for answered in replies.iter().flatten().map(|reply| api.sandbox(reply.expect(201))).chain([first]) {
+        assert_eq!(answered.await_receipt()["reason"], "host_rebooted");
     }
     until("all are closed", || api.list("/v1/sandboxes").is_empty());
     host.assert_serves();
