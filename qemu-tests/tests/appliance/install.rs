@@ -1,6 +1,6 @@
 //! Installing: the choice of disk, disks that fail, controllers, power cuts, and encryption.
 
-use mayfly_qemu_tests::appliance::{Bus, Disk, Fault, Lab, Netboot, Server};
+use mayfly_qemu_tests::appliance::{Bus, Disk, Fault, Lab, Login, Netboot, Server};
 use mayfly_qemu_tests::{assert_contains, until};
 use serde_json::json;
 
@@ -91,17 +91,23 @@ fn an_install_behind_a_raid_controller_boots() {
     assert_eq!([&status["booted_from"], &status["data"]], ["/dev/sda", "disk"]);
 }
 
-#[test]
-#[ignore = "boots the appliance four times"]
-fn encrypted_data_opens_with_the_tpm_or_the_recovery_key_and_a_reset_erases_it() {
-    let lab = Lab::open();
+/// A host with encrypted data, its recovery key, and a key that it has made.
+fn encrypted(lab: &Lab) -> (Server, Login, [String; 2]) {
     let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Nvme)]);
     server.virtualization = false;
     server.fit_tpm();
     server.configure(&lab.config("hostname = 'vault'\n[data]\nencrypt = true"));
     server.power_on();
     let host = server.login(&lab.key);
-    let (recovery_key, made) = (host.run(&["host", "recovery-key"]), host.run(&["key", "create"]));
+    let keys = [host.run(&["host", "recovery-key"]), host.run(&["key", "create"])];
+    (server, host, keys)
+}
+
+#[test]
+#[ignore = "boots the appliance three times"]
+fn encrypted_data_opens_with_the_tpm_or_the_recovery_key() {
+    let lab = Lab::open();
+    let (mut server, host, [recovery_key, made]) = encrypted(&lab);
     assert_eq!(host.status()["data"], "encrypted_disk");
     let offset = server.disks[0].partition_offset(6);
     assert_eq!(lab.sh(&format!("dd if=DISK.raw bs=1 skip={offset} count=4 status=none")), "LUKS");
@@ -127,7 +133,13 @@ fn encrypted_data_opens_with_the_tpm_or_the_recovery_key_and_a_reset_erases_it()
     assert!(!server.console().contains("mf_"));
     server.type_line(&recovery_key);
     host.run(&["host", "ca", "--api-key", &server.fact("Key")]);
+}
 
+#[test]
+#[ignore = "boots the appliance twice"]
+fn a_reset_erases_the_data_and_starts_again_with_the_given_configuration() {
+    let lab = Lab::open();
+    let (mut server, host, [recovery_key, made]) = encrypted(&lab);
     host.refused(&["host", "reset", "--confirm", "other"], "not this host's");
     let next = host.file("next.toml", &lab.config("hostname = 'fresh'\n[data]\nencrypt = true"));
     host.run(&["host", "reset", "--confirm", "vault", "--config", next]);

@@ -130,7 +130,7 @@ fn erase(disk: &Device, partition: &Device) -> Result<()> {
     // udev may still have the partition open.
     disks::settled()?;
     if disks::at(&disk.path)?.children.iter().any(|left| left.path == partition.path) {
-        tool::run("delpart", [&disk.path, &partition.number()?])?;
+        tool::run("partx", ["--delete", "--nr", &partition.number()?, &disk.path])?;
     }
     Ok(())
 }
