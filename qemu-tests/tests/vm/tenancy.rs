@@ -73,7 +73,11 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
         if template.contains('{') {
             assert!([403, 404].contains(&reply.status), "{method} {path}: {reply:?}");
         } else {
-            assert!([200, 201, 403].contains(&reply.status), "{method} {path}: {reply:?}");
+            // Only an appliance has an authority, which is public.
+            assert!(
+                [200, 201, 403].contains(&reply.status) || path == "/v1/host/ca" && reply.status == 400,
+                "{method} {path}: {reply:?}"
+            );
             let secrets = ["marker", "victim", &sandbox.id, &ended.id, key, org];
             assert!(secrets.iter().all(|secret| !reply.text.contains(secret)), "{method} {path}: {reply:?}");
         }

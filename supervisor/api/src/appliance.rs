@@ -96,7 +96,7 @@ pub async fn recovery_key(who: Who<Operate>) -> Result<Response> {
 }
 
 /// Install a signed bundle beside the running version. The next boot tries it.
-#[utoipa::path(post, path = "/v1/host/update", params(UpdateOptions), request_body(content_type = "application/x-tar"),
+#[utoipa::path(post, path = "/v1/host/update", params(UpdateOptions), request_body(content_type = "application/octet-stream"),
     responses((status = 200, description = "It is installed", body = HostChange)))]
 pub async fn update(who: Who<Operate>, Query(UpdateOptions { force }): Query<UpdateOptions>, body: Body) -> Changed {
     if body.size_hint().lower() > MAX_BUNDLE_BYTES {

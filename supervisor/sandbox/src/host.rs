@@ -80,15 +80,15 @@ impl Host {
         let open = ledger.read(resource::all_open).await?;
         let slots_in_use = open.iter().any(|row| row.resource.kind == mayfly_net::KIND);
         let network = Network::open(&config, instance, &ledger, slots_in_use).await?;
-        let mut kinds = Kinds(vec![
-            Arc::new(SandboxKeys(ledger.clone())),
-            launcher.clone(),
+        // In the order of release.
+        let mut kinds = Kinds(vec![Arc::new(SandboxKeys(ledger.clone())), launcher.clone()]);
+        kinds.0.extend(enclosures.kinds());
+        kinds.0.extend::<[Arc<dyn resource::Kind>; 4]>([
             network.clone(),
             Arc::new(Disks(config.data_dir.clone())),
             Arc::new(Directories(config.data_dir.clone())),
             Arc::new(Externals { ledger: ledger.clone(), vault: vault.clone(), outbound: outbound.clone() }),
         ]);
-        kinds.0.extend(enclosures.kinds());
         let boot_id = procfs::sys::kernel::random::boot_id().context("cannot read the host's boot id")?;
         let (config, driver, jobs) = (Arc::new(config), Arc::new(qemu), Mutex::default());
         Ok(Arc::new(Self {
