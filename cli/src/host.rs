@@ -15,7 +15,7 @@ use crate::print::{self, Printer};
 use crate::{archives, inspect, provision, terminal};
 
 /// Two boots of a large server, and a trial that times out between them.
-const REBOOT_PATIENCE: Duration = Duration::from_secs(45 * 60);
+const REBOOT_TIMEOUT: Duration = Duration::from_secs(45 * 60);
 
 #[derive(Args)]
 pub struct Rebooting {
@@ -247,9 +247,9 @@ async fn back(client: &Client, before: &HostStatus) -> Result<HostStatus> {
             Err(error) => format!("{error:#}"),
         };
         ensure!(
-            began.elapsed() < REBOOT_PATIENCE,
+            began.elapsed() < REBOOT_TIMEOUT,
             "the host is not back after {} minutes ({last}): see its console",
-            REBOOT_PATIENCE.as_secs() / 60
+            REBOOT_TIMEOUT.as_secs() / 60
         );
     }
 }

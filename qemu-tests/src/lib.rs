@@ -26,13 +26,13 @@ pub use bucket::Bucket;
 pub use census::Census;
 pub use forge::{Forge, write_files};
 pub use internet::Internet;
-pub use provider::{Provider, Turn};
+pub use provider::{KeyedGuard, Provider};
 pub use registry::{Image, Layer, Registry};
 pub use rig::{Rig, URL, program};
 pub use server::{Received, Server, Wire};
 
 /// Far longer than anything should take, even under emulation on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Waits until `attempt` succeeds, and fails with its last error if it never does.
 #[track_caller]
@@ -41,7 +41,7 @@ pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) => assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}: {error:#?}"),
+            Err(error) => assert!(began.elapsed() < TIMEOUT, "gave up waiting until {what}: {error:#?}"),
         }
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(200));

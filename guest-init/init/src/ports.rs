@@ -9,7 +9,7 @@ use mayfly_protocol::{Error, Fault, FaultKind, GUEST_ADDRESS, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-const DIAL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+const DIAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 const LISTENING: &str = "0A";
 
 pub fn listening() -> Result<Vec<u16>, Fault> {
@@ -39,7 +39,7 @@ async fn dial(port: u16) -> Result<TcpStream, Fault> {
 pub async fn connect(port: u16, sender: &mut Sender, receiver: &mut Receiver) -> Result<(), Error> {
     let stream = tokio::select! {
            stream = dial(port) => stream?,
-    () = tokio::time::sleep(DIAL_PATIENCE) => {
+    () = tokio::time::sleep(DIAL_TIMEOUT) => {
     return Err(Fault::new(FaultKind::PortClosed, format!("the server on port {port} accepts no connection")).into());
     }
            error = sender.abandoned() => return Err(error),

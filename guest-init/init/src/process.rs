@@ -21,7 +21,7 @@ use crate::spawn::{self, Child, Pipe};
 /// How long a process waits for a holding reader that has gone away, before it runs on without one.
 const HOLD_GRACE: Duration = Duration::from_secs(10);
 /// How long a killed tree may take to die before the exit is reported anyway.
-const KILL_PATIENCE: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_SHOWN_COMMAND: usize = 1024;
 
 /// The reader that output may not outrun.
@@ -157,7 +157,7 @@ impl Process {
         }
         let status = reaped().await;
         let duration_ms = self.started.elapsed().as_millis() as u64;
-        let patience = Instant::now() + KILL_PATIENCE;
+        let patience = Instant::now() + KILL_TIMEOUT;
         while self.killed.get() && self.has_descendants() && Instant::now() < patience {
             sleep(Duration::from_millis(2)).await;
         }

@@ -14,7 +14,7 @@ use super::{Disk, Login, Owned, script, tool_file};
 use crate::{succeeded, until};
 
 /// For several boots under emulation, on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(20 * 60);
+const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 /// Less what is slow to emulate: copying byte by byte, and five levels of page tables.
 const EMULATED: &str = "max,-erms,-fsrm,-fsrs,-fzrm,-fsrc,-la57";
@@ -192,7 +192,7 @@ impl Server {
                 ensure!(!news.contains(end), "the console shows {end:?} instead of {wanted:?}");
             }
             ensure!(self.is_on(), "QEMU has ended");
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 bail!("the console does not show {wanted:?}");
             }
             std::thread::sleep(Duration::from_millis(100));
@@ -219,7 +219,7 @@ impl Server {
                 "failed: no sandbox can run" if !self.virtualization => break,
                 state if state.starts_with("locked") => bail!("it is {state}"),
                 state if state.starts_with("failed") => bail!("{state}: {}", self.try_expect("  Problem   ")?),
-                state => ensure!(began.elapsed() < PATIENCE, "it is still {state}"),
+                state => ensure!(began.elapsed() < TIMEOUT, "it is still {state}"),
             }
         }
         let url = format!("https:{}", self.try_expect("  API       https:")?);

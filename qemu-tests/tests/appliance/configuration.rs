@@ -93,7 +93,7 @@ fn a_bond_a_vlan_a_certificate_and_journal_forwarding_take_effect_without_a_rebo
 
     receiver.set_nonblocking(true).unwrap();
     let (mut upload, mut seen) = (eventually("the journal is forwarded", || receiver.accept()).0, Vec::new());
-    upload.set_read_timeout(Some(mayfly_qemu_tests::PATIENCE)).unwrap();
+    upload.set_read_timeout(Some(mayfly_qemu_tests::TIMEOUT)).unwrap();
     (&mut upload).take(4096).read_to_end(&mut seen).unwrap();
     assert_contains(&String::from_utf8_lossy(&seen), "MESSAGE=");
 }

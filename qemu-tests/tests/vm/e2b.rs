@@ -62,8 +62,7 @@ fn the_javascript_sdk_works() {
 }
 
 fn request(method: &str, path: &str, headers: &[(&str, &str)]) -> RequestBuilder {
-    let client =
-        reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).timeout(mayfly_qemu_tests::PATIENCE);
+    let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).timeout(mayfly_qemu_tests::TIMEOUT);
     let request = client.build().unwrap().request(method.parse().unwrap(), format!("{URL}{path}"));
     headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
 }

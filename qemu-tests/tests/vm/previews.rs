@@ -23,7 +23,7 @@ fn visit(method: &str, sandbox: &Sandbox, port: u16, path: &str) -> RequestBuild
     let client =
         reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
     let request = client.build().unwrap().request(method.parse().unwrap(), format!("{}{path}", mayfly_qemu_tests::URL));
-    request.header("Host", format!("{port}-{}.Mayfly.test:7878", sandbox.id)).timeout(mayfly_qemu_tests::PATIENCE)
+    request.header("Host", format!("{port}-{}.Mayfly.test:7878", sandbox.id)).timeout(mayfly_qemu_tests::TIMEOUT)
 }
 
 fn send(request: RequestBuilder) -> Reply {

@@ -11,7 +11,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::{Backend, extract};
 
-const PIECE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+const PIECE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub struct Agent {
     reader: BufReader<OwnedReadHalf>,
@@ -52,8 +52,8 @@ impl Agent {
     /// The agent may refuse before it has read everything. The rest is still taken, so that the caller hears why.
     pub async fn upload<T: DeserializeOwned>(mut self, body: Body) -> Result<T> {
         let (mut pieces, mut left, mut is_heard) = (std::pin::pin!(extract::pieces(body)), MAX_BUNDLE_BYTES, true);
-        let late = |_| Code::RequestTimeout.with(format!("the upload stalled for {PIECE_PATIENCE:?}"));
-        while let Some(piece) = tokio::time::timeout(PIECE_PATIENCE, pieces.next()).await.map_err(late)?.transpose()? {
+        let late = |_| Code::RequestTimeout.with(format!("the upload stalled for {PIECE_TIMEOUT:?}"));
+        while let Some(piece) = tokio::time::timeout(PIECE_TIMEOUT, pieces.next()).await.map_err(late)?.transpose()? {
             left = left.checked_sub(piece.len() as u64).ok_or_else(too_large)?;
             is_heard = is_heard && self.writer.write_all(&piece).await.is_ok();
         }

@@ -139,7 +139,7 @@ pub async fn reset(who: Who<Operate>, Json(request): Json<Reset>) -> Changed {
     if let Ok(sandboxes) = who.backend.sandboxes() {
         sandboxes.set_draining(&who.caller, true).await?;
         sandboxes.end_all(Reason::HostShutdown).await;
-        if let Err(error) = sandboxes.storage().delete_remote(&who.caller).await {
+        if let Err(error) = sandboxes.catalog().delete_remote(&who.caller).await {
             tracing::warn!("cannot empty the bucket: {error}");
         }
     }

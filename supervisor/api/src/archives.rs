@@ -7,10 +7,10 @@ use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use mayfly_ledger::{Turn, Turns};
-use mayfly_storage::{Arrival, Export, explain};
-use mayfly_tenancy::Once;
+use mayfly_catalog::{Arrival, Export, explain};
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_types::{Code, Error, Import, OrgId, Snapshot, Volume};
+use mayfly_util::{KeyedGuard, KeyedMutex};
 use serde_json::json;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
@@ -23,12 +23,12 @@ use crate::reply::{self, Created, Result, created};
 const AT_ONCE: usize = 64;
 const AT_ONCE_IN_ORG: usize = 4;
 static ROOM: Semaphore = Semaphore::const_new(AT_ONCE);
-static LANES: LazyLock<Turns> = LazyLock::new(Turns::default);
+static LANES: LazyLock<KeyedMutex> = LazyLock::new(KeyedMutex::default);
 
 /// Backups are of no organization, and nobody else's transfers keep one out.
-fn turn(org: Option<&OrgId>) -> Result<(Turn, Option<SemaphorePermit<'static>>)> {
+fn turn(org: Option<&OrgId>) -> Result<(KeyedGuard, Option<SemaphorePermit<'static>>)> {
     let refusal = |count| Code::TooManyCalls.with(format!("{count} transfers of archives are under way"));
-    let lane = (0..AT_ONCE_IN_ORG).find_map(|lane| LANES.try_take(&format!("{org:?} {lane}")));
+    let lane = (0..AT_ONCE_IN_ORG).find_map(|lane| LANES.try_lock(&format!("{org:?} {lane}")));
     Ok((
         lane.ok_or(refusal(AT_ONCE_IN_ORG))?,
         org.map(|_| ROOM.try_acquire()).transpose().map_err(|_| refusal(AT_ONCE))?,
@@ -61,12 +61,18 @@ async fn download(org: Option<&OrgId>, export: impl Future<Output = mayfly_types
 }
 
 impl<G> Scope<G> {
-    async fn arrival(&self, org: Option<String>, once: Once, body: Body) -> Result<Arrival> {
+    async fn arrival(&self, org: Option<String>, idempotency_key: IdempotencyKey, body: Body) -> Result<Arrival> {
         let (turn, org) = (turn(Some(&self.caller.org.id))?, self.tenancy.org_for(&self.caller, org).await?);
-        self.sandboxes.storage().admit_archive(hyper::body::Body::size_hint(&body).lower())?;
+        self.sandboxes.catalog().admit_archive(hyper::body::Body::size_hint(&body).lower())?;
         let pieces = steady_pieces(body).map(move |piece| (piece.map_err(io::Error::other), &turn).0);
         let source = Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(pieces))));
-        Ok(Arrival { caller: self.caller.clone(), allowance: self.sandboxes.allowance(&org), org, once, source })
+        Ok(Arrival {
+            caller: self.caller.clone(),
+            allowance: self.sandboxes.allowance(&org),
+            org,
+            idempotency_key,
+            source,
+        })
     }
 }
 
@@ -74,7 +80,7 @@ impl<G> Scope<G> {
 #[utoipa::path(get, path = "/v1/snapshots/{id}/export", params(("id" = String, Path)),
     responses((status = 200, description = "A .tar.zst", content_type = "application/octet-stream")))]
 pub async fn export_snapshot(scope: Scope<Manage>) -> Result<Response> {
-    download(Some(&scope.caller.org.id), scope.sandboxes.storage().export_snapshot(&scope.caller, scope.id.as_str()))
+    download(Some(&scope.caller.org.id), scope.sandboxes.catalog().export_snapshot(&scope.caller, scope.id.as_str()))
         .await
 }
 
@@ -84,7 +90,7 @@ pub async fn export_snapshot(scope: Scope<Manage>) -> Result<Response> {
 pub async fn export_volume(scope: Scope<Manage>) -> Result<Response> {
     download(
         Some(&scope.caller.org.id),
-        scope.sandboxes.storage().export_volume(&scope.caller, &scope.name, &*scope.sandboxes),
+        scope.sandboxes.catalog().export_volume(&scope.caller, &scope.name, &*scope.sandboxes),
     )
     .await
 }
@@ -94,13 +100,13 @@ pub async fn export_volume(scope: Scope<Manage>) -> Result<Response> {
     responses((status = 201, description = "It has a new id", body = Snapshot)))]
 pub async fn import_snapshot(
     scope: Scope<Operate>,
-    Upload(import, once, body): Upload<Import>,
+    Upload(import, idempotency_key, body): Upload<Import>,
 ) -> Result<Created<Snapshot>> {
     if import.name.is_some() {
         return Err(Error::invalid("a snapshot takes no `name`").into());
     }
-    let arrival = scope.arrival(import.org, once, body).await?;
-    created(scope.sandboxes.storage().import_snapshot(arrival, scope.sandboxes.platform()).await?)
+    let arrival = scope.arrival(import.org, idempotency_key, body).await?;
+    created(scope.sandboxes.catalog().import_snapshot(arrival, scope.sandboxes.platform()).await?)
 }
 
 /// Import a volume.
@@ -108,9 +114,15 @@ pub async fn import_snapshot(
     responses((status = 201, description = "The volume", body = Volume)))]
 pub async fn import_volume(
     scope: Scope<Manage>,
-    Upload(import, once, body): Upload<Import>,
+    Upload(import, idempotency_key, body): Upload<Import>,
 ) -> Result<Created<Volume>> {
-    created(scope.sandboxes.storage().import_volume(scope.arrival(import.org, once, body).await?, import.name).await?)
+    created(
+        scope
+            .sandboxes
+            .catalog()
+            .import_volume(scope.arrival(import.org, idempotency_key, body).await?, import.name)
+            .await?,
+    )
 }
 
 /// Back up the ledger and all that is kept. `mayflyd restore` takes the archive, with the master key.
@@ -118,7 +130,7 @@ pub async fn import_volume(
     responses((status = 200, description = "A .tar.zst", content_type = "application/octet-stream")))]
 pub async fn backup(scope: Scope<Operate>) -> Result<Response> {
     scope.tenancy.log(&scope.caller, "host.backed_up", "host", json!({})).await?;
-    download(None, scope.sandboxes.storage().backup(scope.sandboxes.clone())).await
+    download(None, scope.sandboxes.catalog().backup(scope.sandboxes.clone())).await
 }
 
 /// Read the master key, which opens a backup's secrets. Keep it apart from the backups.
@@ -126,5 +138,5 @@ pub async fn backup(scope: Scope<Operate>) -> Result<Response> {
     responses((status = 200, description = "In hexadecimal", content_type = "text/plain")))]
 pub async fn master_key(scope: Scope<Operate>) -> Result<String> {
     scope.tenancy.log(&scope.caller, "host.master_key_read", "host", json!({})).await?;
-    Ok(scope.sandboxes.storage().master_key() + "\n")
+    Ok(scope.sandboxes.catalog().master_key() + "\n")
 }

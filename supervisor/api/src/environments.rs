@@ -21,9 +21,9 @@ use crate::reply::{Created, Result, created};
     responses((status = 201, description = "The repository, with its webhook's secret", body = NewRepo)))]
 pub async fn register_repository(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<RegisterRepo>,
+    Creation(request, idempotency_key): Creation<RegisterRepo>,
 ) -> Result<Created<NewRepo>> {
-    created(scope.templates.register(&scope.caller, request, once).await?)
+    created(scope.templates.register(&scope.caller, request, idempotency_key).await?)
 }
 
 /// List repositories.
@@ -64,8 +64,11 @@ pub async fn deliver(
 /// Build a commit's environment ahead.
 #[utoipa::path(post, path = "/v1/prebuilds", request_body = Prebuild,
     responses((status = 201, description = "It is queued, under way, or done already", body = Build)))]
-pub async fn prebuild(scope: Scope<Manage>, Creation(request, once): Creation<Prebuild>) -> Result<Created<Build>> {
-    created(scope.templates.prebuild(&scope.caller, request, once).await?)
+pub async fn prebuild(
+    scope: Scope<Manage>,
+    Creation(request, idempotency_key): Creation<Prebuild>,
+) -> Result<Created<Build>> {
+    created(scope.templates.prebuild(&scope.caller, request, idempotency_key).await?)
 }
 
 /// The same for a directory, sent as a tar.
@@ -74,9 +77,9 @@ pub async fn prebuild(scope: Scope<Manage>, Creation(request, once): Creation<Pr
     responses((status = 201, description = "It is queued, under way, or done already", body = Build)))]
 pub async fn prebuild_directory(
     scope: Scope<Manage>,
-    Spooled(request, tar, once): Spooled<PrebuildDirectory>,
+    Spooled(request, tar, idempotency_key): Spooled<PrebuildDirectory>,
 ) -> Result<Created<Build>> {
-    created(scope.templates.prebuild_directory(&scope.caller, request, tar, once).await?)
+    created(scope.templates.prebuild_directory(&scope.caller, request, tar, idempotency_key).await?)
 }
 
 /// Create a sandbox from a prebuild, with its repository's secrets and the use of its token.
@@ -84,8 +87,8 @@ pub async fn prebuild_directory(
     responses((status = 201, description = "It is ready for use", body = DevEnvironment)))]
 pub async fn create_environment(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<CreateEnvironment>,
+    Creation(request, idempotency_key): Creation<CreateEnvironment>,
 ) -> Result<Created<DevEnvironment>> {
     scope.broker.open_all(&scope.caller.org.id, &request.sandbox.connections).await?;
-    created(scope.templates.create_environment(&scope.caller, request, once).await?)
+    created(scope.templates.create_environment(&scope.caller, request, idempotency_key).await?)
 }

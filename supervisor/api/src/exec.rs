@@ -18,7 +18,7 @@ use crate::sse;
 use crate::text::{self, Decoder};
 
 /// How long the status is held back in the hope of the command's end. After that it is 200, and whitespace follows.
-const STATUS_PATIENCE: Duration = Duration::from_secs(25);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(25);
 /// A multiple of three, so that pieces of base64 join up.
 const PIECE: usize = 48 * 1024;
 
@@ -128,7 +128,7 @@ impl Finished {
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/exec", params(("id" = String, Path)), request_body = Exec,
     responses((status = 200, description = "It exited", body = ExecResult)))]
 pub async fn exec(scope: Scope<Use>, Json(exec): Json<Exec>) -> Result<Response> {
-    let deadline = tokio::time::Instant::now() + STATUS_PATIENCE;
+    let deadline = tokio::time::Instant::now() + STATUS_TIMEOUT;
     let (output, encoding) = run(&scope, exec).await?;
     let mut finishing = Box::pin(capture(output));
     if let Ok(finished) = tokio::time::timeout_at(deadline, &mut finishing).await {

@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use mayfly_body::parse_json;
 pub use mayfly_body::{STALL, gather, parse_form, pieces, steady_pieces, whole};
-use mayfly_tenancy::{Attempt, Caller, Once};
+use mayfly_tenancy::{Attempt, Caller, IdempotencyKey};
 use mayfly_types::limits;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -40,7 +40,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
 
 /// The body of a request that creates something, and the right to do so. A repeat of an earlier request never reaches
 /// the handler: it gets the first reply. This comes after a `Scope`, which has checked the caller.
-pub struct Creation<T>(pub T, pub Once);
+pub struct Creation<T>(pub T, pub IdempotencyKey);
 
 impl<T: DeserializeOwned + Serialize + Send> FromRequest<Arc<Backend>> for Creation<T> {
     type Rejection = Response;
@@ -54,7 +54,7 @@ impl<T: DeserializeOwned + Serialize + Send> FromRequest<Arc<Backend>> for Creat
 }
 
 /// The same, for a request whose body is a stream. Two are alike if their queries and lengths are.
-pub struct Upload<T>(pub T, pub Once, pub Body);
+pub struct Upload<T>(pub T, pub IdempotencyKey, pub Body);
 
 impl<T: DeserializeOwned + Send> FromRequest<Arc<Backend>> for Upload<T> {
     type Rejection = Response;
@@ -72,11 +72,11 @@ pub async fn claim(
     parts: &Parts,
     backend: &Backend,
     same: serde_json::Value,
-) -> std::result::Result<Once, Box<Response>> {
+) -> std::result::Result<IdempotencyKey, Box<Response>> {
     let key = parts.headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()));
-    let Some((key, caller)) = key.zip(parts.extensions.get::<Caller>()) else { return Ok(Once::default()) };
+    let Some((key, caller)) = key.zip(parts.extensions.get::<Caller>()) else { return Ok(IdempotencyKey::default()) };
     Err(Box::new(match backend.tenancy.attempt(caller, &key, same.to_string().as_bytes()).await {
-        Ok(Attempt::First(once)) => return Ok(once),
+        Ok(Attempt::First(idempotency_key)) => return Ok(idempotency_key),
         Ok(Attempt::Repeat(reply)) => {
             (StatusCode::CREATED, [("idempotent-replayed", "true")], axum::Json(reply)).into_response()
         }

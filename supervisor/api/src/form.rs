@@ -7,7 +7,7 @@ use axum::http::header;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use mayfly_templates::{Spool, Uploads};
-use mayfly_tenancy::Once;
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_types::{BuildTemplate, Error, Result, limits};
 
 use crate::Backend;
@@ -15,7 +15,7 @@ use crate::extract::{claim, gather, parse_form, steady_pieces};
 use crate::reply::Failure;
 
 /// This comes after a `Scope`, which has checked the caller.
-pub struct BuildForm(pub BuildTemplate, pub Uploads, pub Once);
+pub struct BuildForm(pub BuildTemplate, pub Uploads, pub IdempotencyKey);
 
 /// Gives the text fields, URL-encoded.
 async fn read_parts(mut parts: mayfly_body::Parts, uploads: &mut Uploads) -> Result<String> {
@@ -62,7 +62,7 @@ impl FromRequest<Arc<Backend>> for BuildForm {
 }
 
 /// A query, and a body that has been set aside.
-pub struct Spooled<T>(pub T, pub Spool, pub Once);
+pub struct Spooled<T>(pub T, pub Spool, pub IdempotencyKey);
 
 impl<T: serde::de::DeserializeOwned + Send> FromRequest<Arc<Backend>> for Spooled<T> {
     type Rejection = Response;

@@ -15,9 +15,12 @@ use crate::{exec, sse};
 /// Start a command in the background.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/processes", params(("id" = String, Path)), request_body = Exec,
     responses((status = 201, description = "It has started", body = Process)))]
-pub async fn start(scope: Scope<Use>, Creation(mut request, once): Creation<Exec>) -> Result<Created<Process>> {
+pub async fn start(
+    scope: Scope<Use>,
+    Creation(mut request, idempotency_key): Creation<Exec>,
+) -> Result<Created<Process>> {
     let stdin = exec::take_stdin(&mut request)?;
-    created(scope.access().await?.start(request, stdin, once).await?)
+    created(scope.access().await?.start(request, stdin, idempotency_key).await?)
 }
 
 /// List the commands that are running, and the latest that have finished.

@@ -16,7 +16,7 @@ use crate::reply::{self, Created, Result, created};
 use crate::{Backend, sse};
 
 /// As for a command: some clients give up after 30 silent seconds.
-const STATUS_PATIENCE: Duration = Duration::from_secs(25);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub fn routes() -> OpenApiRouter<Arc<Backend>> {
     OpenApiRouter::new()
@@ -30,9 +30,9 @@ pub fn routes() -> OpenApiRouter<Arc<Backend>> {
     request_body = CreateCodeContext, responses((status = 201, description = "The context", body = CodeContext)))]
 async fn create_code_context(
     scope: Scope<Use>,
-    Creation(request, once): Creation<CreateCodeContext>,
+    Creation(request, idempotency_key): Creation<CreateCodeContext>,
 ) -> Result<Created<CodeContext>> {
-    created(scope.sandboxes.create_code_context(&scope.caller, &scope.id, request, once).await?)
+    created(scope.sandboxes.create_code_context(&scope.caller, &scope.id, request, idempotency_key).await?)
 }
 
 /// List a sandbox's code contexts. It starts with one, `default`.
@@ -59,7 +59,7 @@ async fn remove_code_context(scope: Scope<Use>) -> Result<StatusCode> {
     params(("id" = String, Path), ("name" = String, Path, description = "The context's id")), request_body = RunCode,
     responses((status = 200, description = "It ended, or raised", body = Execution)))]
 async fn run_code(scope: Scope<Use>, Json(request): Json<RunCode>) -> Result<Response> {
-    let deadline = Instant::now() + STATUS_PATIENCE;
+    let deadline = Instant::now() + STATUS_TIMEOUT;
     let mut finishing = Box::pin(scope.access().await?.run_code(&scope.name, request).await?.finish());
     if let Ok(execution) = timeout_at(deadline, &mut finishing).await {
         return Ok((execution.code.map(reply::status).unwrap_or_default(), axum::Json(execution)).into_response());

@@ -150,18 +150,19 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
         .add_security_scheme("key", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     let error = Content::new(Some(Ref::from_schema_name("Error")));
     let failure = ResponseBuilder::new().description("What went wrong").content("application/json", error).build();
-    let once = ParameterBuilder::new()
+    let idempotency_key = ParameterBuilder::new()
         .name("Idempotency-Key")
         .parameter_in(ParameterIn::Header)
         .schema(Some(String::schema()));
-    let once = once.description(Some("For a day, a repeat of the request gets the first reply")).build();
+    let idempotency_key =
+        idempotency_key.description(Some("For a day, a repeat of the request gets the first reply")).build();
     for path in document.paths.paths.values_mut() {
         for operation in
             [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
         {
             operation.responses.responses.insert("default".into(), failure.clone().into());
             if operation.responses.responses.contains_key("201") {
-                operation.parameters.get_or_insert_default().push(once.clone().into());
+                operation.parameters.get_or_insert_default().push(idempotency_key.clone().into());
             }
         }
     }

@@ -20,8 +20,11 @@ fn require_get(method: Method) -> Result<()> {
 /// Start an agent on a task in a microVM of its own, from a prompt or from a workflow.
 #[utoipa::path(post, path = "/v1/runs", request_body = CreateRun,
     responses((status = 201, description = "It is queued, and its budget is reserved", body = Run)))]
-pub async fn create_run(scope: Scope<Manage>, Creation(request, once): Creation<CreateRun>) -> Result<Created<Run>> {
-    created(scope.runs.create(&scope.caller, request, once).await?)
+pub async fn create_run(
+    scope: Scope<Manage>,
+    Creation(request, idempotency_key): Creation<CreateRun>,
+) -> Result<Created<Run>> {
+    created(scope.runs.create(&scope.caller, request, idempotency_key).await?)
 }
 
 /// List runs, newest first, without their prompts and outputs.
@@ -96,10 +99,10 @@ pub async fn deliveries(scope: Scope<Review>) -> Result<axum::Json<Vec<CallbackA
     responses((status = 201, description = "The file", body = RunFile)))]
 pub async fn upload_file(
     scope: Scope<Manage>,
-    Upload(file, once, body): Upload<UploadFile>,
+    Upload(file, idempotency_key, body): Upload<UploadFile>,
 ) -> Result<Created<RunFile>> {
     let content = gather(steady_pieces(body), limits::FILE_BYTES).await?;
-    created(scope.runs.upload(&scope.caller, file, content, once).await?)
+    created(scope.runs.upload(&scope.caller, file, content, idempotency_key).await?)
 }
 
 /// List the files that were uploaded for runs or made by them, newest first.

@@ -11,10 +11,10 @@ use crate::reply::{Created, Result, created};
     responses((status = 201, description = "It is ready for use", body = Sandbox)))]
 pub async fn create(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<CreateSandbox>,
+    Creation(request, idempotency_key): Creation<CreateSandbox>,
 ) -> Result<Created<Sandbox>> {
     scope.broker.open_all(&scope.caller.org.id, &request.connections).await?;
-    created(scope.sandboxes.create(&scope.caller, request, once).await?)
+    created(scope.sandboxes.create(&scope.caller, request, idempotency_key).await?)
 }
 
 /// List running, paused, hibernated and draining sandboxes, oldest first.

@@ -20,9 +20,9 @@ use crate::{Backend, routes};
 
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_HEAD_BYTES: usize = 128 * 1024;
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long an unused connection stays open.
-const HEAD_PATIENCE: Duration = Duration::from_secs(120);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 /// A client that is still sending would lose an early refusal to a reset, so its bytes are read for this long.
 const LINGER: Duration = Duration::from_secs(5);
 /// How long replies that are under way get to finish, once the supervisor stops.
@@ -77,7 +77,7 @@ async fn greet(
     stop: CancellationToken,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let Some(tls) = tls else { return converse(stream, router, stop).await };
-    let stream = timeout(HANDSHAKE_PATIENCE, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??;
+    let stream = timeout(HANDSHAKE_TIMEOUT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??;
     converse(stream, router, stop).await
 }
 
@@ -93,7 +93,7 @@ where
     });
     let mut connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_PATIENCE)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     match stop.run_until_cancelled(poll_fn(|cx| connection.poll_without_shutdown(cx))).await {

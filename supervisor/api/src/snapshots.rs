@@ -1,7 +1,7 @@
 //! Snapshots.
 
 use axum::http::StatusCode;
-use mayfly_storage::Class;
+use mayfly_catalog::Class;
 use mayfly_types::{DeleteSnapshot, Keep, Snapshot, SnapshotFilter};
 
 use crate::auth::{Manage, Review, Scope};
@@ -11,8 +11,11 @@ use crate::reply::{Created, Result, created};
 /// Save a sandbox's memory, devices, disk and volumes as they are at one instant.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/snapshots", params(("id" = String, Path)), request_body = Keep,
     responses((status = 201, description = "It is durable", body = Snapshot)))]
-pub async fn take_snapshot(scope: Scope<Manage>, Creation(keep, once): Creation<Keep>) -> Result<Created<Snapshot>> {
-    created(scope.sandboxes.snapshot(&scope.caller, &scope.id, keep, once).await?)
+pub async fn take_snapshot(
+    scope: Scope<Manage>,
+    Creation(keep, idempotency_key): Creation<Keep>,
+) -> Result<Created<Snapshot>> {
+    created(scope.sandboxes.snapshot(&scope.caller, &scope.id, keep, idempotency_key).await?)
 }
 
 /// List snapshots, newest first.

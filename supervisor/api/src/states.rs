@@ -42,15 +42,21 @@ pub async fn wake(scope: Scope<Manage>, Json(Wake { cold }): Json<Wake>) -> Resu
 /// Make a new sandbox from this one as it is now.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/fork", params(("id" = String, Path)), request_body = Fork,
     responses((status = 201, description = "It is ready for use", body = Sandbox)))]
-pub async fn fork(scope: Scope<Manage>, Creation(request, once): Creation<Fork>) -> Result<Created<Sandbox>> {
-    created(scope.sandboxes.fork(&scope.caller, &scope.id, request, once).await?)
+pub async fn fork(
+    scope: Scope<Manage>,
+    Creation(request, idempotency_key): Creation<Fork>,
+) -> Result<Created<Sandbox>> {
+    created(scope.sandboxes.fork(&scope.caller, &scope.id, request, idempotency_key).await?)
 }
 
 /// Make `count` sandboxes from one instant of this one. If one fails, none is left.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/fork-tree", params(("id" = String, Path)), request_body = Fork,
     responses((status = 201, description = "All are ready for use", body = ForkTree)))]
-pub async fn fork_tree(scope: Scope<Manage>, Creation(request, once): Creation<Fork>) -> Result<Created<ForkTree>> {
-    created(scope.sandboxes.fork_tree(&scope.caller, &scope.id, request, once).await?)
+pub async fn fork_tree(
+    scope: Scope<Manage>,
+    Creation(request, idempotency_key): Creation<Fork>,
+) -> Result<Created<ForkTree>> {
+    created(scope.sandboxes.fork_tree(&scope.caller, &scope.id, request, idempotency_key).await?)
 }
 
 /// Choose one fork of a tree, and destroy the others if asked.

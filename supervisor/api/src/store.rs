@@ -18,7 +18,7 @@ pub async fn kept(scope: Scope<Review>, Query(InOrg { org }): Query<InOrg>) -> R
 #[utoipa::path(post, path = "/v1/store/verify",
     responses((status = 200, description = "What was found", body = Verification)))]
 pub async fn verify_store(scope: Scope<Operate>) -> Result<axum::Json<Verification>> {
-    Ok(axum::Json(scope.sandboxes.storage().verify().await?))
+    Ok(axum::Json(scope.sandboxes.catalog().verify().await?))
 }
 
 /// Remove now what nothing needs.

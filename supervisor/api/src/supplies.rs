@@ -11,9 +11,9 @@ use crate::reply::{Created, Result, created};
 #[utoipa::path(post, path = "/v1/models", request_body = RegisterModel, responses((status = 201, description = "The model", body = Model)))]
 pub async fn register_model(
     scope: Scope<Operate>,
-    Creation(request, once): Creation<RegisterModel>,
+    Creation(request, idempotency_key): Creation<RegisterModel>,
 ) -> Result<Created<Model>> {
-    created(scope.runs.register_model(&scope.caller, request, once).await?)
+    created(scope.runs.register_model(&scope.caller, request, idempotency_key).await?)
 }
 
 /// List the models that runs can use, with their prices.
@@ -33,9 +33,9 @@ pub async fn remove_model(scope: Scope<Operate>) -> Result<StatusCode> {
 #[utoipa::path(post, path = "/v1/credits", request_body = AddCredits, responses((status = 201, description = "Its credits", body = Credits)))]
 pub async fn add_credits(
     scope: Scope<Operate>,
-    Creation(request, once): Creation<AddCredits>,
+    Creation(request, idempotency_key): Creation<AddCredits>,
 ) -> Result<Created<Credits>> {
-    created(scope.runs.add_credits(&scope.caller, request, once).await?)
+    created(scope.runs.add_credits(&scope.caller, request, idempotency_key).await?)
 }
 
 /// Show the credits that pay for runs.
@@ -59,9 +59,9 @@ pub async fn postings(
     responses((status = 201, description = "The connection", body = SavedConnection)))]
 pub async fn create_connection(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<CreateConnection>,
+    Creation(request, idempotency_key): Creation<CreateConnection>,
 ) -> Result<Created<SavedConnection>> {
-    created(scope.broker.save(&scope.caller, request, once).await?)
+    created(scope.broker.save(&scope.caller, request, idempotency_key).await?)
 }
 
 /// List the APIs and MCP servers that a run or a sandbox can be given.

@@ -46,8 +46,11 @@ pub async fn delete_template(scope: Scope<Manage>) -> Result<StatusCode> {
 #[utoipa::path(post, path = "/v1/templates/build",
     request_body(content((BuildTemplate = "application/x-www-form-urlencoded"), (BuildTemplate = "multipart/form-data"))),
     responses((status = 201, description = "It is queued, or done if nothing has changed", body = Build)))]
-pub async fn build_template(scope: Scope<Manage>, BuildForm(form, uploads, once): BuildForm) -> Result<Created<Build>> {
-    created(scope.templates.build_template(&scope.caller, form, uploads, once).await?)
+pub async fn build_template(
+    scope: Scope<Manage>,
+    BuildForm(form, uploads, idempotency_key): BuildForm,
+) -> Result<Created<Build>> {
+    created(scope.templates.build_template(&scope.caller, form, uploads, idempotency_key).await?)
 }
 
 /// List the latest 1,000 builds, newest first.

@@ -8,8 +8,11 @@ use crate::reply::{Created, Result, created};
 
 /// Create an organization. Give it a key with `POST /v1/keys`.
 #[utoipa::path(post, path = "/v1/orgs", request_body = CreateOrg, responses((status = 201, description = "The organization", body = Org)))]
-pub async fn create_org(who: Who<Operate>, Creation(request, once): Creation<CreateOrg>) -> Result<Created<Org>> {
-    created(who.tenancy.create_org(&who.caller, request, once).await?)
+pub async fn create_org(
+    who: Who<Operate>,
+    Creation(request, idempotency_key): Creation<CreateOrg>,
+) -> Result<Created<Org>> {
+    created(who.tenancy.create_org(&who.caller, request, idempotency_key).await?)
 }
 
 /// List organizations.
@@ -41,8 +44,11 @@ pub async fn set_org_previews(who: Who<Administer>, Json(choice): Json<SetPrevie
 
 /// Create a key.
 #[utoipa::path(post, path = "/v1/keys", request_body = CreateKey, responses((status = 201, description = "The key, with its secret", body = NewKey)))]
-pub async fn create_key(who: Who<Administer>, Creation(request, once): Creation<CreateKey>) -> Result<Created<NewKey>> {
-    created(who.tenancy.create_key(&who.caller, request, once).await?)
+pub async fn create_key(
+    who: Who<Administer>,
+    Creation(request, idempotency_key): Creation<CreateKey>,
+) -> Result<Created<NewKey>> {
+    created(who.tenancy.create_key(&who.caller, request, idempotency_key).await?)
 }
 
 /// List keys, without their secrets.

@@ -11,9 +11,9 @@ use crate::reply::{Created, Result, created};
     responses((status = 201, description = "It is recorded", body = ExternalResource)))]
 pub async fn register(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<RegisterResource>,
+    Creation(request, idempotency_key): Creation<RegisterResource>,
 ) -> Result<Created<ExternalResource>> {
-    created(scope.sandboxes.register_resource(&scope.caller, &scope.id, request, once).await?)
+    created(scope.sandboxes.register_resource(&scope.caller, &scope.id, request, idempotency_key).await?)
 }
 
 /// List a sandbox's outside resources.
@@ -38,7 +38,7 @@ pub async fn abandon(
     responses((status = 201, description = "The key, with its secret", body = NewKey)))]
 pub async fn create_sandbox_key(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<CreateKey>,
+    Creation(request, idempotency_key): Creation<CreateKey>,
 ) -> Result<Created<NewKey>> {
-    created(scope.sandboxes.create_key(&scope.caller, &scope.id, request, once).await?)
+    created(scope.sandboxes.create_key(&scope.caller, &scope.id, request, idempotency_key).await?)
 }

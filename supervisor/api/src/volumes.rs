@@ -1,7 +1,7 @@
 //! Volumes.
 
 use axum::http::StatusCode;
-use mayfly_storage::Class;
+use mayfly_catalog::Class;
 use mayfly_types::{ChangeVolume, CreateVolume, Volume, VolumeFilter};
 
 use crate::auth::{Manage, Review, Scope};
@@ -13,13 +13,13 @@ use crate::reply::{Created, Result, created};
     responses((status = 201, description = "The volume", body = Volume)))]
 pub async fn create_volume(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<CreateVolume>,
+    Creation(request, idempotency_key): Creation<CreateVolume>,
 ) -> Result<Created<Volume>> {
     let Scope { sandboxes, caller, .. } = scope;
     created(
         sandboxes
-            .storage()
-            .create_volume(&caller, request, sandboxes.allowance(&caller.org), sandboxes.clone(), once)
+            .catalog()
+            .create_volume(&caller, request, sandboxes.allowance(&caller.org), sandboxes.clone(), idempotency_key)
             .await?,
     )
 }
@@ -28,14 +28,14 @@ pub async fn create_volume(
 #[utoipa::path(get, path = "/v1/volumes", params(VolumeFilter),
     responses((status = 200, description = "The volumes", body = Vec<Volume>)))]
 pub async fn volumes(scope: Scope<Review>, Query(filter): Query<VolumeFilter>) -> Result<axum::Json<Vec<Volume>>> {
-    Ok(axum::Json(scope.sandboxes.storage().volumes(&scope.caller, filter).await?))
+    Ok(axum::Json(scope.sandboxes.catalog().volumes(&scope.caller, filter).await?))
 }
 
 /// Describe a volume.
 #[utoipa::path(get, path = "/v1/volumes/{name}", params(("name" = String, Path)),
     responses((status = 200, description = "The volume", body = Volume)))]
 pub async fn get_volume(scope: Scope<Review>) -> Result<axum::Json<Volume>> {
-    Ok(axum::Json(scope.sandboxes.storage().volume(&scope.caller, scope.name).await?))
+    Ok(axum::Json(scope.sandboxes.catalog().volume(&scope.caller, scope.name).await?))
 }
 
 /// Grow a volume, or change its owner or expiry.
@@ -43,7 +43,7 @@ pub async fn get_volume(scope: Scope<Review>) -> Result<axum::Json<Volume>> {
     responses((status = 200, description = "The volume", body = Volume)))]
 pub async fn change_volume(scope: Scope<Manage>, Json(change): Json<ChangeVolume>) -> Result<axum::Json<Volume>> {
     let Scope { sandboxes, caller, name, .. } = scope;
-    Ok(axum::Json(sandboxes.storage().change_volume(&caller, name, change, sandboxes.allowance(&caller.org)).await?))
+    Ok(axum::Json(sandboxes.catalog().change_volume(&caller, name, change, sandboxes.allowance(&caller.org)).await?))
 }
 
 /// Delete a volume that no sandbox has.

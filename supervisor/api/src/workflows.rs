@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use jiff::Timestamp;
-use mayfly_tenancy::Once;
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_types::{CreateSchedule, Error, PreviewSchedule, Run, SaveWorkflow, Schedule, ScheduledStart, Workflow};
 use serde::{Deserialize, Serialize};
 
@@ -14,9 +14,9 @@ use crate::reply::{Created, Result, created};
 #[utoipa::path(post, path = "/v1/workflows", request_body = SaveWorkflow, responses((status = 201, description = "The workflow", body = Workflow)))]
 pub async fn create_workflow(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<SaveWorkflow>,
+    Creation(request, idempotency_key): Creation<SaveWorkflow>,
 ) -> Result<Created<Workflow>> {
-    created(scope.runs.save_workflow(&scope.caller, request, false, once).await?)
+    created(scope.runs.save_workflow(&scope.caller, request, false, idempotency_key).await?)
 }
 
 /// List workflows, each with its description and the schemas of its input and output.
@@ -41,7 +41,7 @@ pub async fn replace_workflow(scope: Scope<Manage>, Json(request): Json<SaveWork
         return Err(Error::invalid("`name` differs from the path's").into());
     }
     let request = SaveWorkflow { name: scope.name, ..request };
-    Ok(axum::Json(scope.runs.save_workflow(&scope.caller, request, true, Once::default()).await?))
+    Ok(axum::Json(scope.runs.save_workflow(&scope.caller, request, true, IdempotencyKey::default()).await?))
 }
 
 /// Delete a workflow that no schedule starts.
@@ -68,12 +68,12 @@ pub async fn preview_schedule(
 #[utoipa::path(post, path = "/v1/schedules", request_body = CreateSchedule, responses((status = 201, description = "The schedule", body = Schedule)))]
 pub async fn create_schedule(
     scope: Scope<Manage>,
-    Creation(request, once): Creation<CreateSchedule>,
+    Creation(request, idempotency_key): Creation<CreateSchedule>,
 ) -> Result<Created<Schedule>> {
     if request.name == "preview" {
         return Err(Error::invalid("`name` cannot be \"preview\", which is taken").into());
     }
-    created(scope.runs.create_schedule(&scope.caller, request, once).await?)
+    created(scope.runs.create_schedule(&scope.caller, request, idempotency_key).await?)
 }
 
 /// List schedules.
@@ -117,8 +117,11 @@ pub struct Nothing {}
 /// Start a schedule's run now, even if it is paused or has one going.
 #[utoipa::path(post, path = "/v1/schedules/{name}/run", params(("name" = String, Path)),
     responses((status = 201, description = "It is queued", body = Run)))]
-pub async fn run_schedule(scope: Scope<Manage>, Creation(Nothing {}, once): Creation<Nothing>) -> Result<Created<Run>> {
-    created(scope.runs.run_now(&scope.caller, &scope.name, once).await?)
+pub async fn run_schedule(
+    scope: Scope<Manage>,
+    Creation(Nothing {}, idempotency_key): Creation<Nothing>,
+) -> Result<Created<Run>> {
+    created(scope.runs.run_now(&scope.caller, &scope.name, idempotency_key).await?)
 }
 
 /// List what came of a schedule's last 1,000 starts.

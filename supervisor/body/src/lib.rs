@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 pub use parts::{Part, Parts};
 
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// For the client to send or take the next piece of something long.
 pub const STALL: Duration = Duration::from_secs(120);
 
@@ -67,8 +67,8 @@ pub async fn whole(body: Body, limit: usize) -> Result<Vec<u8>> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large(limit));
     }
-    let late = |_| Code::RequestTimeout.with(format!("the body did not arrive within {BODY_PATIENCE:?}"));
-    tokio::time::timeout(BODY_PATIENCE, gather(pieces(body), limit)).await.map_err(late)?
+    let late = |_| Code::RequestTimeout.with(format!("the body did not arrive within {BODY_TIMEOUT:?}"));
+    tokio::time::timeout(BODY_TIMEOUT, gather(pieces(body), limit)).await.map_err(late)?
 }
 
 /// A JSON object. No body is an empty one.

@@ -8,7 +8,7 @@ use mayfly_ledger::vault::{Sealed, Vault};
 use mayfly_ledger::{Connection, Json, change, rows};
 use mayfly_outbound::Request;
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     Code, ConnectionType, CreateConnection, Error, Grant, HttpCall, OrgId, Result, SavedConnection, limits, new_id,
 };
@@ -124,7 +124,12 @@ fn all(db: &Connection, org: &OrgId) -> mayfly_ledger::Result<Vec<SavedConnectio
 }
 
 impl Broker {
-    pub async fn save(&self, caller: &Caller, request: CreateConnection, once: Once) -> Result<SavedConnection> {
+    pub async fn save(
+        &self,
+        caller: &Caller,
+        request: CreateConnection,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<SavedConnection> {
         let CreateConnection { name, kind, url, headers, description, methods, paths, tools } = request;
         let reads = || (kind == ConnectionType::Http).then(|| vec!["GET".into(), "HEAD".into()]);
         let methods = methods.map(|all| all.iter().map(|method| method.to_ascii_uppercase()).collect()).or_else(reads);
@@ -148,7 +153,7 @@ impl Broker {
                 (&saved.id, act.org.as_str(), &saved.name, Json(&saved), Json(vault.seal(db, &saved.id, &target)?));
             change(db, "INSERT INTO connections VALUES (?, ?, ?, ?, ?)", row)?;
             act.record(db, "connection.created", &saved.id, json!({"name": saved.name}))?;
-            once.remember(db, saved)
+            idempotency_key.remember(db, saved)
         };
         Ok(self.host.ledger.write("connection", insert).await?)
     }

@@ -16,7 +16,7 @@ use crate::{Broker, Granted, rules};
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_PAGES: usize = 16;
 const MAX_TOOLS: usize = 256;
-const OPEN_PATIENCE: Duration = Duration::from_secs(60);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Serialize)]
 pub struct McpTool {
@@ -58,7 +58,7 @@ impl Broker {
             anyhow::Ok((client, listed.items))
         };
         let opened =
-            tokio::time::timeout(OPEN_PATIENCE, open).await.map_err(|_| failure(granted, "it does not answer"))?;
+            tokio::time::timeout(OPEN_TIMEOUT, open).await.map_err(|_| failure(granted, "it does not answer"))?;
         let (client, mut listed) = opened.map_err(|error| failure(granted, error))?;
         listed.retain(|tool| rules::allows_tool(&granted.grants, &tool.name));
         limits::at_most("its list", listed.len(), MAX_TOOLS, "tools").map_err(|error| failure(granted, error))?;

@@ -11,7 +11,7 @@ use crate::{Answer, Broker, Screen, Scrubber, unreachable};
 
 const DEFAULT_REQUESTS: u64 = 100;
 const MAX_PAGE_BYTES: usize = 2 << 20;
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(Debug, PartialEq)]
 struct Site {
@@ -96,7 +96,7 @@ impl Browser {
             Ok(closed) => Code::Forbidden.with(closed),
             Err(error) => Code::ConnectionFailed.with(error),
         })?;
-        Ok(client.get(url).header("accept-encoding", "gzip").timeout(PATIENCE))
+        Ok(client.get(url).header("accept-encoding", "gzip").timeout(TIMEOUT))
     }
 
     pub async fn fetch(&self, permit: RequestBuilder) -> Result<Fetched> {

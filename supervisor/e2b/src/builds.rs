@@ -11,10 +11,10 @@ use axum::extract::State;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use futures_util::StreamExt;
-use mayfly_ledger::lock;
 use mayfly_templates::Spool;
-use mayfly_tenancy::{Need, Once};
+use mayfly_tenancy::{IdempotencyKey, Need};
 use mayfly_types::{Build, BuildStatus, BuildTemplate, Code, Error, Mib, OrgId, Result, Shape, limits, new_id};
+use mayfly_util::lock;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -235,7 +235,7 @@ impl Who {
             no_cache: Some(force == Some(true) || steps.iter().any(|step| step.force == Some(true))),
             ..form
         };
-        let build = self.core.templates.build_template(&self.caller, form, uploads, Once::default()).await?;
+        let build = self.core.templates.build_template(&self.caller, form, uploads, IdempotencyKey::default()).await?;
         // Another build of this template may be about to start, with the same files.
         let awaits = |draft: &Arc<Draft>| draft.form.name == build.name && !draft.started.initialized();
         if self.core.drafts.drafts.all_of(org).into_iter().filter(awaits).count() <= 1 {

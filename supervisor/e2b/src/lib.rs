@@ -29,11 +29,11 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use mayfly_ledger::Turns;
 use mayfly_preview::Previews;
 use mayfly_sandbox::Sandboxes;
 use mayfly_templates::Templates;
 use mayfly_tenancy::Tenancy;
+use mayfly_util::KeyedMutex;
 use tower_service::Service;
 
 pub use auth::api_key;
@@ -52,7 +52,7 @@ struct Core {
     tokens: tokens::Tokens,
     drafts: builds::Drafts,
     /// One for each volume.
-    porters: Turns,
+    porters: KeyedMutex,
 }
 
 pub struct E2b {

@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use mayfly_ledger::Turn;
 use mayfly_protocol::Place;
 use mayfly_sandbox::Access;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     AttachVolume, Code, CreateSandbox, Egress, NetworkPolicy, Result, Sandbox, Snapshots, Status, limits,
 };
+use mayfly_util::KeyedGuard;
 use tokio::time::{Instant, sleep};
 
 use crate::Core;
@@ -21,7 +21,7 @@ use crate::auth::Who;
 const LABEL: &str = "mayfly.porter";
 const IDLE_SECONDS: u64 = 10;
 /// For a porter to finish its calls, or to be gone.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(50);
 
 pub fn is_porter(sandbox: &Sandbox) -> bool {
@@ -29,13 +29,13 @@ pub fn is_porter(sandbox: &Sandbox) -> bool {
 }
 
 impl Core {
-    async fn turn(&self, caller: &Caller, volume: &str) -> Turn {
-        self.porters.take(&format!("{} {volume}", caller.org.id)).await
+    async fn turn(&self, caller: &Caller, volume: &str) -> KeyedGuard {
+        self.porters.lock(&format!("{} {volume}", caller.org.id)).await
     }
 
     async fn holders(&self, caller: &Caller, volume: &str) -> Result<Vec<Sandbox>> {
         let mut holders = Vec::new();
-        for id in self.sandboxes.storage().volume(caller, volume.into()).await?.attached_to {
+        for id in self.sandboxes.catalog().volume(caller, volume.into()).await?.attached_to {
             match self.sandboxes.get(caller, &id).await {
                 Err(error) if error.code == Code::NotFound => {}
                 found => holders.push(found?),
@@ -52,11 +52,11 @@ impl Core {
             volumes: vec![AttachVolume { name: volume.into(), ..AttachVolume::default() }],
             ..CreateSandbox::default()
         };
-        self.sandboxes.create(caller, request, Once::default()).await
+        self.sandboxes.create(caller, request, IdempotencyKey::default()).await
     }
 
     pub async fn reach(&self, caller: &Caller, volume: &str) -> Result<(Access, Place)> {
-        let (_turn, deadline) = (self.turn(caller, volume).await, Instant::now() + PATIENCE);
+        let (_turn, deadline) = (self.turn(caller, volume).await, Instant::now() + TIMEOUT);
         loop {
             let holders = self.holders(caller, volume).await?;
             let holder = match holders.iter().find(|holder| holder.status == Status::Running).or(holders.first()) {
@@ -94,13 +94,13 @@ impl Core {
 
 impl Who {
     /// Frees volumes of their porters. No new one comes until the turns are dropped.
-    pub async fn dismiss_porters(&self, volumes: BTreeSet<String>) -> Result<Vec<Turn>> {
+    pub async fn dismiss_porters(&self, volumes: BTreeSet<String>) -> Result<Vec<KeyedGuard>> {
         limits::at_most("volumeMounts", volumes.len(), limits::VOLUMES_PER_SANDBOX, "entries")?;
         let (Self { core, caller, .. }, mut turns) = (self, Vec::new());
         for volume in &volumes {
             turns.push(core.turn(caller, volume).await);
             for porter in core.holders(caller, volume).await?.iter().filter(|holder| is_porter(holder)) {
-                let deadline = Instant::now() + PATIENCE;
+                let deadline = Instant::now() + TIMEOUT;
                 while core.sandboxes.is_busy(&porter.id) {
                     if Instant::now() > deadline {
                         return Err(

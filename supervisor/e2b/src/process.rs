@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use mayfly_sandbox::{Access, Output, OutputEvent};
-use mayfly_tenancy::Once;
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_types::{Code, Error, Exec, Exit, Process, Result, TerminalSize, limits};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -179,7 +179,7 @@ async fn start(
         .filter(|note| note.len() <= MAX_NOTE_BYTES);
     let note = note.unwrap_or_else(|| json!(Note { config: None, tag }).to_string());
     let access = visitor.access().await?;
-    let process = access.start_noted(exec, Some(note), None, Once::default()).await?;
+    let process = access.start_noted(exec, Some(note), None, IdempotencyKey::default()).await?;
     Ok(events(&process, access.attach(process.id.clone(), 0, true).await?))
 }
 

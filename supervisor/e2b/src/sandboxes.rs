@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
-use mayfly_tenancy::{Attempt, Once};
+use mayfly_tenancy::{Attempt, IdempotencyKey};
 use mayfly_types::{
     AttachVolume, ChangeLifecycle, Code, CreateSandbox, DEFAULT_TTL_SECONDS, Error, Fork, Lease, Mib, OnIdle, Result,
     Sandbox, Snapshots, Status, limits,
@@ -56,7 +56,7 @@ struct VolumeMount {
     path: String,
 }
 
-async fn make(who: &Who, request: Create, once: Once) -> Result<Sandbox> {
+async fn make(who: &Who, request: Create, idempotency_key: IdempotencyKey) -> Result<Sandbox> {
     refuse_any([(is_given(&request.iam), "`iam`")])?;
     limits::seconds("timeout", request.timeout)?;
     limits::seconds("pausedRetentionSeconds", request.paused_retention_seconds)?;
@@ -86,16 +86,19 @@ async fn make(who: &Who, request: Create, once: Once) -> Result<Sandbox> {
         keeps_memory: request.auto_pause_memory != Some(false),
     };
     let _turns = who.dismiss_porters(create.volumes.iter().map(|volume| volume.name.clone()).collect()).await?;
-    who.core.sandboxes.create_leased(&who.caller, create, lease, request.paused_retention_seconds, once).await
+    who.core
+        .sandboxes
+        .create_leased(&who.caller, create, lease, request.paused_retention_seconds, idempotency_key)
+        .await
 }
 
 pub async fn create(who: Who, headers: HeaderMap, Json(request): Json<Create>) -> Reply {
     let attempt = match text(&headers, "idempotency-key") {
         Some(key) => who.core.tenancy.attempt(&who.caller, key, json!(["e2b", request]).to_string().as_bytes()).await?,
-        None => Attempt::First(Once::default()),
+        None => Attempt::First(IdempotencyKey::default()),
     };
     let sandbox = match attempt {
-        Attempt::First(once) => make(&who, request, once).await?,
+        Attempt::First(idempotency_key) => make(&who, request, idempotency_key).await?,
         Attempt::Repeat(first) => serde_json::from_value(first).map_err(Error::internal)?,
     };
     reply::json(StatusCode::CREATED, who.handle(&sandbox))
@@ -246,6 +249,6 @@ pub async fn fork(who: Who, Json(Forks { timeout, count }): Json<Forks>) -> Repl
     let (ttl_seconds, on_idle) =
         (timeout.or(Some(DEFAULT_TTL_SECONDS)), source.persistent.then_some(OnIdle::Hibernate));
     let request = Fork { count, ttl_seconds, on_idle, ..Fork::default() };
-    let tree = who.core.sandboxes.fork_tree(&who.caller, &source.id, request, Once::default()).await?;
+    let tree = who.core.sandboxes.fork_tree(&who.caller, &source.id, request, IdempotencyKey::default()).await?;
     reply::json(StatusCode::CREATED, tree.children.iter().map(|fork| json!({"sandbox": who.handle(fork)})).collect())
 }

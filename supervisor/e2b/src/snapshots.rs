@@ -1,7 +1,7 @@
 //! Snapshots. The SDKs start and delete one as they do a template.
 
 use axum::http::StatusCode;
-use mayfly_tenancy::Once;
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_types::{Code, Keep, Result, Snapshot, SnapshotFilter};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ pub async fn take(who: Who, Json(Take { name, memory }): Json<Take>) -> Reply {
         }
     }
     let (sandboxes, keep) = (&who.core.sandboxes, Keep::default());
-    let snapshot = sandboxes.named_snapshot(&who.caller, &who.sandbox(), name, keep, Once::default()).await?;
+    let snapshot = sandboxes.named_snapshot(&who.caller, &who.sandbox(), name, keep, IdempotencyKey::default()).await?;
     reply::json(StatusCode::CREATED, describe(&snapshot))
 }
 

@@ -1,7 +1,7 @@
 //! Templates by name. A template's id is its name.
 
 use axum::http::StatusCode;
-use mayfly_storage::Class;
+use mayfly_catalog::Class;
 use mayfly_types::{Code, Result, Template, TemplateFilter, limits};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use mayfly_ledger::lock;
 use mayfly_tenancy::{Caller, Need};
 use mayfly_types::{Code, KeyId, Result, SandboxId};
+use mayfly_util::lock;
 use ring::{digest, hmac};
 
 use crate::Core;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mayfly_storage::Class;
+use mayfly_catalog::Class;
 use mayfly_tenancy::Need;
 use mayfly_types::{Egress, Result, Sandbox, Status, Visibility};
 use serde_json::{Value, json};
@@ -61,8 +61,8 @@ impl Who {
     pub async fn listed(&self, sandbox: &Sandbox) -> Result<Value> {
         let expires_at = match sandbox.keep_hibernated_seconds.filter(|_| sandbox.status == Status::Hibernated) {
             Some(_) => {
-                let (storage, org) = (self.core.sandboxes.storage(), &self.caller.org.id);
-                match storage.find(org, Class::Hibernated, sandbox.id.as_str()).await {
+                let (catalog, org) = (self.core.sandboxes.catalog(), &self.caller.org.id);
+                match catalog.find(org, Class::Hibernated, sandbox.id.as_str()).await {
                     // It has woken meanwhile.
                     Err(error) if error.code == mayfly_types::Code::NotFound => None,
                     found => found?.expires_at(),

@@ -1,9 +1,9 @@
 //! Volumes. A volume's id is its name.
 
 use axum::http::StatusCode;
+use mayfly_catalog::Class;
 use mayfly_protocol::FIRST_USER;
-use mayfly_storage::Class;
-use mayfly_tenancy::{Need, Once};
+use mayfly_tenancy::{IdempotencyKey, Need};
 use mayfly_types::{CreateVolume, Mib, Volume, VolumeFilter};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -36,14 +36,14 @@ pub async fn create(who: Who, Json(Create { name }): Json<Create>) -> Reply {
         (&who.core.sandboxes, CreateVolume { name, size_mb: Some(SIZE), ..CreateVolume::default() });
     let allowance = sandboxes.allowance(&who.caller.org);
     let volume = sandboxes
-        .storage()
-        .create_volume_for(FIRST_USER, &who.caller, request, allowance, sandboxes.clone(), Once::default())
+        .catalog()
+        .create_volume_for(FIRST_USER, &who.caller, request, allowance, sandboxes.clone(), IdempotencyKey::default())
         .await?;
     reply::json(StatusCode::CREATED, with_token(&who, &volume))
 }
 
 pub async fn list(who: Who) -> Reply {
-    let all = who.core.sandboxes.storage().volumes(&who.caller, VolumeFilter::default()).await?;
+    let all = who.core.sandboxes.catalog().volumes(&who.caller, VolumeFilter::default()).await?;
     reply::json(
         StatusCode::OK,
         all.iter().map(|volume| json!({"volumeID": volume.name, "name": volume.name})).collect(),
@@ -54,7 +54,7 @@ pub async fn describe(who: Who) -> Reply {
     who.caller.require(Need::Manage)?;
     reply::json(
         StatusCode::OK,
-        with_token(&who, &who.core.sandboxes.storage().volume(&who.caller, who.name.clone()).await?),
+        with_token(&who, &who.core.sandboxes.catalog().volume(&who.caller, who.name.clone()).await?),
     )
 }
 

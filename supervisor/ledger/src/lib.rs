@@ -4,37 +4,28 @@
 
 pub mod audit;
 mod column;
-pub mod failpoint;
 mod release;
 mod reserve;
 pub mod resource;
 mod schema;
-mod turns;
 pub mod vault;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use mayfly_types::Code;
+use mayfly_util::{KeyedMutex, answer_if_awaited, failpoint, lock};
 pub use rusqlite::Connection;
 use rusqlite::{OpenFlags, OptionalExtension};
 use tokio::sync::{oneshot, watch};
 
 pub use column::{Json, Time};
 pub use schema::FORMAT;
-pub use turns::{Turn, Turns};
 
 /// The most writes in one commit.
 const MAX_BATCH: usize = 256;
 /// So that a long report does not hold up authentication.
 const READERS: usize = 3;
-
-/// The wall clock, in whole milliseconds as the ledger keeps it.
-pub type Clock = Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>;
-
-pub fn system_clock() -> Clock {
-    Arc::new(|| jiff::Timestamp::from_millisecond(jiff::Timestamp::now().as_millisecond()).unwrap_or_default())
-}
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -74,11 +65,6 @@ impl From<Error> for mayfly_types::Error {
     }
 }
 
-/// Locks a mutex whose data is valid after every statement, so that one panic does not spread.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Runs a write, and gives the function that answers its caller once the commit's fate is known.
 type Write = Box<dyn FnOnce(Result<&mut Connection>) -> Answer + Send>;
 type Answer = Box<dyn FnOnce(Result<()>)>;
@@ -91,7 +77,7 @@ pub struct Ledger {
     commits: watch::Receiver<()>,
     path: Arc<Path>,
     /// A holder's resources are released by one task at a time.
-    releasing: Turns,
+    releasing: KeyedMutex,
 }
 
 impl Ledger {
@@ -123,7 +109,7 @@ impl Ledger {
             reading: Arc::new(tokio::sync::Semaphore::new(READERS)),
             commits,
             path: path.into(),
-            releasing: Turns::default(),
+            releasing: KeyedMutex::default(),
         })
     }
 
@@ -196,13 +182,6 @@ impl Ledger {
 
     pub async fn set(&self, name: &'static str, value: String) -> Result<()> {
         self.write_even_if_full("setting", move |db| set_setting(db, name, &value)).await
-    }
-}
-
-/// Answers a caller that may have stopped waiting, which is its right.
-pub fn answer_if_awaited<T>(reply: oneshot::Sender<T>, value: T) {
-    if reply.send(value).is_err() {
-        tracing::trace!("a caller left before its answer");
     }
 }
 

@@ -10,10 +10,11 @@ use mayfly_types::Outcome;
 use rusqlite::Connection;
 
 use crate::resource::{self, Gone, Kind, Resource, Row};
-use crate::{Ledger, Result, failpoint};
+use crate::{Ledger, Result};
+use mayfly_util::failpoint;
 
 /// A release that takes longer has failed, and the rest go on without it.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(20);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What a holder still has after a release of everything.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -43,8 +44,8 @@ impl Kinds {
             failpoint::step(&format!("release.{kind}")).await?;
             self.of(resource).context("this version does not know its kind")?.release(resource).await
         };
-        let late = |_| Err(anyhow!("its release did not finish within {RELEASE_PATIENCE:?}"));
-        match tokio::time::timeout(RELEASE_PATIENCE, release).await.unwrap_or_else(late) {
+        let late = |_| Err(anyhow!("its release did not finish within {RELEASE_TIMEOUT:?}"));
+        match tokio::time::timeout(RELEASE_TIMEOUT, release).await.unwrap_or_else(late) {
             Ok(Gone::Released) => (Outcome::Released, None),
             Ok(Gone::AlreadyAbsent) => (Outcome::AlreadyAbsent, None),
             Err(error) => {
@@ -91,7 +92,7 @@ impl Kinds {
         now: impl Fn() -> Timestamp,
         conclude: impl Fn(&Connection, Timestamp) -> Result<()> + Clone + Send + 'static,
     ) -> Result<Left> {
-        let (name, _turn) = (holder.to_owned(), ledger.releasing.take(holder).await);
+        let (name, _turn) = (holder.to_owned(), ledger.releasing.lock(holder).await);
         let mut left = ledger.read(move |db| due(db, &name)).await?;
         let (remote, on_host): (Vec<_>, Vec<_>) = left.iter().cloned().partition(|row| self.is_remote(row));
 

@@ -51,7 +51,7 @@ pub async fn run(config: Config, scope: Scope) -> Result<()> {
     let data = DataDir::claim(&config.data_dir)?;
     let config = for_disposal(Config { data_dir: data.path.clone(), ..config })?;
     let ledger = Ledger::open(&data.path.join("ledger.db"))?;
-    let (vault, clock) = (credentials::vault(&config, &ledger).await?, mayfly_ledger::system_clock());
+    let (vault, clock) = (credentials::vault(&config, &ledger).await?, mayfly_util::system_clock());
     let tenancy = Tenancy::new(ledger.clone(), vault.clone(), clock.clone());
 
     let host = Host::open(config, &data.instance, ledger.clone(), vault, clock).await?;
@@ -104,7 +104,7 @@ async fn empty(host: &Arc<Host>, tenancy: &Tenancy, scope: Scope) -> Result<Vec<
     let mut steps: Vec<Result<()>> = Vec::new();
     if scope.all {
         sandboxes.end_all(Reason::Requested).await;
-        steps.push(sandboxes.storage().delete_remote(&caller).await.context("cannot empty the bucket"));
+        steps.push(sandboxes.catalog().delete_remote(&caller).await.context("cannot empty the bucket"));
     } else {
         sandboxes.hibernate_persistent().await.context("nothing was destroyed: make room, or give `--all`")?;
     }
@@ -114,7 +114,7 @@ async fn empty(host: &Arc<Host>, tenancy: &Tenancy, scope: Scope) -> Result<Vec<
     match sandboxes.audit().await {
         Ok(mut audit) => {
             // Nothing in the bucket was to go.
-            audit.unobserved.retain(|finding| scope.all || finding.kind != mayfly_storage::kind::REMOTE_OBJECT);
+            audit.unobserved.retain(|finding| scope.all || finding.kind != mayfly_catalog::kind::REMOTE_OBJECT);
             problems.extend([audit.orphans, audit.draining, audit.unobserved].concat().iter().map(describe));
         }
         Err(error) => problems.push(format!("cannot audit the host: {error}")),

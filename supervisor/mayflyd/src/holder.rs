@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use mayfly_vmm::pidfd::Process;
 
 /// It may have sandboxes to hibernate.
-const PATIENCE: Duration = Duration::from_secs(20 * 60);
+const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 /// A process that cannot be read has gone. If that is wrong, the directory's lock still refuses the caller.
 fn serves_from(process: &Path, data: &Path) -> bool {
@@ -34,8 +34,8 @@ pub async fn stop(data: &Path) -> Result<()> {
             continue;
         }
         tracing::info!("stopping the supervisor, process {pid}");
-        let exit = tokio::time::timeout(PATIENCE, process.terminate()).await;
-        exit.with_context(|| format!("process {pid} has not exited after {PATIENCE:?}"))??;
+        let exit = tokio::time::timeout(TIMEOUT, process.terminate()).await;
+        exit.with_context(|| format!("process {pid} has not exited after {TIMEOUT:?}"))??;
     }
     Ok(())
 }

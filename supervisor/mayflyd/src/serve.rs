@@ -57,7 +57,7 @@ async fn serve(mut config: Config) -> Result<()> {
         tracing::warn!("cannot reserve space in the ledger: {error}");
     }
     tokio::spawn(report::feed_watchdog(ledger.clone()));
-    let (vault, clock) = (credentials::vault(&config, &ledger).await?, mayfly_ledger::system_clock());
+    let (vault, clock) = (credentials::vault(&config, &ledger).await?, mayfly_util::system_clock());
     let tenancy = Arc::new(Tenancy::new(ledger.clone(), vault.clone(), clock.clone()));
     credentials::ensure_admin_key(&config, &tenancy).await?;
     let (settings, issuer) = (config.clone(), tenancy.clone());

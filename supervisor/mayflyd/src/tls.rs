@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use mayfly_ledger::lock;
 use mayfly_types::config::Config;
 use mayfly_types::tls::{certified_key, crypto};
+use mayfly_util::lock;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 

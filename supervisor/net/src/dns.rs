@@ -19,7 +19,7 @@ use crate::egress::Egress;
 /// Queries and connections of one guest at a time.
 const MAX_IN_FLIGHT: usize = 32;
 const MAX_DATAGRAM: u16 = 1232;
-const UPSTREAM_PATIENCE: Duration = Duration::from_secs(2);
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(2);
 const CONNECTION_LIFE: Duration = Duration::from_secs(20);
 
 /// The name servers in the text of a resolv.conf. With none, the C library asks this host.
@@ -168,7 +168,7 @@ impl NameServers {
         let mut outcome = Err(anyhow!("none is configured"));
         for server in &self.servers {
             outcome = async {
-                let bytes = timeout(UPSTREAM_PATIENCE, exchange(*server, &encoded, by_tcp)).await??;
+                let bytes = timeout(UPSTREAM_TIMEOUT, exchange(*server, &encoded, by_tcp)).await??;
                 let answer = Message::from_vec(&bytes)?;
                 anyhow::ensure!(answer.metadata.id == question.metadata.id, "{server} answered another question");
                 Ok((bytes, answer))

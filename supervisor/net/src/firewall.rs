@@ -5,10 +5,10 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use mayfly_ledger::lock;
 use mayfly_protocol::{GATEWAY_ADDRESS, GATEWAY_PORT, GUEST_ADDRESS};
 use mayfly_types::config::Config;
 use mayfly_types::{InstanceId, PRIVATE_RANGES};
+use mayfly_util::lock;
 
 use crate::forwarding::Forwarding;
 use crate::range::Range;

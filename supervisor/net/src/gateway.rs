@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 /// Of one guest.
 const MAX_CONNECTIONS: usize = 8;
 /// For the guest to read the end of an answer and hang up.
-const READ_PATIENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[async_trait]
 pub trait Gateway: Send + Sync {
@@ -40,7 +40,7 @@ async fn serve(gateway: Arc<dyn Gateway>, machine: MachineId, stream: TcpStream)
     let mut kept = TcpStream::from_std(stream.try_clone()?)?;
     gateway.serve(machine, TcpStream::from_std(stream)?).await;
     kept.shutdown().await?;
-    tokio::time::timeout(READ_PATIENCE, tokio::io::copy(&mut kept, &mut tokio::io::sink())).await?.map(drop)
+    tokio::time::timeout(READ_TIMEOUT, tokio::io::copy(&mut kept, &mut tokio::io::sink())).await?.map(drop)
 }
 
 pub(crate) async fn listen(listener: TcpListener, machine: MachineId, gateway: Shared) {

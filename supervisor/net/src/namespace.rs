@@ -48,7 +48,7 @@ async fn on_new_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Sen
     let runtime = tokio::runtime::Handle::current();
     std::thread::Builder::new().name("namespace".into()).spawn(move || {
         let _context = runtime.enter();
-        mayfly_ledger::answer_if_awaited(reply, work());
+        mayfly_util::answer_if_awaited(reply, work());
     })?;
     answer.await?
 }

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use mayfly_ledger::Ledger;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
-use mayfly_ledger::{Ledger, lock};
 use mayfly_types::config::Config;
 use mayfly_types::{Code, EgressRules, InstanceId, MachineId};
+use mayfly_util::lock;
 
 use crate::dns;
 use crate::firewall::{self, Firewall};

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use mayfly_ledger::lock;
 use mayfly_protocol::{GATEWAY_ADDRESS, GATEWAY_MAC, GUEST_ADDRESS};
 use mayfly_types::{ByteCount, EgressRules, MachineId};
+use mayfly_util::lock;
 use nix::errno::Errno;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkUnspec, LinkVeth};

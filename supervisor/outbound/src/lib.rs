@@ -16,7 +16,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Url};
 
 /// For a whole call, up to the status.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// For a server that is sending something long.
 const SILENCE: Duration = Duration::from_secs(600);
 /// These describe the connection, which is the client's to do.
@@ -181,7 +181,7 @@ impl Outbound {
 
     /// Refuses early what could not be sent now. A name that does not resolve yet may do so later.
     pub async fn check(&self, request: &Request) -> Result<()> {
-        match tokio::time::timeout(PATIENCE, self.resolve(&request.url)).await {
+        match tokio::time::timeout(TIMEOUT, self.resolve(&request.url)).await {
             Ok(Ok(addresses)) => self.permitted(&request.url, addresses).map(drop),
             Ok(Err(_)) | Err(_) => Ok(()),
         }
@@ -189,9 +189,9 @@ impl Outbound {
 
     /// Gives the status. The body is never read.
     pub async fn send(&self, request: Request) -> anyhow::Result<u16> {
-        tokio::time::timeout(PATIENCE, self.exchange(request))
+        tokio::time::timeout(TIMEOUT, self.exchange(request))
             .await
-            .map_err(|_| anyhow!("no answer came within {PATIENCE:?}"))?
+            .map_err(|_| anyhow!("no answer came within {TIMEOUT:?}"))?
     }
 
     /// A client that dials only the checked addresses of this URL's server. It is for no other server.
@@ -208,7 +208,7 @@ impl Outbound {
         };
         let addresses: Vec<_> = addresses.into_iter().map(|address| SocketAddr::new(address, 0)).collect();
         let client = client.resolve_to_addrs(host(dialled), &addresses).redirect(reqwest::redirect::Policy::none());
-        Ok(client.user_agent("mayfly").connect_timeout(PATIENCE).read_timeout(SILENCE).build()?)
+        Ok(client.user_agent("mayfly").connect_timeout(TIMEOUT).read_timeout(SILENCE).build()?)
     }
 
     async fn exchange(&self, Request { method, url, headers, body }: Request) -> anyhow::Result<u16> {

@@ -14,7 +14,6 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
-use mayfly_ledger::Clock;
 use mayfly_ledger::vault::Vault;
 use mayfly_sandbox::{Sandboxes, Tunnel};
 use mayfly_tenancy::{Caller, Need, Tenancy};
@@ -22,6 +21,7 @@ use mayfly_types::config::Config;
 use mayfly_types::{
     Code, CreateLink, Error, INTERPRETER_PORT, Link, OrgId, Result, SandboxId, Visibility, check_port, limits,
 };
+use mayfly_util::Clock;
 
 use pass::{Pass, Signer};
 pub use takeover::Takeover;

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use mayfly_ledger::lock;
+use mayfly_util::lock;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::sync::watch;
 
 /// A client that has ended its side may have gone. Only a write would tell, so a server's silence is bounded then.
-const HALF_OPEN_PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+const HALF_OPEN_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
 trait Far: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -40,7 +40,7 @@ impl Takeover {
             loop {
                 let silence = async {
                     if leaving.wait_for(|has_left| *has_left).await.is_ok() {
-                        tokio::time::sleep(HALF_OPEN_PATIENCE).await;
+                        tokio::time::sleep(HALF_OPEN_TIMEOUT).await;
                     }
                 };
                 let length = tokio::select! {

@@ -19,7 +19,7 @@ use crate::records::Record;
 const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A local model may be silent this long while it reads its prompt.
 const SILENCE: Duration = Duration::from_secs(600);
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -84,7 +84,7 @@ impl<'a> Asker<'a> {
         let (dialect, mut url) = (dialect::of(model.api), Url::parse(&endpoint.base_url).map_err(Error::internal)?);
         url.set_path(&format!("{}{}", url.path().trim_end_matches('/'), dialect.path()));
         let client = journal.host.outbound.for_operator(&endpoint.base_url).map_err(Error::internal)?;
-        let client = client.connect_timeout(CONNECT_PATIENCE).read_timeout(SILENCE).build().map_err(Error::internal)?;
+        let client = client.connect_timeout(CONNECT_TIMEOUT).read_timeout(SILENCE).build().map_err(Error::internal)?;
         let headers = dialect.headers(endpoint.api_key.as_deref()).into_iter();
         let request = headers.fold(client.post(url), |request, (name, value)| request.header(name, value));
         Ok(Self { journal, model, request: request.header("content-type", "application/json"), spare })

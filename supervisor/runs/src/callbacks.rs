@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use mayfly_ledger::vault::{Sealed, Vault};
 use mayfly_ledger::{Connection, Json, Time, change, rows};
-use mayfly_outbound::{PATIENCE, Request};
+use mayfly_outbound::{Request, TIMEOUT};
 use mayfly_tenancy::Caller;
 use mayfly_types::{Callback, CallbackAttempt, Error, HttpCall, Result, Run, limits};
 use ring::hmac;
@@ -108,10 +108,10 @@ impl Runs {
     async fn deliver(&self, run: String) -> Result<()> {
         let (vault, id, at) = (self.host.vault.clone(), run.clone(), self.host.now());
         let Some(letter) = self.host.ledger.read(move |db| open(db, &vault, &id)).await? else { return Ok(()) };
-        let (status, error) = match tokio::time::timeout(PATIENCE, self.post(&run, letter)).await {
+        let (status, error) = match tokio::time::timeout(TIMEOUT, self.post(&run, letter)).await {
             Ok(Ok(status)) => (Some(status), None),
             Ok(Err(error)) => (None, Some(format!("{:.300}", error.root_cause().to_string()))),
-            Err(_) => (None, Some(format!("no answer came within {PATIENCE:?}"))),
+            Err(_) => (None, Some(format!("no answer came within {TIMEOUT:?}"))),
         };
         let now = self.host.now();
         let record = move |db: &Connection| {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use mayfly_ledger::{Connection, Result, Time, change, rows};
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Account, AddCredits, Code, Cost, Credits, Error, Micros, OrgId, Posting, limits, wire_name};
 use serde_json::json;
 
@@ -85,12 +85,17 @@ pub fn postings(db: &Connection, org: &OrgId) -> Result<Vec<Posting>> {
 }
 
 impl Runs {
-    pub async fn add_credits(&self, caller: &Caller, request: AddCredits, once: Once) -> Result<Credits, Error> {
+    pub async fn add_credits(
+        &self,
+        caller: &Caller,
+        request: AddCredits,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Credits, Error> {
         let (org, act) = (self.tenancy.org_for(caller, request.org).await?.id, Act::by(caller, self.host.now()));
         let add = move |db: &Connection| {
             grant(db, &org, request.amount_micros, act.at)?;
             act.record_in(db, &org, "credits.added", org.as_str(), json!({"amount_micros": request.amount_micros}))?;
-            once.remember(db, of(db, &org)?)
+            idempotency_key.remember(db, of(db, &org)?)
         };
         Ok(self.host.ledger.write("credits", add).await?)
     }

@@ -2,7 +2,7 @@
 //! owns only two directories.
 
 use bytes::Bytes;
-use mayfly_sandbox::{Workshop, as_root};
+use mayfly_sandbox::{InternalSandbox, as_root};
 use mayfly_types::{Error, Exec, Exit, Result, limits};
 
 pub const INPUT: &str = "/input";
@@ -20,7 +20,7 @@ const READ: &str = r#"[ ! -d "$1" ] || exec ls -lA -- "$1"
 tail -c "+$2" -- "$1" | head -c "$3""#;
 const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat >"$1""#;
 
-pub struct Desk(pub Workshop);
+pub struct Desk(pub InternalSandbox);
 
 fn as_agent(exec: Exec, seconds: u64) -> Exec {
     let (user, cwd, env) = (Some(USER.into()), Some(SCRATCH.into()), [("HOME".into(), SCRATCH.into())].into());

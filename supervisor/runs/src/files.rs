@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Json, Time, change, rows};
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{ByteCount, Code, Error, Keep, OrgId, Result, RunFile, UploadFile, limits, new_id};
 
 use crate::Runs;
@@ -62,9 +62,16 @@ impl Runs {
         RunFile { id, name, size_bytes, run: None, owner: caller.name(), created_at: self.host.now(), expires_at }
     }
 
-    async fn store(&self, org: &OrgId, file: RunFile, content: Vec<u8>, is_once: bool, once: Once) -> Result<RunFile> {
+    async fn store(
+        &self,
+        org: &OrgId,
+        file: RunFile,
+        content: Vec<u8>,
+        is_once: bool,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<RunFile> {
         // The ledger's log has it too, for a while.
-        self.host.storage.require_room(ByteCount(2 * file.size_bytes.0))?;
+        self.host.catalog.require_room(ByteCount(2 * file.size_bytes.0))?;
         let (org, vault) = (org.clone(), self.host.vault.clone());
         let insert = move |db: &Connection| {
             let held = "SELECT count(*), coalesce(sum(size), 0) FROM files WHERE org = ?";
@@ -89,7 +96,7 @@ impl Runs {
             );
             change(db, "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", row)?;
             change(db, "INSERT INTO file_contents VALUES (?, ?)", (&file.id, sealed))?;
-            once.remember(db, file)
+            idempotency_key.remember(db, file)
         };
         let file = self.host.ledger.write("file", insert).await?;
         self.nudges.send_replace(());
@@ -101,13 +108,13 @@ impl Runs {
         caller: &Caller,
         UploadFile { name, expires_at }: UploadFile,
         content: Vec<u8>,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<RunFile> {
         check_name(&name)?;
         Keep { owner: None, expires_at }.validate(self.host.now())?;
         let file =
             self.new_file(caller, name, &content, expires_at.unwrap_or(Some(self.host.now() + self.retention())));
-        self.store(&caller.org.id, file, content, false, once).await
+        self.store(&caller.org.id, file, content, false, idempotency_key).await
     }
 
     pub(crate) async fn keep_output(
@@ -120,7 +127,7 @@ impl Runs {
         let brief = Duration::from_secs(self.host.config.zero_retention_output_seconds);
         let expires_at = self.host.now() + if journal.is_zero_retention { brief } else { self.retention() };
         let file = RunFile { run: Some(journal.id.clone()), ..self.new_file(caller, name, &content, Some(expires_at)) };
-        self.store(&journal.org, file, content, journal.is_zero_retention, Once::default()).await
+        self.store(&journal.org, file, content, journal.is_zero_retention, IdempotencyKey::default()).await
     }
 
     /// Newest first. A zero-retention run's are named only in its output.
@@ -166,7 +173,7 @@ impl Runs {
 
     /// Frees the room of one that has been deleted. Its key has gone already.
     pub(crate) async fn erase_one(&self) -> Result<()> {
-        self.host.storage.require_room(ByteCount(limits::FILE_BYTES as u64))?;
+        self.host.catalog.require_room(ByteCount(limits::FILE_BYTES as u64))?;
         let erase = |db: &Connection| {
             let first = "id = (SELECT min(id) FROM deleted_files)";
             change(db, &format!("DELETE FROM file_contents WHERE {first}"), [])?;

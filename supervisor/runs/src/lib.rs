@@ -29,10 +29,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use mayfly_broker::Broker;
-use mayfly_ledger::Turns;
 use mayfly_sandbox::{Host, Sandboxes};
 use mayfly_tenancy::Tenancy;
 use mayfly_types::{Error, RunFailure};
+use mayfly_util::KeyedMutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -48,7 +48,7 @@ pub struct Runs {
     /// The runs that have not ended.
     live: Mutex<HashMap<String, Arc<journal::Journal>>>,
     /// For each schedule, and for each organization's use of schemas.
-    turns: Turns,
+    turns: KeyedMutex,
     /// Tells upkeep that something may be due sooner than it thought.
     nudges: watch::Sender<()>,
     tasks: TaskTracker,

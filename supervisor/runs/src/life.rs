@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use mayfly_ledger::{Connection, lock};
-use mayfly_storage::detached;
+use mayfly_ledger::Connection;
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Code, CreateRun, Micros, OrgId, Result, Run, RunContent, RunFailure, RunStatus, limits, new_id};
+use mayfly_util::detached;
+use mayfly_util::lock;
 use serde_json::json;
 
 use crate::budget::Budget;
@@ -20,15 +21,20 @@ use crate::{Runs, Stop, callbacks, credits, files};
 
 const STOPPED: &str = "the supervisor stopped during the run";
 const BRIEF_BYTES: usize = 16 << 10;
-const RECOVERY_PATIENCE: Duration = Duration::from_secs(30);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 const SETTLE_PAUSE: Duration = Duration::from_secs(2);
 
 /// What else commits with a run's start.
 pub type Beside = Box<dyn FnOnce(&Connection, &Run) -> mayfly_ledger::Result<()> + Send>;
 
 impl Runs {
-    pub async fn create(self: &Arc<Self>, caller: &Caller, request: CreateRun, once: Once) -> Result<Run> {
-        self.submit(caller, request, None, once).await
+    pub async fn create(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: CreateRun,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Run> {
+        self.submit(caller, request, None, idempotency_key).await
     }
 
     /// `schedule` is its name, with its record of this start.
@@ -37,7 +43,7 @@ impl Runs {
         caller: &Caller,
         request: CreateRun,
         schedule: Option<(String, Beside)>,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Run> {
         self.sandboxes.require_open()?;
         let (workflow, request) = (request.workflow.clone(), self.apply_workflow(caller, request).await?);
@@ -101,7 +107,7 @@ impl Runs {
                 id,
                 json!({"model": model, "workflow": workflow, "max_cost_micros": max_cost_micros}),
             )?;
-            once.remember(db, record.run)
+            idempotency_key.remember(db, record.run)
         };
         let (runs, caller) = (self.clone(), caller.clone());
         detached(async move {
@@ -216,7 +222,7 @@ impl Runs {
             self.tasks.spawn(async move { runs.end_at_last(&org, &run.id, stop).await })
         };
         // One that cannot be settled must not keep the supervisor from serving.
-        match tokio::time::timeout(RECOVERY_PATIENCE, try_join_all(left.into_iter().map(end).collect::<Vec<_>>())).await
+        match tokio::time::timeout(RECOVERY_TIMEOUT, try_join_all(left.into_iter().map(end).collect::<Vec<_>>())).await
         {
             Ok(Err(error)) => Err(mayfly_types::Error::internal(error)),
             Ok(Ok(_)) | Err(_) => Ok(()),

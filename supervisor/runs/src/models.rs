@@ -3,7 +3,7 @@
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Json, change, rows};
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Code, Error, Model, RegisterModel, Result, limits};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,12 @@ fn check(model: &Model, Endpoint { base_url, api_key }: &Endpoint) -> Result<()>
 }
 
 impl Runs {
-    pub async fn register_model(&self, caller: &Caller, request: RegisterModel, once: Once) -> Result<Model> {
+    pub async fn register_model(
+        &self,
+        caller: &Caller,
+        request: RegisterModel,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Model> {
         let (act, vault) = (Act::by(caller, self.host.now()), self.host.vault.clone());
         let endpoint = Endpoint { base_url: request.base_url, api_key: request.api_key.filter(|key| !key.is_empty()) };
         let model = Model {
@@ -73,7 +78,7 @@ impl Runs {
                 return Err(Code::Conflict.with(format!("there is a model {:?} already", model.name)).into());
             }
             act.record(db, "model.registered", &model.name, json!(model))?;
-            once.remember(db, model)
+            idempotency_key.remember(db, model)
         };
         Ok(self.host.ledger.write("model", insert).await?)
     }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, stream};
-use mayfly_ledger::{Connection, lock};
+use mayfly_ledger::Connection;
 use mayfly_tenancy::{Caller, Need};
 use mayfly_types::{Error, OrgId, Result, Run, RunContent, RunEvent, RunFilter, limits, wire_name};
+use mayfly_util::lock;
 
 use crate::journal::Journal;
 use crate::{Runs, records};

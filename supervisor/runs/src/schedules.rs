@@ -6,13 +6,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use mayfly_ledger::vault::{Sealed, Vault};
-use mayfly_ledger::{Connection, Json, Time, Turn, change, rows};
+use mayfly_ledger::{Connection, Json, Time, change, rows};
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Need, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey, Need};
 use mayfly_types::{
     Code, CreateRun, CreateSchedule, KeyId, Missed, OrgId, Overlap, Result, Run, Schedule, ScheduledStart,
     StartOutcome, check_volume_name, limits, new_id,
 };
+use mayfly_util::KeyedGuard;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -88,7 +89,12 @@ fn request_of(CreateSchedule { workflow, input, max_cost_micros, .. }: CreateSch
 }
 
 impl Runs {
-    pub async fn create_schedule(&self, caller: &Caller, definition: CreateSchedule, once: Once) -> Result<Schedule> {
+    pub async fn create_schedule(
+        &self,
+        caller: &Caller,
+        definition: CreateSchedule,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Schedule> {
         check_volume_name("name", &definition.name)?;
         limits::filled("workflow", &definition.workflow, limits::NAME_BYTES)?;
         let (act, vault) = (Act::by(caller, self.host.now()), self.host.vault.clone());
@@ -107,7 +113,7 @@ impl Runs {
             workflows::find(db, &vault, &act.org, workflow)?;
             stored.save(db, &vault, None)?;
             act.record(db, "schedule.created", name, json!({"workflow": workflow, "cron": cron}))?;
-            once.remember(db, stored.schedule)
+            idempotency_key.remember(db, stored.schedule)
         };
         let schedule = self.host.ledger.write("schedule", insert).await?;
         self.nudges.send_replace(());
@@ -121,9 +127,9 @@ impl Runs {
     }
 
     /// Nothing else changes it while its turn is held.
-    async fn take_schedule(&self, org: &OrgId, name: &str) -> Result<(Stored, Turn)> {
+    async fn take_schedule(&self, org: &OrgId, name: &str) -> Result<(Stored, KeyedGuard)> {
         let (turn, org, name, vault) =
-            (self.turns.take(&format!("{org}/{name}")).await, org.clone(), name.to_owned(), self.host.vault.clone());
+            (self.turns.lock(&format!("{org}/{name}")).await, org.clone(), name.to_owned(), self.host.vault.clone());
         let absent = Code::NotFound.with(format!("there is no schedule {name:?}"));
         // The writer looks, since the last holder may have left with its commit still under way.
         let find = move |db: &Connection| select(db, &vault, "org = ? AND name = ?", [org.as_str(), &name]);
@@ -189,7 +195,7 @@ impl Runs {
         caller: &Caller,
         stored: Stored,
         due_at: Timestamp,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Run> {
         let (mut definition, vault) = (stored.schedule.definition.clone(), self.host.vault.clone());
         // The workflow's may have been lowered since.
@@ -202,15 +208,21 @@ impl Runs {
                 Some(ScheduledStart { run: Some(run.id.clone()), ..start_of(due_at, StartOutcome::Started) }),
             )
         };
-        self.submit(caller, request_of(definition.clone()), Some((definition.name, Box::new(record))), once).await
+        self.submit(caller, request_of(definition.clone()), Some((definition.name, Box::new(record))), idempotency_key)
+            .await
     }
 
     /// Even if it is paused, or has a run going.
-    pub async fn run_now(self: &Arc<Self>, caller: &Caller, name: &str, once: Once) -> Result<Run> {
+    pub async fn run_now(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Run> {
         let (runs, caller, name) = (self.clone(), caller.clone(), name.to_owned());
-        mayfly_storage::detached(async move {
+        mayfly_util::detached(async move {
             let (stored, _turn) = runs.take_schedule(&caller.org.id, &name).await?;
-            runs.start_run(&caller, stored, runs.host.now(), once).await
+            runs.start_run(&caller, stored, runs.host.now(), idempotency_key).await
         })
         .await
     }
@@ -232,7 +244,7 @@ impl Runs {
                 let lapsed = |error| Code::Forbidden.with(format!("{error}: resume the schedule with another"));
                 let caller = self.tenancy.caller(stored.key.clone()).await.map_err(lapsed)?;
                 caller.require(Need::Manage)?;
-                self.start_run(&caller, stored.clone(), due_at, Once::default()).await
+                self.start_run(&caller, stored.clone(), due_at, IdempotencyKey::default()).await
             };
             let Err(error) = started.await else { return Ok(()) };
             ScheduledStart { error: Some(error.error), ..start_of(due_at, StartOutcome::Refused) }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Runs;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A check takes stack for each level of the instance, and for each part of the schema that references lead through.
 const MAX_PARTS: usize = 4000;
@@ -51,9 +51,9 @@ impl Runs {
         instance: Option<(&'static str, Value)>,
     ) -> Result<()> {
         let work = async {
-            let (turn, schema) = (self.turns.take(org.as_str()).await, schema.clone());
+            let (turn, schema) = (self.turns.lock(org.as_str()).await, schema.clone());
             let (reply, verdict) = tokio::sync::oneshot::channel();
-            let work = move || mayfly_ledger::answer_if_awaited(reply, (check(field, &schema, instance), turn).0);
+            let work = move || mayfly_util::answer_if_awaited(reply, (check(field, &schema, instance), turn).0);
             std::thread::Builder::new()
                 .name("schema".into())
                 .stack_size(STACK_BYTES)
@@ -63,10 +63,10 @@ impl Runs {
         };
         let late = |_| {
             Error::invalid(format!(
-                "`{field}`, or another of the organization's schemas, takes over {PATIENCE:?} to apply"
+                "`{field}`, or another of the organization's schemas, takes over {TIMEOUT:?} to apply"
             ))
         };
-        tokio::time::timeout(PATIENCE, work).await.map_err(late)?
+        tokio::time::timeout(TIMEOUT, work).await.map_err(late)?
     }
 }
 

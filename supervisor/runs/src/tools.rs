@@ -19,7 +19,7 @@ const MAX_CALLS_PER_STEP: usize = 128;
 const AT_ONCE: usize = 8;
 const MAX_REDIRECTS: usize = 5;
 const DEFAULT_SHELL_SECONDS: u64 = 120;
-const CONNECTION_PATIENCE: std::time::Duration = std::time::Duration::from_secs(300);
+const CONNECTION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 /// Of a call's arguments, and of its result, in an event.
 const MAX_TOLD_BYTES: usize = 4096;
 
@@ -226,7 +226,7 @@ impl<'a> Toolbox<'a> {
 
     /// Gives whether it failed, and its text. What is forbidden has not been done.
     async fn perform(&self, call: &ToolCall) -> Result<(bool, String)> {
-        let late = |_| Code::Timeout.with(format!("no answer came within {CONNECTION_PATIENCE:?}"));
+        let late = |_| Code::Timeout.with(format!("no answer came within {CONNECTION_TIMEOUT:?}"));
         match self.tools.get(&call.name).ok_or_else(|| Code::Forbidden.with("this run was not given such a tool"))? {
             Tool::Read => {
                 let Read { path, offset } = arguments(call)?;
@@ -243,13 +243,13 @@ impl<'a> Toolbox<'a> {
                     if exit.timed_out { "It timed out".into() } else { format!("Exit code {}", exit.exit_code) };
                 Ok((exit.exit_code != 0, format!("{ending}\n{said}")))
             }
-            Tool::Http => tokio::time::timeout(CONNECTION_PATIENCE, self.http(arguments(call)?)).await.map_err(late)?,
+            Tool::Http => tokio::time::timeout(CONNECTION_TIMEOUT, self.http(arguments(call)?)).await.map_err(late)?,
             Tool::Web(browser) => self.web(browser, arguments(call)?).await,
             Tool::Mcp(granted, session, name) => {
                 let arguments = arguments(call)?;
                 self.broker.permit_tool(granted, name).await?;
                 self.journal.charge_tool(self.journal.host.config.price_connection_call.0).await?;
-                let result = tokio::time::timeout(CONNECTION_PATIENCE, session.call(granted, name, arguments)).await;
+                let result = tokio::time::timeout(CONNECTION_TIMEOUT, session.call(granted, name, arguments)).await;
                 Ok(mcp_outcome(&result.map_err(late)??))
             }
         }

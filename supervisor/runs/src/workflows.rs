@@ -3,7 +3,7 @@
 use mayfly_ledger::vault::{Sealed, Vault};
 use mayfly_ledger::{Connection, Json, change, rows};
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     Callback, Code, CreateRun, Error, OrgId, Result, SaveWorkflow, Workflow, check_volume_name, limits,
 };
@@ -47,7 +47,7 @@ impl Runs {
         caller: &Caller,
         definition: SaveWorkflow,
         replaces: bool,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Workflow> {
         let SaveWorkflow { name, description, input_schema, output_schema, run } = &definition;
         check_volume_name("name", name)?;
@@ -80,7 +80,7 @@ impl Runs {
             let sealed = Json(vault.seal(db, &key_owner(org, name), &workflow)?);
             change(db, "REPLACE INTO workflows VALUES (?, ?, ?)", (org.as_str(), name, sealed))?;
             act.record(db, "workflow.saved", name, json!({}))?;
-            once.remember(db, shown(workflow))
+            idempotency_key.remember(db, shown(workflow))
         };
         Ok(self.host.ledger.write("workflow", save).await?)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use mayfly_ledger::Ledger;
 use mayfly_protocol::frame::{Frame, Sender};
 use mayfly_protocol::{FaultKind, Reply};
-use mayfly_tenancy::Once;
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_tenancy::events::Act;
 use mayfly_types::{Code, Error, Result, limits};
 
@@ -14,9 +14,9 @@ use crate::entry::{Entry, Request};
 use crate::machine::Machine;
 
 /// How long guest-init may take over something that should be immediate.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 /// A VMM's death breaks the channel a moment before its owner says why.
-const EXPLANATION_PATIENCE: Duration = Duration::from_millis(300);
+const EXPLANATION_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// One call that the sandbox's owner has counted.
 pub struct Activity {
@@ -75,7 +75,7 @@ impl Access {
 
     /// Logs what has been done in the guest. It has happened, so failing to log it does not fail the call.
     pub(crate) async fn log(&self, action: &'static str, detail: serde_json::Value) {
-        if mayfly_ledger::lock(&self.entry().published).record.sandbox.purpose.is_some() {
+        if mayfly_util::lock(&self.entry().published).record.sandbox.purpose.is_some() {
             return;
         }
         let (act, id) = (self.act.clone(), self.activity.entry.id.clone());
@@ -85,9 +85,9 @@ impl Access {
     }
 
     /// If this fails, guest-init still knows the command by its id, so a repeat starts nothing.
-    pub(crate) async fn remember(&self, once: Once, started: mayfly_types::Process) {
-        if once.name().is_some()
-            && let Err(error) = self.ledger.write("reply", move |db| once.remember(db, started)).await
+    pub(crate) async fn remember(&self, idempotency_key: IdempotencyKey, started: mayfly_types::Process) {
+        if idempotency_key.name().is_some()
+            && let Err(error) = self.ledger.write("reply", move |db| idempotency_key.remember(db, started)).await
         {
             tracing::error!(sandbox = %self.activity.entry.id, "cannot store a reply: {error}");
         }
@@ -109,14 +109,14 @@ impl Access {
         if error.code != Code::GuestUnresponsive {
             return Err(error);
         }
-        Err(tokio::time::timeout(EXPLANATION_PATIENCE, self.entry().ended()).await.unwrap_or(error))
+        Err(tokio::time::timeout(EXPLANATION_TIMEOUT, self.entry().ended()).await.unwrap_or(error))
     }
 
     /// The same, for something that guest-init does at once.
     pub(crate) async fn promptly<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
-        tokio::time::timeout(PATIENCE, self.wait(work)).await.unwrap_or_else(|_| {
+        tokio::time::timeout(TIMEOUT, self.wait(work)).await.unwrap_or_else(|_| {
             self.activity.machine.channel.restart();
-            Err(Code::GuestUnresponsive.with(format!("guest-init has not answered for {PATIENCE:?}")))
+            Err(Code::GuestUnresponsive.with(format!("guest-init has not answered for {TIMEOUT:?}")))
         })
     }
 

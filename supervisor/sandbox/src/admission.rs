@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use mayfly_ledger::lock;
 use mayfly_types::config::Config;
 use mayfly_types::{ByteCount, Code, Error, Mib, OrgId, Quota, Result, Shape};
+use mayfly_util::lock;
 use procfs::Current;
 
 /// What the host has now.

@@ -1,10 +1,10 @@
 //! The audit: what the ledger says, against what the kernel and the filesystem hold.
 
+use mayfly_catalog::kind::REMOTE_OBJECT;
 use mayfly_ledger::audit::{Comparison, compare};
-use mayfly_ledger::lock;
 use mayfly_ledger::resource::{Kinds, Resource, Row};
-use mayfly_storage::kind::REMOTE_OBJECT;
 use mayfly_types::{Audit, Finding, Result};
+use mayfly_util::lock;
 
 use crate::service::Sandboxes;
 
@@ -26,7 +26,7 @@ impl Sandboxes {
         let in_use = |row: &Row| match self.entry(&row.holder) {
             Some(entry) if row.resource.kind != REMOTE_OBJECT => lock(&entry.published).is_settled,
             Some(entry) if !lock(&entry.published).is_settled => false,
-            _ => self.host.storage.vouches_for(row),
+            _ => self.host.catalog.vouches_for(row),
         };
         let kinds = self.host.kinds.0.iter().filter(|kind| with_bucket || !kind.is_remote());
         let found = compare(&self.host.ledger, &Kinds(kinds.cloned().collect()), in_use).await?;

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{BoxFuture, FutureExt, Shared};
-use mayfly_ledger::{Connection, Json, Time, change, lock, rows};
+use mayfly_chunks::{Digest, Hold, Root};
+use mayfly_ledger::{Connection, Json, Time, change, rows};
 use mayfly_protocol::frame::Frame;
 use mayfly_protocol::{Command, Program, Reply, Request};
-use mayfly_storage::blocking;
-use mayfly_store::{Digest, Hold, Root};
 use mayfly_types::platform::Platform;
 use mayfly_types::{Accelerator, BootMode, Durable, INTERPRETER_TEMPLATE, OrgId, ProcessId, Shape};
+use mayfly_util::blocking;
+use mayfly_util::lock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +28,7 @@ use crate::machine::{Files, Machine, unless_cancelled};
 use crate::{interpreter, tally};
 
 /// Emulation on a loaded host is slow.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const TIMEOUT: Duration = Duration::from_secs(180);
 /// A guest tidies up after its last command, and its kernel tunes its clock a second after booting. Every clone would
 /// repeat what is undone when it is saved.
 const REST: Duration = Duration::from_secs(1);
@@ -152,9 +153,9 @@ impl Bakes {
     pub async fn prove(self: &Arc<Self>) -> Result<()> {
         let (bake, _) =
             unless_cancelled(&self.stopping, self.get(self.built_in.base.clone(), Shape::default())).await?;
-        let job = Job::new("proof", bake.files.clone(), Shape::default(), self.accelerator, PATIENCE);
+        let job = Job::new("proof", bake.files.clone(), Shape::default(), self.accelerator, TIMEOUT);
         let command = async |machine: Machine| {
-            let command = tokio::time::timeout(PATIENCE, run(&machine, Program::Shell("true".into())));
+            let command = tokio::time::timeout(TIMEOUT, run(&machine, Program::Shell("true".into())));
             unless_cancelled(&self.stopping, async { command.await.context("a command hangs")? }).await
         };
         job::run(&self.host, job, &self.stopping, command).await?;
@@ -172,9 +173,9 @@ impl Bakes {
 
     async fn obtain(&self, template: &Template, shape: Shape) -> Result<Arc<Bake>> {
         let key = self.key(template, shape);
-        let (hold, ledger) = (self.host.storage.store.hold(&OrgId::system()), &self.host.ledger);
+        let (hold, ledger) = (self.host.catalog.store.hold(&OrgId::system()), &self.host.ledger);
         if let Some((_, record)) = ledger.read(all).await?.into_iter().find(|(known, _)| *known == key) {
-            self.host.storage.pin_unnamed(&hold, &record.files).await;
+            self.host.catalog.pin_unnamed(&hold, &record.files).await;
             match self.unpack(template, hold, record.files, key.clone(), false).await {
                 Ok(bake) => return Ok(bake),
                 Err(error) => tracing::warn!("baking again, because the stored bake is unusable: {error:#}"),
@@ -186,7 +187,7 @@ impl Bakes {
             lock(&self.cache).get(&(template.name, shape)).is_some_and(|pending| pending.strong_count() > Some(1));
         ensure!(is_wanted, "nobody was waiting for it any more");
         tracing::info!(template = template.name, ?shape, "baking");
-        let job = Job::new("bake", template.files(), shape, self.accelerator, PATIENCE);
+        let job = Job::new("bake", template.files(), shape, self.accelerator, TIMEOUT);
         let saved = job::run(&self.host, job, &self.stopping, |machine| self.save(template, machine, key, shape)).await;
         // Also clears away what a failed bake had stored.
         if let Err(error) = self.collect().await {
@@ -199,20 +200,20 @@ impl Bakes {
         let settle = async {
             let warm_up = Program::Shell(WARM_UP.into());
             for program in [Program::Argv(self.host.site.setup.clone()), warm_up] {
-                tokio::time::timeout(PATIENCE, run(&machine, program))
+                tokio::time::timeout(TIMEOUT, run(&machine, program))
                     .await
                     .context("a command of the bake hangs")??;
             }
             if template.name == INTERPRETER_TEMPLATE {
                 interpreter::start(&machine).await?;
             }
-            machine.ask(&Request::Sync, PATIENCE).await?;
+            machine.ask(&Request::Sync, TIMEOUT).await?;
             tokio::time::sleep(REST).await;
             machine.vm.pause().await
         };
         unless_cancelled(&self.stopping, settle).await?;
         let taken = Taken::from(&self.host, &machine, shape.memory_mb, false).await?;
-        let hold = self.host.storage.store.hold(&OrgId::system());
+        let hold = self.host.catalog.store.hold(&OrgId::system());
         let store = move || {
             let mut intake = hold.intake();
             let files = taken.store(&mut intake, None)?;
@@ -254,7 +255,7 @@ impl Bakes {
     /// A running VMM has its files open, so it loses nothing.
     pub async fn collect(&self) -> Result<()> {
         self.is_collection_due.store(true, Ordering::Relaxed);
-        if !self.host.storage.may_delete() {
+        if !self.host.catalog.may_delete() {
             return Ok(());
         }
         self.is_collection_due.store(false, Ordering::Relaxed);
@@ -286,7 +287,7 @@ impl Bakes {
             };
             self.host.ledger.write_even_if_full("bakes_dropped", delete).await?;
         }
-        self.host.storage.collect(&OrgId::system()).await.map(drop)
+        self.host.catalog.collect(&OrgId::system()).await.map(drop)
     }
 
     /// Makes up for a collection that was put off.
@@ -309,7 +310,7 @@ impl Bakes {
 
     /// The template and its bakes, for the audit.
     pub async fn durable(&self) -> Result<Vec<Durable>> {
-        let (hold, pinned) = (self.host.storage.store.hold(&OrgId::system()), self.host.ledger.read(all).await?);
+        let (hold, pinned) = (self.host.catalog.store.hold(&OrgId::system()), self.host.ledger.read(all).await?);
         pinned.iter().for_each(|(_, record)| hold.pin(&record.files));
         // Only what the ledger names after the pin is sure to be whole.
         let uses = |db: &Connection| {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
-use mayfly_storage::{Writing, blocking};
-use mayfly_store::{Digest, Hold, Image, Store};
+use mayfly_catalog::Writing;
+use mayfly_chunks::{Digest, Hold, Image, Store};
 use mayfly_types::{CONTAINERS_TEMPLATE, Code, DEFAULT_TEMPLATE, INTERPRETER_TEMPLATE, OrgId};
+use mayfly_util::blocking;
 use tokio::sync::OnceCell;
 
 use crate::host::Host;
@@ -108,7 +109,7 @@ impl BuiltIn {
         let aliases = [(INTERPRETER_ALIAS, INTERPRETER_TEMPLATE)].into_iter().chain(aliases);
         let aliases = aliases.map(|(alias, target)| (alias.into(), target.into())).collect();
         let (hold, directory) =
-            (host.storage.store.hold(&OrgId::system()), guest_directory(host.config.guest_dir.clone())?);
+            (host.catalog.store.hold(&OrgId::system()), guest_directory(host.config.guest_dir.clone())?);
         let built_in = blocking(move || {
             let seal = directory.join(SEAL);
             let sealed: Vec<Digest> =
@@ -175,13 +176,13 @@ impl BuiltIn {
 
     /// Sees to it that the store has the files that a guest of `org` runs on. An update replaces those outside it.
     pub async fn keep(&self, host: &Host, org: &OrgId, origin: &Origin) -> Result<(Writing, Hold)> {
-        let (system, own) = (host.storage.writing(&OrgId::system()), host.storage.store.hold(org));
+        let (system, own) = (host.catalog.writing(&OrgId::system()), host.catalog.store.hold(org));
         if origin.is_stored {
             return Ok((system, own));
         }
         let _alone = self.keeping.lock().await;
         for hold in [&*system.hold, &own] {
-            host.storage.pin_unnamed(hold, &origin.boot).await;
+            host.catalog.pin_unnamed(hold, &origin.boot).await;
         }
         if self.image_of(origin.boot[0]).is_none() && !own.has(origin.boot[0]) {
             self.read_all().await;

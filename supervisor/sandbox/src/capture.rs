@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use mayfly_ledger::{Turn, Turns, failpoint};
-use mayfly_storage::{Contents, SavedVolume, Writing, blocking};
-use mayfly_store::{Digest, Intake, Store, sparse};
+use mayfly_catalog::{Contents, SavedVolume, Writing};
+use mayfly_chunks::{Digest, Intake, Store, sparse};
 use mayfly_types::platform::Platform;
 use mayfly_types::{ByteCount, Code, Mib, Mount, OrgId};
+use mayfly_util::blocking;
+use mayfly_util::{KeyedGuard, KeyedMutex, failpoint};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
@@ -36,12 +37,12 @@ pub struct Captured {
     pub contents: Contents,
     pub added: ByteCount,
     writing: Writing,
-    _boot: (Writing, mayfly_store::Hold),
+    _boot: (Writing, mayfly_chunks::Hold),
 }
 
 impl Captured {
     /// A hold on all its files that can outlast this.
-    pub fn share(&self) -> Arc<mayfly_store::Hold> {
+    pub fn share(&self) -> Arc<mayfly_chunks::Hold> {
         self.writing.hold.pin(&self.contents.files());
         self.writing.hold.clone()
     }
@@ -51,19 +52,19 @@ impl Captured {
 pub struct Saving {
     room: Semaphore,
     /// An organization has half as many, so that its hung guests hold up no other's.
-    lanes: (Turns, u64),
+    lanes: (KeyedMutex, u64),
 }
 
 impl Saving {
     pub fn new(processors: usize) -> Self {
         let at_once = processors.clamp(2, 8);
-        Self { room: Semaphore::new(at_once), lanes: (Turns::default(), at_once as u64 / 2) }
+        Self { room: Semaphore::new(at_once), lanes: (KeyedMutex::default(), at_once as u64 / 2) }
     }
 
-    async fn turn(&self, entry: &Entry) -> Result<(Turn, SemaphorePermit<'_>)> {
+    async fn turn(&self, entry: &Entry) -> Result<(KeyedGuard, SemaphorePermit<'_>)> {
         let (turns, count) = &self.lanes;
         let lane = entry.id.as_str().bytes().map(u64::from).sum::<u64>() % count;
-        Ok((turns.take(&format!("{} {lane}", entry.org)).await, self.room.acquire().await?))
+        Ok((turns.lock(&format!("{} {lane}", entry.org)).await, self.room.acquire().await?))
     }
 }
 
@@ -80,7 +81,7 @@ impl Taken {
     /// The machine is paused, and stays so unless it `will_run`.
     pub async fn from(host: &Host, machine: &Machine, size: Mib, will_run: bool) -> Result<Self> {
         failpoint::step("capture").await?;
-        let store = host.storage.store.clone();
+        let store = host.catalog.store.clone();
         let (memory, devices) = (store.scratch()?, store.scratch()?);
         let written = machine.vm.save_devices(&devices).await.context("cannot save the guest's devices")?;
         let (launcher, name, disk) = (host.launcher.clone(), machine.name.clone(), machine.directory.join(paths::DISK));
@@ -98,7 +99,7 @@ impl Taken {
     }
 
     /// Gives the memory, the devices and the disk. `base` is the memory that the machine was started from. Blocks.
-    pub fn store(&self, intake: &mut Intake<'_>, base: Option<Digest>) -> mayfly_store::Result<[Digest; 3]> {
+    pub fn store(&self, intake: &mut Intake<'_>, base: Option<Digest>) -> mayfly_chunks::Result<[Digest; 3]> {
         Ok([intake.amended(base, &self.memory, &self.changed)?, intake.file(&self.devices)?, intake.file(&self.disk)?])
     }
 }
@@ -130,7 +131,7 @@ impl Sandboxes {
         let (taken, mut volumes) = taken?;
 
         failpoint::step("store").await?;
-        let (writing, sandbox) = (host.storage.writing(&entry.org), record.sandbox);
+        let (writing, sandbox) = (host.catalog.writing(&entry.org), record.sandbox);
         let platform = Platform { software: origin.software, accelerator: origin.accelerator, ..self.platform.clone() };
         let store = blocking(move || {
             let mut intake = writing.hold.intake();
@@ -175,21 +176,21 @@ impl Sandboxes {
         copies_all: bool,
         will_run: bool,
     ) -> Result<Vec<(SavedVolume, Option<File>)>> {
-        let (storage, mut volumes) = (&self.host.storage, Vec::new());
+        let (catalog, mut volumes) = (&self.host.catalog, Vec::new());
         for (index, mount) in record.sandbox.volumes.iter().cloned().enumerate() {
             let file = match mount.copy {
                 true => File::open(machine::volume_copy(&machine.directory, index))?,
-                false => storage.read_volume(org, &mount.name, false).await?,
+                false => catalog.read_volume(org, &mount.name, false).await?,
             };
             if mount.copy || copies_all {
-                let (store, may_change) = (storage.store.clone(), will_run && !mount.read_only);
+                let (store, may_change) = (catalog.store.clone(), will_run && !mount.read_only);
                 let file = blocking(move || set_aside(&store, file, may_change)).await?;
                 volumes.push((SavedVolume { mount: Mount { copy: true, ..mount }, copy: None, writes: 0 }, Some(file)));
             } else {
                 blocking(move || file.sync_all())
                     .await
                     .with_context(|| format!("cannot flush volume {:?}", mount.name))?;
-                let writes = storage.writes(org, &mount.name).await?;
+                let writes = catalog.writes(org, &mount.name).await?;
                 volumes.push((SavedVolume { mount, copy: None, writes }, None));
             }
         }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use mayfly_ledger::lock;
-use mayfly_storage::Storage;
+use mayfly_catalog::Catalog;
 use mayfly_tenancy::Caller;
 use mayfly_tenancy::events::Act;
 use mayfly_types::{
     ChangeLifecycle, EgressRules, Error, KeyId, Lifecycle, NetworkPolicy, OnIdle, Result, Sandbox, SandboxId,
     Visibility,
 };
+use mayfly_util::lock;
 use serde_json::json;
 
 use crate::entry::{Asked, Change, Entry};
@@ -36,7 +36,7 @@ impl Sandboxes {
         let entry = self.find(caller, id).await?;
         change.validate()?;
         if change.on_idle()? == Some(OnIdle::Hibernate) {
-            self.host.storage.require_durable("hibernated sandboxes")?;
+            self.host.catalog.require_durable("hibernated sandboxes")?;
         }
         entry.ask_unless_ended(|reply| Asked::Change(Change::Lifecycle(change), caller.key.id.clone(), reply)).await?;
         self.lifecycle(caller, id).await
@@ -85,7 +85,7 @@ impl Sandboxes {
             let Sandbox { id, ttl_seconds, persistent, network, previews, .. } = &saved.sandbox;
             records::update(db, &saved)?;
             records::set_idle_since(db, id, idle_since)?;
-            Storage::follow(db, &saved.sandbox)?;
+            Catalog::follow(db, &saved.sandbox)?;
             let detail =
                 json!({"ttl_seconds": ttl_seconds, "persistent": persistent, "network": network, "previews": previews});
             act.record(db, "sandbox.changed", id.as_str(), detail)

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use mayfly_ledger::{Connection, lock, resource};
+use mayfly_ledger::{Connection, resource};
 use mayfly_types::{BootMode, Result, Status};
+use mayfly_util::lock;
 
 use crate::create::{Order, conclude};
 use crate::machine::Machine;
@@ -15,13 +16,13 @@ use crate::spare::{Pattern, Spare};
 use crate::trace::Trace;
 
 /// After this, a new machine is the better hope.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Sandboxes {
     /// `None` if no spare could serve it. The ledger then knows nothing of the order.
     pub(crate) async fn claim(&self, order: &Order, trace: &mut Trace) -> Result<Option<(Record, Arc<Machine>)>> {
         let Some(spare) = Pattern::of(order).and_then(|pattern| self.take_spare(pattern)) else { return Ok(None) };
-        let prepared = tokio::time::timeout(PATIENCE, self.prepare(order, &spare, trace)).await;
+        let prepared = tokio::time::timeout(TIMEOUT, self.prepare(order, &spare, trace)).await;
         let claimed = match prepared.context("its guest does not answer").flatten() {
             Ok(record) => self.hand_over(order, &spare, record).await.map(Some),
             Err(error) => {
@@ -60,7 +61,7 @@ impl Sandboxes {
         // Whoever began a drain meanwhile has not seen this sandbox.
         self.require_open()?;
         let (enter, holder) = (self.entering(order, &spare.plan), spare.holder.clone());
-        let finish = conclude(&self.host, &order.caller.org.id, order.began, order.once.clone());
+        let finish = conclude(&self.host, &order.caller.org.id, order.began, order.idempotency_key.clone());
         let commit = move |db: &Connection| {
             let record = enter(db, record)?;
             resource::disown(db, &holder)?;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Incoming};
 use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     Code, CodeContext, CreateCodeContext, Error, Execution, INTERPRETER_PORT, INTERPRETER_TEMPLATE, Result, RunCode,
     SandboxId, TIMEOUT_EXIT_CODE,
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::access::{Access, PATIENCE};
+use crate::access::{Access, TIMEOUT};
 use crate::service::Sandboxes;
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -37,7 +37,7 @@ fn broken(cause: impl std::fmt::Display) -> Error {
 }
 
 async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(broken(format!("it took over {PATIENCE:?}"))))
+    timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(broken(format!("it took over {TIMEOUT:?}"))))
 }
 
 /// Dropping it hangs up, which interrupts the code.
@@ -234,15 +234,15 @@ impl Sandboxes {
         caller: &Caller,
         id: &SandboxId,
         request: CreateCodeContext,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<CodeContext> {
         request.validate()?;
         let access = self.access(caller, id).await?;
         let context: CodeContext = access.fetch_from_interpreter(Method::POST, "/contexts", json!(request)).await?;
-        if once.name().is_none() {
+        if idempotency_key.name().is_none() {
             return Ok(context);
         }
-        Ok(self.host.ledger.write("reply", move |db| once.remember(db, context)).await?)
+        Ok(self.host.ledger.write("reply", move |db| idempotency_key.remember(db, context)).await?)
     }
 }
 

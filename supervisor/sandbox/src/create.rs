@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use mayfly_ledger::{Connection, answer_if_awaited, lock, resource};
-use mayfly_storage::{Blueprint, Class, Contents, Environment, Settings, Storage};
-use mayfly_store::Digest;
+use mayfly_catalog::{Blueprint, Catalog, Class, Contents, Environment, Settings};
+use mayfly_chunks::Digest;
+use mayfly_ledger::{Connection, resource};
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     BootMode, Code, CreateSandbox, DEFAULT_TTL_SECONDS, Error, Lease, Mib, Mount, NetworkPolicy, OnIdle, Org, OrgId,
     Result, RunAs, Sandbox, SandboxId, Shape, Source, Status, Visibility, check_mounts, limits,
 };
+use mayfly_util::{answer_if_awaited, lock};
 use serde_json::json;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -60,7 +61,7 @@ pub struct Order {
     pub sandbox: Sandbox,
     pub environment: Environment,
     pub start: Start,
-    pub once: Once,
+    pub idempotency_key: IdempotencyKey,
     pub ticket: Ticket,
     pub began: Instant,
 }
@@ -90,8 +91,13 @@ pub fn footprint(sandbox: &Sandbox) -> Shape {
 impl Sandboxes {
     /// Returns once the sandbox is ready for use. If the caller stops waiting first, the sandbox is destroyed, unless
     /// the request has an idempotency key with which to come back for it.
-    pub async fn create(self: &Arc<Self>, caller: &Caller, request: CreateSandbox, once: Once) -> Result<Sandbox> {
-        self.create_for(caller, request, None, once).await
+    pub async fn create(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: CreateSandbox,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Sandbox> {
+        self.create_for(caller, request, None, idempotency_key).await
     }
 
     /// The same, for an environment of a repository.
@@ -100,9 +106,9 @@ impl Sandboxes {
         caller: &Caller,
         request: CreateSandbox,
         source: Option<Source>,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Sandbox> {
-        self.create_as(caller, request, |sandbox| Sandbox { source, ..sandbox }, once).await
+        self.create_as(caller, request, |sandbox| Sandbox { source, ..sandbox }, idempotency_key).await
     }
 
     /// The same, on a lease. `keep_hibernated_seconds` takes the place of its organization's.
@@ -112,14 +118,14 @@ impl Sandboxes {
         request: CreateSandbox,
         lease: Lease,
         keep_hibernated_seconds: Option<u64>,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Sandbox> {
         let finish = |sandbox: Sandbox| Sandbox {
             lease: Some(lease),
             keep_hibernated_seconds: keep_hibernated_seconds.or(sandbox.keep_hibernated_seconds),
             ..sandbox
         };
-        self.create_as(caller, request, finish, once).await
+        self.create_as(caller, request, finish, idempotency_key).await
     }
 
     async fn create_as(
@@ -127,7 +133,7 @@ impl Sandboxes {
         caller: &Caller,
         request: CreateSandbox,
         finish: impl FnOnce(Sandbox) -> Sandbox,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Sandbox> {
         let began = Instant::now();
         let result = async {
@@ -137,7 +143,16 @@ impl Sandboxes {
                 None => self.admit_fresh(caller, request, false).await?,
             };
             let sandbox = finish(sandbox);
-            self.carry_out(Order { caller: caller.clone(), sandbox, environment, start, once, ticket, began }).await
+            self.carry_out(Order {
+                caller: caller.clone(),
+                sandbox,
+                environment,
+                start,
+                idempotency_key,
+                ticket,
+                began,
+            })
+            .await
         }
         .await;
         self.stats.created(&result, began.elapsed());
@@ -170,15 +185,15 @@ impl Sandboxes {
         let (heritage, cold) = (self.heritage(caller, &request, id).await?, request.cold == Some(true));
         let (sandbox, environment) = self.draft(caller, request, heritage)?;
         let ticket = self.admit(&caller.org, &sandbox, true).await?;
-        let (item, hold) = self.host.storage.open_saved(&caller.org.id, Class::Snapshot, id).await?;
+        let (item, hold) = self.host.catalog.open_saved(&caller.org.id, Class::Snapshot, id).await?;
         let saved = Saved { contents: Arc::new(item.saved()?.clone()), hold: Arc::new(hold), cold, is_fresh: false };
         Ok((sandbox, environment, Start::Saved(saved), ticket))
     }
 
     async fn heritage(&self, caller: &Caller, request: &CreateSandbox, id: &str) -> Result<Heritage> {
-        let (storage, cold) = (&self.host.storage, request.cold == Some(true));
-        let item = storage.find(&caller.org.id, Class::Snapshot, id).await?;
-        let (contents, environment) = (item.saved()?.clone(), storage.environment(&item).await?);
+        let (catalog, cold) = (&self.host.catalog, request.cold == Some(true));
+        let item = catalog.find(&caller.org.id, Class::Snapshot, id).await?;
+        let (contents, environment) = (item.saved()?.clone(), catalog.environment(&item).await?);
         let (asked, had) = (request.shape(contents.shape), contents.shape);
         for (field, asked, had, is_fixed) in [
             ("cpu", asked.cpu, had.cpu, !cold),
@@ -217,7 +232,7 @@ impl Sandboxes {
         let (shape, persistent, created_at) =
             (request.shape(shape), request.on_idle()? == OnIdle::Hibernate, self.host.now());
         if persistent {
-            self.host.storage.require_durable("hibernated sandboxes")?;
+            self.host.catalog.require_durable("hibernated sandboxes")?;
         }
         limits::at_most("volumes", request.volumes.len(), limits::VOLUMES_PER_SANDBOX, "entries")?;
         volumes.extend(request.volumes.iter().map(|volume| volume.mount()).collect::<Result<Vec<_>>>()?);
@@ -281,7 +296,7 @@ impl Sandboxes {
         }
         let (shape, id) = (footprint(sandbox), org.id.clone());
         let kept = match org.quota.storage_mb.filter(|_| is_new) {
-            Some(_) => self.host.ledger.read(move |db| Storage::kept_mb(db, &id)).await?,
+            Some(_) => self.host.ledger.read(move |db| Catalog::kept_mb(db, &id)).await?,
             None => Mib(0),
         };
         let within_quota = |held: admission::Promised| {
@@ -300,7 +315,7 @@ impl Sandboxes {
     }
 
     pub(crate) async fn carry_out(self: &Arc<Self>, order: Order) -> Result<Sandbox> {
-        let (can_return, (reply, answer)) = (order.once.seed().is_some(), oneshot::channel());
+        let (can_return, (reply, answer)) = (order.idempotency_key.seed().is_some(), oneshot::channel());
         let span = tracing::info_span!("sandbox", sandbox = %order.sandbox.id);
         self.tasks.spawn(self.clone().own_new(order, reply).instrument(span));
         let answer = if can_return { tokio::spawn(answer).await.map_err(Error::internal)? } else { answer.await };
@@ -323,7 +338,7 @@ impl Sandboxes {
             Ok(prepared) => prepared,
             Err(error) => return answer_if_awaited(reply, Err(error)),
         };
-        let Order { caller, environment, start, once, ticket, began, .. } = order;
+        let Order { caller, environment, start, idempotency_key, ticket, began, .. } = order;
         let life = Life::of(&record.sandbox, record.sandbox.created_at);
         let (entry, requests) = Entry::new(caller.org.id, record, redactor, Some(ticket));
         lock(&entry.published).machine = machine;
@@ -334,7 +349,7 @@ impl Sandboxes {
                     trace.lap("record");
                     let started = service.start_new(&own, plan, environment, start, &cancel, &mut trace).await;
                     let (record, _bake) = started.map_err(Error::internal)?;
-                    let finish = conclude(&service.host, &own.org, began, once);
+                    let finish = conclude(&service.host, &own.org, began, idempotency_key);
                     lock(&own.published).record = service.host.ledger.write("running", |db| finish(db, record)).await?;
                     trace.lap("commit");
                 }
@@ -374,17 +389,17 @@ impl Sandboxes {
         let environment = environment.clone();
         move |db: &Connection, mut record: Record| {
             let id = record.sandbox.id.clone();
-            Storage::attach(db, &act, &id, &mut record.sandbox.volumes)?;
+            Catalog::attach(db, &act, &id, &mut record.sandbox.volumes)?;
             record.seal(db, &vault, &environment)?;
             records::insert(db, &act.org, &record)?;
             needed
                 .iter()
-                .try_for_each(|files| Storage::add_machine(db, &act.org, id.as_str(), &record.machine, files))?;
+                .try_for_each(|files| Catalog::add_machine(db, &act.org, id.as_str(), &record.machine, files))?;
             resource::record(db, &act.org, id.as_str(), &planned)?;
             let Sandbox { template, shape, network, volumes, from_snapshot, forked_from, .. } = &record.sandbox;
-            from_snapshot.iter().try_for_each(|snapshot| Storage::touch(db, snapshot, act.at))?;
+            from_snapshot.iter().try_for_each(|snapshot| Catalog::touch(db, snapshot, act.at))?;
             if let Some(digest) = &record.sandbox.template_digest {
-                Storage::touch_template(db, &act.org, &format!("{template}@{digest}"), act.at)?;
+                Catalog::touch_template(db, &act.org, &format!("{template}@{digest}"), act.at)?;
             }
             let detail = json!({
                 "template": template, "shape": shape, "network": network, "volumes": volumes,
@@ -445,13 +460,13 @@ pub trait Write: FnOnce(&Connection, Record) -> mayfly_ledger::Result<Record> + 
 impl<F: FnOnce(&Connection, Record) -> mayfly_ledger::Result<Record> + Send + 'static> Write for F {}
 
 /// The write after which a create is answered.
-pub fn conclude(host: &Host, org: &OrgId, began: Instant, once: Once) -> impl Write + use<> {
+pub fn conclude(host: &Host, org: &OrgId, began: Instant, idempotency_key: IdempotencyKey) -> impl Write + use<> {
     let (boot_ms, now, org) = (began.elapsed().as_millis() as u64, host.now(), org.clone());
     move |db: &Connection, mut record: Record| {
-        (record.sandbox.boot_ms, record.reply) = (Some(boot_ms), once.name());
+        (record.sandbox.boot_ms, record.reply) = (Some(boot_ms), idempotency_key.name());
         records::update(db, &record)?;
         records::set_idle_since(db, &record.sandbox.id, Some(now))?;
-        Storage::mounted(db, &org, &record.sandbox.volumes)?;
-        once.remember(db, &record.sandbox).map(drop).map(|()| record)
+        Catalog::mounted(db, &org, &record.sandbox.volumes)?;
+        idempotency_key.remember(db, &record.sandbox).map(drop).map(|()| record)
     }
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use mayfly_catalog::Catalog;
 use mayfly_ledger::resource::Left;
-use mayfly_ledger::{failpoint, lock};
-use mayfly_storage::Storage;
-use mayfly_tenancy::Once;
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_tenancy::events::Act;
 use mayfly_types::{KeyId, Mount, Reason, Result, Snapshots};
+use mayfly_util::{failpoint, lock};
 use serde_json::json;
 
 use crate::entry::Entry;
@@ -22,7 +22,7 @@ use crate::{kept, meter};
 const UNFLUSHED: &str = "its volumes were not flushed, so they may lack what it had not synced";
 const CONSOLE_TAIL_BYTES: usize = 2048;
 /// For each question to a VMM that is about to be killed anyway.
-const VMM_PATIENCE: Duration = Duration::from_secs(2);
+const VMM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How far a sandbox's disposal has come. Each attempt goes on from there.
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Disposal {
             let void_reply = entry.record().reply.filter(|_| reason == Reason::CreateInterrupted);
             let snapshots = self.snapshots;
             let end = move |db: &_| {
-                let (asleep, taken) = (Storage::sleep_of(db, &id)?, Storage::snapshots_of(db, &act.org, &id)?);
+                let (asleep, taken) = (Catalog::sleep_of(db, &id)?, Catalog::snapshots_of(db, &act.org, &id)?);
                 asleep.iter().chain(&taken).try_for_each(|item| kept::bill(db, item, &prices, at))?;
                 if asleep
                     .and_then(|item| item.contents)
@@ -64,8 +64,8 @@ impl Disposal {
                 {
                     ending.notes.push(UNFLUSHED.into());
                 }
-                ending.kept = Storage::outlive(db, &act, &id, snapshots)?;
-                void_reply.iter().try_for_each(|name| Once::forget(db, name))?;
+                ending.kept = Catalog::outlive(db, &act, &id, snapshots)?;
+                void_reply.iter().try_for_each(|name| IdempotencyKey::forget(db, name))?;
                 records::add_reading(db, &id, &reading, &prices, at)?;
                 records::end(db, &id, &ending, at)?;
                 act.record(db, "sandbox.ended", id.as_str(), json!({"reason": reason}))
@@ -134,7 +134,7 @@ impl Disposal {
     }
 
     async fn try_to<T>(&mut self, what: &str, work: impl Future<Output = anyhow::Result<T>>) -> Option<T> {
-        match tokio::time::timeout(VMM_PATIENCE, work).await.context("no answer came").and_then(|result| result) {
+        match tokio::time::timeout(VMM_TIMEOUT, work).await.context("no answer came").and_then(|result| result) {
             Ok(value) => Some(value),
             Err(error) => {
                 self.notes.push(format!("cannot {what}: {:.500}", format!("{error:#}")));

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use jiff::Timestamp;
-use mayfly_ledger::{answer_if_awaited, lock};
 use mayfly_types::{
     ChangeLifecycle, Code, Error, KeyId, NetworkPolicy, OrgId, Reason, Result, Sandbox, SandboxId, Snapshots, Status,
     Visibility, limits,
 };
+use mayfly_util::{answer_if_awaited, lock};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +23,7 @@ use crate::redact::Redactor;
 use crate::samples::Samples;
 
 /// A destroy that takes longer is answered as draining, before clients give up on it.
-const END_PATIENCE: Duration = Duration::from_secs(25);
+const END_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -230,8 +230,8 @@ impl Entry {
 
     pub async fn end_with(&self, reason: Reason, actor: Option<KeyId>, snapshots: Snapshots) {
         let end = self.ask(|reply| Request::End { reason, actor, snapshots, reply: Some(reply) });
-        if tokio::time::timeout(END_PATIENCE, end).await.is_err() {
-            tracing::warn!(sandbox = %self.id, "its disposal is still under way after {END_PATIENCE:?}");
+        if tokio::time::timeout(END_TIMEOUT, end).await.is_err() {
+            tracing::warn!(sandbox = %self.id, "its disposal is still under way after {END_TIMEOUT:?}");
         }
     }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use mayfly_protocol as wire;
 use mayfly_protocol::frame::{Frame, Sender};
 use mayfly_protocol::{Call, Command, Program, Reply, Request};
-use mayfly_tenancy::Once;
+use mayfly_tenancy::IdempotencyKey;
 use mayfly_types::{
     ByteCount, Code, Error, Exec, Exit, Process, ProcessId, Result, RunAs, TIMEOUT_EXIT_CODE, TerminalSize,
 };
@@ -24,7 +24,7 @@ const MAX_SHOWN_COMMAND_BYTES: usize = 4096;
 /// Attempts to resume output, with nothing received in between.
 const MAX_RESUMES: u32 = 3;
 /// guest-init enforces a timeout. This is how much later the host stops waiting for it to say so.
-const KILL_PATIENCE: Duration = Duration::from_secs(20);
+const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 /// More output than can be in buffers when a command is killed.
 const MAX_LATE_BYTES: usize = 64 << 20;
 
@@ -77,13 +77,13 @@ impl Access {
             None => None,
         };
         let overtime =
-            limit.map(|limit| Overtime { from: Instant::now() + limit, waiting: KILL_PATIENCE, bytes: MAX_LATE_BYTES });
+            limit.map(|limit| Overtime { from: Instant::now() + limit, waiting: KILL_TIMEOUT, bytes: MAX_LATE_BYTES });
         Ok(Output { access: self, id, offset: 0, hold: true, overtime, call: (sender, call), feeding })
     }
 
     /// Starts a command in the background. With an idempotency key it has the same id each time, and so runs once.
-    pub async fn start(&self, exec: Exec, stdin: Option<Bytes>, once: Once) -> Result<Process> {
-        self.start_noted(exec, None, stdin, once).await
+    pub async fn start(&self, exec: Exec, stdin: Option<Bytes>, idempotency_key: IdempotencyKey) -> Result<Process> {
+        self.start_noted(exec, None, stdin, idempotency_key).await
     }
 
     /// The same, with a note that `running` gives back.
@@ -92,10 +92,10 @@ impl Access {
         exec: Exec,
         note: Option<String>,
         stdin: Option<Bytes>,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Process> {
         let exec = self.complete(exec)?;
-        let id = once.seed().map_or_else(ProcessId::generate, |seed| ProcessId::from_seed(&seed));
+        let id = idempotency_key.seed().map_or_else(ProcessId::generate, |seed| ProcessId::from_seed(&seed));
         let (keep_open, hold) = (exec.open_stdin == Some(true), exec.hold == Some(true));
         let stdin = stdin.map(|bytes| self.hold_stdin(bytes)).transpose()?;
         let command = Command { note, ..command(exec, keep_open || stdin.is_some(), hold) };
@@ -105,14 +105,14 @@ impl Access {
             self.feed_in_background(&id, stdin, !keep_open).await?.detach();
         }
         self.log_start(&started).await;
-        self.remember(once, started.clone()).await;
+        self.remember(idempotency_key, started.clone()).await;
         Ok(started)
     }
 
     /// Checks a command, and gives it the template's user and directory.
     fn complete(&self, exec: Exec) -> Result<Exec> {
         exec.validate()?;
-        let RunAs { user, workdir } = mayfly_ledger::lock(&self.entry().published).record.sandbox.run_as.clone();
+        let RunAs { user, workdir } = mayfly_util::lock(&self.entry().published).record.sandbox.run_as.clone();
         let cwd = match (exec.cwd.clone(), workdir) {
             (Some(cwd), Some(workdir)) if !cwd.starts_with('/') => Some(format!("{workdir}/{cwd}")),
             (cwd, workdir) => cwd.or(workdir),
@@ -136,7 +136,7 @@ impl Access {
     async fn start_once(&self, start: &Request) -> Result<(Reply, Sender, Call)> {
         let began = Instant::now();
         match self.call(start).await {
-            Err(error) if error.code == Code::GuestUnresponsive && began.elapsed() < crate::access::PATIENCE => {
+            Err(error) if error.code == Code::GuestUnresponsive && began.elapsed() < crate::access::TIMEOUT => {
                 self.call(start).await
             }
             outcome => outcome,

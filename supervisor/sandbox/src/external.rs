@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use async_trait::async_trait;
+use mayfly_catalog::kind::REMOTE_OBJECT;
 use mayfly_ledger::resource::{self, Gone, Kind, Resource};
 use mayfly_ledger::vault::{Sealed, Vault};
 use mayfly_ledger::{Connection, Ledger};
 use mayfly_outbound::{Outbound, Request};
-use mayfly_storage::kind::REMOTE_OBJECT;
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Need, Once, Tenancy};
+use mayfly_tenancy::{Caller, IdempotencyKey, Need, Tenancy};
 use mayfly_types::{
     AbandonResource, Code, CreateKey, ExternalResource, NewKey, RegisterResource, Result, SandboxId, limits,
 };
@@ -84,7 +84,7 @@ impl Sandboxes {
         &self,
         caller: &Caller,
         id: &SandboxId,
-        once: Once,
+        idempotency_key: IdempotencyKey,
         work: impl FnOnce(&Connection, &Act, &SandboxId) -> mayfly_ledger::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (entry, act) = (self.find(caller, id).await?, Act::by(caller, self.host.now()));
@@ -92,13 +92,19 @@ impl Sandboxes {
             if records::find(db, entry.id.as_str())?.is_none_or(|row| row.ending.is_some()) {
                 return Err(entry.refusal().into());
             }
-            once.remember(db, work(db, &act, &entry.id)?)
+            idempotency_key.remember(db, work(db, &act, &entry.id)?)
         };
         Ok(self.host.ledger.write("tie", tie).await?)
     }
 
-    pub async fn create_key(&self, caller: &Caller, id: &SandboxId, request: CreateKey, once: Once) -> Result<NewKey> {
-        self.tie(caller, id, once, |db, act, id| Tenancy::create_sandbox_key(db, act, id, request)).await
+    pub async fn create_key(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        request: CreateKey,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<NewKey> {
+        self.tie(caller, id, idempotency_key, |db, act, id| Tenancy::create_sandbox_key(db, act, id, request)).await
     }
 
     pub async fn register_resource(
@@ -106,16 +112,16 @@ impl Sandboxes {
         caller: &Caller,
         id: &SandboxId,
         request: RegisterResource,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<ExternalResource> {
         let RegisterResource { name, destroy } = request;
         self.find(caller, id).await?;
-        self.host.storage.require_durable("outside resources")?;
+        self.host.catalog.require_durable("outside resources")?;
         limits::filled("name", &name, limits::RESOURCE_NAME_BYTES)?;
         let call = Request::new(&destroy)?;
         self.host.outbound.check(&call).await?;
         let (vault, shown) = (self.host.vault.clone(), call.describe());
-        self.tie(caller, id, once, move |db, act, id| {
+        self.tie(caller, id, idempotency_key, move |db, act, id| {
             let others = registered(db, id, KIND)?;
             if others.iter().any(|other| other.name == name) {
                 return Err(Code::Conflict.with(format!("the sandbox has a resource named {name:?} already")).into());

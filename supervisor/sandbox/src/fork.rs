@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use mayfly_catalog::explain;
 use mayfly_ledger::{Connection, change, rows};
-use mayfly_storage::{detached, explain};
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     Code, Error, Fork, ForkTree, Mount, Promote, Promotion, Reason, Result, Sandbox, SandboxId, Status, limits, new_id,
 };
+use mayfly_util::detached;
 
 use crate::create::{Heritage, Order, Start};
 use crate::life::Wish;
@@ -42,7 +43,7 @@ impl Sandboxes {
         let (record, tree) = (entry.record(), new_id("tree"));
         let (source, request) = (&record.sandbox, request.of(&record.sandbox));
         request.validate()?;
-        self.host.storage.require_disk()?;
+        self.host.catalog.require_disk()?;
         let (environment, mut drafts) =
             (record.environment(&self.host).await.map_err(|_| entry.refusal())?, Vec::new());
         for _ in 0..count {
@@ -80,19 +81,25 @@ impl Sandboxes {
             sandbox,
             environment,
             start: Start::Saved(saved.clone()),
-            once: Once::default(),
+            idempotency_key: IdempotencyKey::default(),
             ticket,
             began,
         };
         Ok((tree, drafts.into_iter().map(order).collect()))
     }
 
-    pub async fn fork(self: &Arc<Self>, caller: &Caller, id: &SandboxId, request: Fork, once: Once) -> Result<Sandbox> {
+    pub async fn fork(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        request: Fork,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Sandbox> {
         if request.count.is_some_and(|count| count != 1) {
             return Err(Error::invalid("`count` must be 1 here: `fork-tree` makes several"));
         }
         let order = self.order_forks(caller, id, request).await?.1.pop().ok_or_else(|| Error::internal("no fork"))?;
-        self.carry_out(Order { once, ..order }).await
+        self.carry_out(Order { idempotency_key, ..order }).await
     }
 
     pub async fn fork_tree(
@@ -100,11 +107,11 @@ impl Sandboxes {
         caller: &Caller,
         id: &SandboxId,
         request: Fork,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<ForkTree> {
         let (tree_id, orders) = self.order_forks(caller, id, request).await?;
         let (service, has_left) = (self.clone(), tokio_util::sync::CancellationToken::new());
-        let _waiting = once.seed().is_none().then(|| has_left.clone().drop_guard());
+        let _waiting = idempotency_key.seed().is_none().then(|| has_left.clone().drop_guard());
         detached(async move {
             let (ledger, name) = (&service.host.ledger, tree_id.clone());
             ledger.write("tree", move |db| change(db, "INSERT INTO unanswered_trees VALUES (?)", [name])).await?;
@@ -118,7 +125,7 @@ impl Sandboxes {
                 }
                 let answer = move |db: &Connection| {
                     change(db, "DELETE FROM unanswered_trees WHERE id = ?", [&tree.tree_id])?;
-                    once.remember(db, tree)
+                    idempotency_key.remember(db, tree)
                 };
                 Ok(ledger.write("tree_answered", answer).await?)
             };

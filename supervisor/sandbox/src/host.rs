@@ -8,16 +8,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+use mayfly_catalog::{Catalog, Parts};
+use mayfly_chunks::{Digest, Root};
+use mayfly_ledger::Ledger;
 use mayfly_ledger::resource::{self, Kinds};
 use mayfly_ledger::vault::Vault;
-use mayfly_ledger::{Clock, Ledger};
 use mayfly_net::{NameServers, Network};
 use mayfly_outbound::{Lookup, Outbound, SystemLookup};
-use mayfly_storage::{Parts, Storage};
-use mayfly_store::{Digest, Root};
 use mayfly_tenancy::SandboxKeys;
 use mayfly_types::config::Config;
 use mayfly_types::{DEFAULT_TEMPLATE, InstanceId, OrgId};
+use mayfly_util::Clock;
 use mayfly_vmm::Driver;
 use mayfly_vmm::enclosure::Enclosures;
 use mayfly_vmm::launcher::Launcher;
@@ -43,7 +44,7 @@ pub struct Host {
     pub vault: Vault,
     pub outbound: Arc<Outbound>,
     pub(crate) site: Site,
-    pub storage: Arc<Storage>,
+    pub catalog: Arc<Catalog>,
     /// Those of the built-in template that are in the store.
     pub(crate) template_files: Arc<OnceLock<Vec<Digest>>>,
     pub(crate) network: Arc<Network>,
@@ -91,7 +92,7 @@ impl Host {
             clock: clock.clone(),
             system_roots,
         };
-        let storage = Storage::open(parts, instance, &outbound).await?;
+        let catalog = Catalog::open(parts, instance, &outbound).await?;
         let machines = config.data_dir.join(paths::MACHINES);
         std::fs::create_dir_all(&machines).with_context(|| format!("cannot create {machines:?}"))?;
 
@@ -107,7 +108,7 @@ impl Host {
             Arc::new(Directories(config.data_dir.clone())),
             Arc::new(Externals { ledger: ledger.clone(), vault: vault.clone(), outbound: outbound.clone() }),
         ]);
-        kinds.0.extend(storage.kinds().0);
+        kinds.0.extend(catalog.kinds().0);
         let boot_id = procfs::sys::kernel::random::boot_id().context("cannot read the host's boot id")?;
         let jobs = Mutex::default();
         Ok(Arc::new(Self {
@@ -116,7 +117,7 @@ impl Host {
             vault,
             outbound,
             site,
-            storage,
+            catalog,
             template_files,
             network,
             enclosures,

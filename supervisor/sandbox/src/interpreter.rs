@@ -17,7 +17,7 @@ const PROGRAM: &str = "/usr/local/bin/mayfly-interpreter";
 /// A template that is built on the interpreter's inherits this variable, and so gets the same treatment.
 pub const MARK: &str = "MAYFLY_INTERPRETER";
 /// Its imports take most of a minute under emulation, and several on a loaded host.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_COMPLAINT_BYTES: usize = 4096;
 
 /// Returns once the server is ready.
@@ -39,7 +39,7 @@ pub async fn start(machine: &Machine) -> Result<()> {
             }
         }
     };
-    let outcome = tokio::time::timeout(PATIENCE, run).await.with_context(|| format!("it took over {PATIENCE:?}"));
+    let outcome = tokio::time::timeout(TIMEOUT, run).await.with_context(|| format!("it took over {TIMEOUT:?}"));
     outcome.and_then(|outcome| outcome).context("cannot start the code interpreter")
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use mayfly_ledger::lock;
 use mayfly_ledger::resource::{self, Left};
 use mayfly_protocol::Request;
 use mayfly_types::config::{AcceleratorChoice, VmmChoice};
 use mayfly_types::{Accelerator, EgressRules, OrgId, Shape};
+use mayfly_util::lock;
 use tokio_util::sync::CancellationToken;
 
 use crate::built_in::Template;
@@ -25,20 +25,14 @@ pub struct Job {
     purpose: &'static str,
     recipe: Recipe,
     /// For the guest's first answer.
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Job {
-    pub fn new(
-        purpose: &'static str,
-        files: Files,
-        shape: Shape,
-        accelerator: Accelerator,
-        patience: Duration,
-    ) -> Self {
+    pub fn new(purpose: &'static str, files: Files, shape: Shape, accelerator: Accelerator, timeout: Duration) -> Self {
         let recipe =
             Recipe { files, shape, accelerator, rules: EgressRules::default(), volumes: Vec::new(), in_memory: false };
-        Self { purpose, recipe, patience }
+        Self { purpose, recipe, timeout }
     }
 
     pub fn with_volume(mut self, file: std::fs::File) -> Self {
@@ -66,7 +60,7 @@ pub async fn record(host: &Host, purpose: &str) -> Result<(String, Plan)> {
 /// Boots a guest with no network, hands it to `work` once it answers, and releases it whatever happens.
 pub async fn run<T, F>(
     host: &Arc<Host>,
-    Job { purpose, recipe, patience }: Job,
+    Job { purpose, recipe, timeout }: Job,
     cancel: &CancellationToken,
     work: impl FnOnce(Machine) -> F,
 ) -> Result<T>
@@ -77,7 +71,7 @@ where
     let result = async {
         let machine = plan.make(host, recipe, cancel, &mut Trace::default()).await?;
         machine.vm.resume().await?;
-        if let Err(error) = unless_cancelled(cancel, machine.ask(&Request::Ping, patience)).await {
+        if let Err(error) = unless_cancelled(cancel, machine.ask(&Request::Ping, timeout)).await {
             return Err(with_console(error, &machine).await);
         }
         work(machine).await
@@ -119,15 +113,10 @@ pub async fn choose_accelerator(
     // /dev/kvm can open, and even create a VM, on a host that cannot run a kernel in it.
     let prove = async {
         std::fs::File::options().read(true).write(true).open("/dev/kvm").context("cannot open /dev/kvm")?;
-        let patience = Duration::from_secs(host.config.kvm_probe_seconds);
+        let timeout = Duration::from_secs(host.config.kvm_probe_seconds);
         let shape = Shape { disk_mb: mayfly_types::Mib(64), ..Shape::default() };
-        match run(
-            host,
-            Job::new("probe", template.files(), shape, Accelerator::Kvm, patience),
-            cancel,
-            async |_| Ok(()),
-        )
-        .await
+        match run(host, Job::new("probe", template.files(), shape, Accelerator::Kvm, timeout), cancel, async |_| Ok(()))
+            .await
         {
             Ok(()) => Ok(host.ledger.set(PROVEN_SETTING, host.boot_id.clone()).await?),
             // A full disk says nothing about KVM, and the supervisor must start for anything to be destroyed.

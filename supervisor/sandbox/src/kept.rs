@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use mayfly_catalog::{Allowance, Catalog, Class, Item, Writers, explain};
 use mayfly_ledger::{Connection, Json, change, rows};
-use mayfly_storage::{Allowance, Class, Item, Storage, Writers, explain};
 use mayfly_tenancy::Caller;
 use mayfly_types::config::Config;
 use mayfly_types::platform::{Platform, Software};
@@ -44,8 +44,8 @@ pub fn bill(db: &Connection, item: &Item, prices: &Config, now: Timestamp) -> ma
 }
 
 impl Sandboxes {
-    pub fn storage(&self) -> &Arc<Storage> {
-        &self.host.storage
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.host.catalog
     }
 
     pub fn platform(&self) -> Platform {
@@ -70,11 +70,11 @@ impl Sandboxes {
             org: item.org,
             owner: item.owner,
         };
-        Ok(self.host.storage.items(org).await?.into_iter().map(describe).collect())
+        Ok(self.host.catalog.items(org).await?.into_iter().map(describe).collect())
     }
 
     pub(crate) async fn meter_kept(&self) -> Result<()> {
-        let (items, prices, now) = (self.host.storage.items(None).await?, self.host.config.clone(), self.host.now());
+        let (items, prices, now) = (self.host.catalog.items(None).await?, self.host.config.clone(), self.host.now());
         if items.is_empty() {
             return Ok(());
         }
@@ -88,10 +88,10 @@ impl Sandboxes {
     /// Deletes a snapshot, a volume or a template's version, once it has been billed up to now.
     pub async fn delete(&self, caller: &Caller, class: Class, name: &str, abandon: bool) -> Result<()> {
         let (host, prices, now) = (&self.host, self.host.config.clone(), self.host.now());
-        if let Ok(item) = host.storage.find(&caller.org.id, class, name).await {
+        if let Ok(item) = host.catalog.find(&caller.org.id, class, name).await {
             host.ledger.write_even_if_full("usage", move |db| bill(db, &item, &prices, now)).await?;
         }
-        host.storage.delete(caller, class, name, abandon).await
+        host.catalog.delete(caller, class, name, abandon).await
     }
 
     /// A snapshot or a template is in use while a sandbox that was made from it lives, or it has a pool.
@@ -103,7 +103,7 @@ impl Sandboxes {
             self.entries().iter().filter_map(|entry| Some((entry.org.clone(), origin(entry.view())?))).collect();
         in_use.extend(self.pools.versions());
         let (sleepers, outcome) =
-            self.host.storage.expire(|item| in_use.contains(&(item.org.clone(), item.name.clone()))).await;
+            self.host.catalog.expire(|item| in_use.contains(&(item.org.clone(), item.name.clone()))).await;
         sleepers.iter().filter_map(|item| self.entry(&item.name)).for_each(|entry| entry.tell(Request::Expire));
         outcome
     }
@@ -112,16 +112,16 @@ impl Sandboxes {
     pub async fn tier(&self, Tier { unused_seconds }: Tier, is_asked: bool) -> Result<Tidied> {
         let seconds = unused_seconds.unwrap_or(self.host.config.tier_after_seconds);
         limits::within("unused_seconds", seconds, 0..=*limits::SECONDS.end())?;
-        self.host.storage.tier(Duration::from_secs(seconds), is_asked, &self.stopping).await
+        self.host.catalog.tier(Duration::from_secs(seconds), is_asked, &self.stopping).await
     }
 
     pub async fn collect(&self) -> Result<Tidied> {
-        Ok(Tidied { moved: Vec::new(), freed_bytes: self.host.storage.collect_due(true).await.map_err(explain)? })
+        Ok(Tidied { moved: Vec::new(), freed_bytes: self.host.catalog.collect_due(true).await.map_err(explain)? })
     }
 
     /// The sandboxes that a reboot would leave hibernated and that this host can resume, with what each is saved with.
     pub async fn sleepers(&self) -> Result<Vec<(SandboxId, Software)>> {
-        let asleep = self.host.storage.items(None).await?.into_iter().filter(|item| item.class == Class::Hibernated);
+        let asleep = self.host.catalog.items(None).await?.into_iter().filter(|item| item.class == Class::Hibernated);
         let asleep = asleep.filter_map(|item| Some((item.source?, item.contents?.platform.software)));
         let awake = self.entries().into_iter().map(|entry| entry.record()).filter(|record| record.sandbox.persistent);
         let all = asleep.chain(awake.filter_map(|record| Some((record.sandbox.id, record.origin?.software))));
@@ -143,7 +143,7 @@ impl Writers for Sandboxes {
             if paused.is_ok() {
                 // Nothing is ever sent: the wait ends when the receiver is dropped.
                 let (mut held, guard) = oneshot::channel::<()>();
-                mayfly_ledger::answer_if_awaited(tell, guard);
+                mayfly_util::answer_if_awaited(tell, guard);
                 held.closed().await;
             }
             if record.paused.is_none() {

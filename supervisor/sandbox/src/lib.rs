@@ -82,4 +82,4 @@ pub use templates::{Parent, Root};
 pub use tree::Spot;
 pub use tunnel::Tunnel;
 pub use warm_up::Tail;
-pub use workshop::{Commission, Log, Workshop, as_root};
+pub use workshop::{InternalSandbox, InternalSandboxSpec, Log, as_root};

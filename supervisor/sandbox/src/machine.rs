@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use mayfly_ledger::failpoint;
+use mayfly_chunks::{Image, sparse};
 use mayfly_ledger::resource::{Kind, Resource};
 use mayfly_net::{Slot, Traffic};
 use mayfly_protocol::{Error, Reply, Request};
-use mayfly_storage::blocking;
-use mayfly_store::{Image, sparse};
 use mayfly_types::{Accelerator, EgressRules, MachineId, Shape};
+use mayfly_util::blocking;
+use mayfly_util::failpoint;
 use mayfly_vmm::enclosure::{Enclosure, Limits};
 use mayfly_vmm::launcher::{self, Confinement};
 use mayfly_vmm::{Drive, Ending, Spec, Vm, monitor_of};
@@ -336,13 +336,13 @@ impl Machine {
         Ok(Self { name, directory, in_memory: false, vm, channel, slot, enclosure, resuming, is_gone, _in_use })
     }
 
-    /// Makes a call that has one reply. Fails if the guest stops, or takes longer than `patience`.
-    pub async fn ask(&self, request: &Request, patience: Duration) -> Result<Reply> {
-        self.await_reply(async { self.channel.guest().await?.ask(request).await }, patience).await
+    /// Makes a call that has one reply. Fails if the guest stops, or takes longer than `timeout`.
+    pub async fn ask(&self, request: &Request, timeout: Duration) -> Result<Reply> {
+        self.await_reply(async { self.channel.guest().await?.ask(request).await }, timeout).await
     }
 
     /// The same for a call that may be repeated, on a session that a snapshot may have broken.
-    pub async fn insist(&self, request: &Request, patience: Duration) -> Result<Reply> {
+    pub async fn insist(&self, request: &Request, timeout: Duration) -> Result<Reply> {
         let call = async {
             loop {
                 match self.channel.guest().await?.ask(request).await {
@@ -351,14 +351,14 @@ impl Machine {
                 }
             }
         };
-        self.await_reply(call, patience).await
+        self.await_reply(call, timeout).await
     }
 
-    async fn await_reply(&self, call: impl Future<Output = Result<Reply, Error>>, patience: Duration) -> Result<Reply> {
-        let answer = tokio::time::timeout(patience, call);
+    async fn await_reply(&self, call: impl Future<Output = Result<Reply, Error>>, timeout: Duration) -> Result<Reply> {
+        let answer = tokio::time::timeout(timeout, call);
         let outcome = tokio::select! {
             biased;
-            answer = answer => answer.map_err(|_| anyhow!("guest-init did not answer within {patience:?}")).and_then(|answer| Ok(answer?)),
+            answer = answer => answer.map_err(|_| anyhow!("guest-init did not answer within {timeout:?}")).and_then(|answer| Ok(answer?)),
             ending = self.vm.ended() => Err(anyhow!(match ending {
                 Ending::Died => "the VMM cannot run the guest",
                 Ending::Panicked => "the guest's kernel panicked",

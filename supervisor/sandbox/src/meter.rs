@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use jiff::Timestamp;
-use mayfly_ledger::{Connection, lock, set_setting, setting};
+use mayfly_ledger::{Connection, set_setting, setting};
 use mayfly_protocol::{Reply, Request};
 use mayfly_types::{ByteCount, Error, GuestUsage, OrgId, Status, Usage};
+use mayfly_util::lock;
 
 use crate::machine::{self, Machine};
 use crate::paths;
@@ -18,7 +19,7 @@ use crate::tally::{Reading, Tally};
 use crate::usage::{self, Spender};
 
 /// A hung or hostile guest can delay its disposal by no more than this.
-pub const GUEST_PATIENCE: Duration = Duration::from_secs(1);
+pub const GUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const READ_AT_ONCE: usize = 32;
 const STORE_SETTING: &str = "store_tally";
 
@@ -50,7 +51,7 @@ pub async fn read_host(record: &Record, machine: &Machine, now: Timestamp, notes
 }
 
 pub async fn read_guest(machine: &Machine, now: Timestamp) -> Result<GuestUsage> {
-    let Reply::Meters(meters) = machine.ask(&Request::Meters, GUEST_PATIENCE).await? else { bail!("a wrong reply") };
+    let Reply::Meters(meters) = machine.ask(&Request::Meters, GUEST_TIMEOUT).await? else { bail!("a wrong reply") };
     Ok(GuestUsage {
         cpu_ms: meters.cpu_ms,
         peak_memory_bytes: ByteCount(meters.peak_memory_bytes),

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
-use mayfly_storage::blocking;
 use mayfly_types::MachineId;
+use mayfly_util::blocking;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 pub const MACHINES: &str = "machines";

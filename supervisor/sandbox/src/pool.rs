@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use mayfly_ledger::lock;
 use mayfly_types::config::Pooling;
 use mayfly_types::{Mib, OrgId, Pooled, Shape};
+use mayfly_util::lock;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 

@@ -1,9 +1,9 @@
 //! Reading receipts, one or many.
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use mayfly_ledger::lock;
 use mayfly_tenancy::Caller;
 use mayfly_types::{Code, Error, Receipt, ReceiptFilter, Result, SandboxId, limits, metadata_filter};
+use mayfly_util::lock;
 
 use crate::records;
 use crate::service::{Sandboxes, is_visible, no_such_sandbox};

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::join_all;
-use mayfly_ledger::{Connection, lock, resource};
+use mayfly_ledger::{Connection, resource};
 use mayfly_tenancy::events::{self, Act};
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Code, Error, OrgId, Outcome, Reason, Repair, ResourceOutcome, Result};
+use mayfly_util::lock;
 use serde_json::json;
 
 use crate::service::Sandboxes;
@@ -29,7 +30,7 @@ impl Sandboxes {
             self.meter_kept().await.context("cannot meter what is kept"),
             self.expire_kept().await.context("cannot delete what has expired"),
             self.bakes.collect_if_due().await.context("cannot collect the store"),
-            self.host.storage.collect_due(false).await.map(drop).context("cannot collect the store"),
+            self.host.catalog.collect_due(false).await.map(drop).context("cannot collect the store"),
             self.expire().await.context("cannot delete old records"),
             self.host.ledger.replenish().await.context("cannot reserve space in the ledger"),
             self.meter_store().await.context("cannot meter the store"),
@@ -84,7 +85,7 @@ impl Sandboxes {
                 outcome = outcome.and(self.release_retired(&holder).await);
             }
         }
-        outcome.and(self.host.storage.release_unfinished().await.map_err(Into::into))
+        outcome.and(self.host.catalog.release_unfinished().await.map_err(Into::into))
     }
 
     async fn report_findings(&self) -> anyhow::Result<()> {
@@ -117,10 +118,10 @@ impl Sandboxes {
             Ok(records::expire(db, receipts, EXPIRY_BATCH)?
                 | events::expire(db, events, EXPIRY_BATCH)?
                 | usage::expire(db, usage, EXPIRY_BATCH)?
-                | Once::expire(db, now, EXPIRY_BATCH)?)
+                | IdempotencyKey::expire(db, now, EXPIRY_BATCH)?)
         };
         while !self.stopping.is_cancelled()
-            && self.host.storage.may_delete()
+            && self.host.catalog.may_delete()
             && self.host.ledger.write_even_if_full("expiry", expire).await?
         {}
         Ok(())
@@ -143,7 +144,7 @@ impl Sandboxes {
             removed.push(ResourceOutcome { kind: orphan.kind, name: orphan.name, outcome, error });
         }
         // Objects also look missing when `s3_url` is wrong, and that must not cost a sleeper its life.
-        let lost = found.missing.into_iter().filter(|row| row.resource.kind != mayfly_storage::kind::REMOTE_OBJECT);
+        let lost = found.missing.into_iter().filter(|row| row.resource.kind != mayfly_catalog::kind::REMOTE_OBJECT);
         let holders: BTreeSet<_> = lost.map(|row| row.holder).collect();
         let broken: Vec<_> = holders.iter().filter_map(|holder| self.entry(holder)).collect();
         join_all(broken.iter().map(|entry| entry.end(Reason::ResourceLost, None))).await;

@@ -1,11 +1,11 @@
 //! Sandboxes in the ledger.
 
 use jiff::Timestamp;
+use mayfly_catalog::Environment;
+use mayfly_chunks::{Digest, Root};
 use mayfly_ledger::vault::{Sealed, Vault};
 use mayfly_ledger::{Connection, Json, Result, Time, change, resource, rows};
 use mayfly_net::Traffic;
-use mayfly_storage::Environment;
-use mayfly_store::{Digest, Root};
 use mayfly_types::config::Config;
 use mayfly_types::platform::Software;
 use mayfly_types::{Accelerator, Kept, KeyId, MachineId, OrgId, Reason, Receipt, Sandbox, SandboxId, Status, Usage};

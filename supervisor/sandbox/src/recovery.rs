@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt};
-use mayfly_ledger::lock;
 use mayfly_ledger::resource::{self, Resource};
 use mayfly_types::{Reason, Sandbox, Status};
+use mayfly_util::lock;
 use tracing::Instrument;
 
 use crate::create::footprint;
@@ -25,7 +25,7 @@ use crate::sleep::is_of_machine;
 use crate::workshop::ending_of;
 
 const AT_ONCE: usize = 16;
-const ADOPTION_PATIENCE: Duration = Duration::from_secs(30);
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Sandboxes {
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
@@ -106,6 +106,6 @@ impl Sandboxes {
             }
             Ok(machine)
         };
-        tokio::time::timeout(ADOPTION_PATIENCE, adoption).await.context("its VMM does not answer")?
+        tokio::time::timeout(ADOPTION_TIMEOUT, adoption).await.context("its VMM does not answer")?
     }
 }

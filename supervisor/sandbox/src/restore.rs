@@ -5,9 +5,9 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use mayfly_catalog::kind;
 use mayfly_ledger::resource;
 use mayfly_ledger::vault::Vault;
-use mayfly_storage::kind;
 
 use crate::external;
 use crate::sleep::is_of_machine;
@@ -24,7 +24,7 @@ pub enum Outside {
 pub fn restore_backup(source: impl Read, data: &Path, vault: &Vault, outside: Outside) -> Result<()> {
     let staging =
         tempfile::Builder::new().prefix("restoring.").tempdir_in(data).context("cannot write in the data directory")?;
-    let db = mayfly_storage::unpack_backup(source, staging.path(), &staging.path().join("ledger.db"))?;
+    let db = mayfly_catalog::unpack_backup(source, staging.path(), &staging.path().join("ledger.db"))?;
     vault.verify(&db).context("the master key is not the one of this backup")?;
 
     let (open, now) = (resource::all_open(&db)?, jiff::Timestamp::now());

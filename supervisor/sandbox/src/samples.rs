@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
-use mayfly_ledger::lock;
 use mayfly_tenancy::Caller;
 use mayfly_types::{GuestUsage, Result, SandboxId};
+use mayfly_util::lock;
 
 use crate::service::Sandboxes;
 

@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use mayfly_ledger::{Turns, lock};
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Caller, Need};
 use mayfly_types::config::{OnStop, Pooling};
@@ -13,6 +12,7 @@ use mayfly_types::{
     Code, Error, Metrics, OrgId, Ready, Reason, Receipt, Result, Sandbox, SandboxFilter, SandboxId, Snapshots, Status,
     limits, metadata_filter,
 };
+use mayfly_util::{KeyedMutex, lock};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -45,14 +45,14 @@ pub struct Sandboxes {
     pub(crate) repairing: tokio::sync::Mutex<()>,
     pub(crate) saving: Saving,
     /// One for each shape of each of the organizations' templates.
-    pub(crate) baking: Turns,
+    pub(crate) baking: KeyedMutex,
     pub(crate) tasks: TaskTracker,
     pub(crate) stopping: CancellationToken,
 }
 
 /// How long a stop waits for disposals. Whatever is left, the next start finishes.
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
-const LEFTOVER_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+const LEFTOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Another organization's sandbox is no different from none.
 pub(crate) fn is_visible(caller: &Caller, org: &OrgId, id: &SandboxId) -> bool {
@@ -79,7 +79,7 @@ impl Sandboxes {
             host,
             built_in,
             platform,
-            baking: Turns::default(),
+            baking: KeyedMutex::default(),
             saving,
             fallback,
             bakes,
@@ -105,7 +105,7 @@ impl Sandboxes {
         let round = Duration::from_secs(service.host.config.reconcile_seconds);
         service.every(round, "reconcile", |service| async move { service.reconcile().await });
         service.every(round, "release what is left over", |service| async move { service.release_leftovers().await });
-        if service.host.storage.has_bucket() {
+        if service.host.catalog.has_bucket() {
             service.every(round, "tier", |service| async move {
                 Ok(service.tier(Default::default(), false).await.map(drop)?)
             });
@@ -114,11 +114,11 @@ impl Sandboxes {
         let first = service.clone();
         let leftovers = service.tasks.spawn(async move {
             let released = first.release_leftovers().await;
-            if let Err(error) = released.and(first.host.storage.collect_due(false).await) {
+            if let Err(error) = released.and(first.host.catalog.collect_due(false).await) {
                 tracing::error!("cannot release what is left over: {error:#}");
             }
         });
-        tokio::time::timeout(LEFTOVER_PATIENCE, leftovers).await.unwrap_or(Ok(()))?;
+        tokio::time::timeout(LEFTOVER_TIMEOUT, leftovers).await.unwrap_or(Ok(()))?;
         Ok(service)
     }
 
@@ -197,7 +197,7 @@ impl Sandboxes {
         }
         self.stopping.cancel();
         self.tasks.close();
-        let finished = tokio::time::timeout(STOP_PATIENCE, self.tasks.wait()).await.is_ok();
+        let finished = tokio::time::timeout(STOP_TIMEOUT, self.tasks.wait()).await.is_ok();
         self.meter_all().await?;
         for entry in self.entries().into_iter().filter(|_| finished && self.built_in.base.stored().is_some()) {
             if let Err(error) = self.store_root(&entry).await {

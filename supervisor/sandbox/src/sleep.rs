@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use mayfly_catalog::{Catalog, Class, Item, explain, kind};
+use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Resource};
-use mayfly_ledger::{Connection, lock};
-use mayfly_storage::{Class, Item, Storage, explain, kind};
 use mayfly_tenancy::Caller;
 use mayfly_tenancy::events::Act;
 use mayfly_types::{BootMode, Code, KeyId, SandboxId, Status};
+use mayfly_util::lock;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -130,11 +131,11 @@ impl Sandboxes {
 
     async fn put_to_sleep(&self, entry: &Entry, act: &Act, cold: bool, cancel: &CancellationToken) -> Result<()> {
         let host = &self.host;
-        host.storage.require_durable("hibernated sandboxes")?;
+        host.catalog.require_durable("hibernated sandboxes")?;
         let (record, machine) = entry.running().context("it has no machine")?;
         // On a host that is being emptied, anything is better than to lose it.
         if self.require_open().is_ok() {
-            host.storage.require_disk()?;
+            host.catalog.require_disk()?;
             if let Some(why) =
                 record.origin.as_ref().and_then(|origin| origin.software.obstacle(&self.platform.software))
             {
@@ -185,12 +186,12 @@ impl Sandboxes {
         cancel: &CancellationToken,
     ) -> Result<()> {
         let (host, record, org) = (&self.host, entry.record(), entry.org.clone());
-        let (storage, id) = (&host.storage, entry.id.as_str());
+        let (catalog, id) = (&host.catalog, entry.id.as_str());
         if !cold {
-            let item = storage.find(&org, Class::Hibernated, id).await?;
+            let item = catalog.find(&org, Class::Hibernated, id).await?;
             self.require_resumable(item.saved()?, "its memory", INSTEAD)?;
             for volume in item.saved()?.volumes.iter().filter(|volume| volume.copy.is_none()) {
-                if storage.writes(&org, &volume.mount.name).await? != volume.writes {
+                if catalog.writes(&org, &volume.mount.name).await? != volume.writes {
                     let why = format!("volume {:?} has been written to since it was saved", volume.mount.name);
                     return Err(cannot_resume("its memory", &why, INSTEAD).into());
                 }
@@ -198,7 +199,7 @@ impl Sandboxes {
         }
         let owner = host.ledger.read(move |db| mayfly_tenancy::find_org(db, org.as_str())).await?;
         let ticket = self.admit(&owner.context("its organization is gone")?, &record.sandbox, false).await?;
-        let open = async { Ok(storage.open_saved(&entry.org, Class::Hibernated, id).await?) };
+        let open = async { Ok(catalog.open_saved(&entry.org, Class::Hibernated, id).await?) };
         let (item, hold) = unless_cancelled(cancel, open).await?;
         let saved = Saved { contents: Arc::new(item.saved()?.clone()), hold: Arc::new(hold), cold, is_fresh: false };
 
@@ -243,7 +244,7 @@ impl Sandboxes {
         let plan = Plan::new(host).await?;
         let (planner, id, planned, machine) = (act.clone(), entry.id.clone(), plan.resources(), plan.id.clone());
         let insert = move |db: &Connection| {
-            Storage::add_machine(db, &planner.org, id.as_str(), &machine, &needed)?;
+            Catalog::add_machine(db, &planner.org, id.as_str(), &machine, &needed)?;
             resource::record(db, &planner.org, id.as_str(), &planned)
         };
         if let Err(error) = host.ledger.write("plan", insert).await {
@@ -257,7 +258,7 @@ impl Sandboxes {
             // From here its volumes may change, and no longer fit its saved memory.
             let (environment, user, mut mounts) =
                 (record.environment(host).await?, act.clone(), record.sandbox.volumes.clone());
-            host.ledger.write("volumes_used", move |db| Storage::resume_use(db, &user, &mut mounts)).await?;
+            host.ledger.write("volumes_used", move |db| Catalog::resume_use(db, &user, &mut mounts)).await?;
             unless_cancelled(cancel, self.identify(&machine, &record.sandbox, environment, volumes.clone())).await?;
             (record.sandbox.boot_mode, record.sandbox.wakes_cold) = (Some(BootMode::Cold), false);
         }
@@ -271,8 +272,8 @@ impl Sandboxes {
             let asleep = Reading { stored: Some((item.billed(), now)), ..Reading::default() };
             records::add_reading(db, &id, &asleep, &prices, now)?;
             record.woken = records::find(db, id.as_str())?.map(|row| (now, row.tally.metrics.usage));
-            Storage::resume_use(db, &act, &mut record.sandbox.volumes)?;
-            Storage::end_sleep(db, &id)?;
+            Catalog::resume_use(db, &act, &mut record.sandbox.volumes)?;
+            Catalog::end_sleep(db, &id)?;
             records::update(db, &record)?;
             records::set_idle_since(db, &id, Some(now))?;
             act.record(db, "sandbox.woke", id.as_str(), json!({"cold": cold})).map(|()| record)
@@ -287,7 +288,7 @@ impl Sandboxes {
 
     /// Whether a sleeper has expired, as the ledger has it now.
     pub(crate) async fn has_overslept(&self, entry: &Entry) -> bool {
-        let item = self.host.storage.find(&entry.org, Class::Hibernated, entry.id.as_str()).await;
+        let item = self.host.catalog.find(&entry.org, Class::Hibernated, entry.id.as_str()).await;
         item.is_ok_and(|item| item.expires_at().is_some_and(|at| at <= self.host.now()))
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use mayfly_catalog::{Catalog, Class, Item, explain};
 use mayfly_ledger::Connection;
-use mayfly_storage::{Class, Item, Storage, explain};
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Keep, Result, SandboxId, Snapshot, SnapshotFilter, limits};
 
 use crate::life::Wish;
@@ -19,9 +19,9 @@ impl Sandboxes {
         caller: &Caller,
         id: &SandboxId,
         keep: Keep,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Snapshot> {
-        self.named_snapshot(caller, id, None, keep, once).await
+        self.named_snapshot(caller, id, None, keep, idempotency_key).await
     }
 
     pub async fn named_snapshot(
@@ -30,12 +30,12 @@ impl Sandboxes {
         id: &SandboxId,
         name: Option<String>,
         keep: Keep,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Snapshot> {
         name.iter().try_for_each(|name| limits::filled("name", name, limits::NAME_BYTES))?;
         let entry = self.find(caller, id).await?;
         keep.validate(self.host.now())?;
-        self.host.storage.admit_snapshot(&caller.org.id, self.allowance(&caller.org)).await?;
+        self.host.catalog.admit_snapshot(&caller.org.id, self.allowance(&caller.org)).await?;
         let (service, caller, own) = (self.clone(), caller.clone(), entry.clone());
         let take = move |cancel| async move {
             let captured = service
@@ -49,14 +49,14 @@ impl Sandboxes {
             item.label = name;
             let (allowance, host) = (service.allowance(&caller.org), service.host.clone());
             let insert = move |db: &Connection| {
-                service.host.storage.insert_snapshot(db, &act, allowance, &mut item, &environment)?;
-                once.remember(db, item.describe_snapshot(&service.platform)?)
+                service.host.catalog.insert_snapshot(db, &act, allowance, &mut item, &environment)?;
+                idempotency_key.remember(db, item.describe_snapshot(&service.platform)?)
             };
             let snapshot = host.ledger.write("snapshot", insert).await;
             drop(captured);
             // A second try would find its chunks there, and seem to add nothing.
             if snapshot.is_err()
-                && let Err(error) = host.storage.collect(&own.org).await
+                && let Err(error) = host.catalog.collect(&own.org).await
             {
                 tracing::warn!("cannot clear away a refused snapshot yet: {error:#}");
             }
@@ -66,17 +66,17 @@ impl Sandboxes {
     }
 
     pub async fn get_snapshot(&self, caller: &Caller, id: &str) -> Result<Snapshot> {
-        self.host.storage.find(&caller.org.id, Class::Snapshot, id).await?.describe_snapshot(&self.platform)
+        self.host.catalog.find(&caller.org.id, Class::Snapshot, id).await?.describe_snapshot(&self.platform)
     }
 
     pub async fn change_snapshot(&self, caller: &Caller, id: String, keep: Keep) -> Result<Snapshot> {
-        self.host.storage.change_keep(caller, Class::Snapshot, id, keep).await?.describe_snapshot(&self.platform)
+        self.host.catalog.change_keep(caller, Class::Snapshot, id, keep).await?.describe_snapshot(&self.platform)
     }
 
     /// Newest first.
     pub async fn snapshots(&self, caller: &Caller, filter: SnapshotFilter) -> Result<Vec<Snapshot>> {
         let (page, mut items) =
-            (limits::page(filter.limit)?, self.host.storage.items(Some(caller.org.id.clone())).await?);
+            (limits::page(filter.limit)?, self.host.catalog.items(Some(caller.org.id.clone())).await?);
         if let Some(after) = &filter.after {
             self.get_snapshot(caller, after).await?;
             items.truncate(items.iter().position(|item| item.id == *after).unwrap_or(0));
@@ -93,7 +93,7 @@ impl Sandboxes {
     pub(crate) async fn delete_snapshots_of(&self, caller: &Caller, id: &SandboxId) -> Result<()> {
         let (org, source, ledger) = (caller.org.id.clone(), id.clone(), &self.host.ledger);
         let mut outcome = Ok(());
-        for item in ledger.read(move |db| Storage::snapshots_of(db, &org, &source)).await? {
+        for item in ledger.read(move |db| Catalog::snapshots_of(db, &org, &source)).await? {
             let (deleted, id) = (self.delete(caller, Class::Snapshot, &item.id, false).await, id.clone());
             if deleted.is_ok() {
                 ledger.write_even_if_full("unkept", move |db| records::unkeep(db, &id, &item.id)).await?;

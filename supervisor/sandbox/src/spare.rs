@@ -23,7 +23,7 @@ use crate::trace::Trace;
 use crate::{job, meter};
 
 /// One that hangs must not hold up the other pools.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const HOSTNAME: &str = "spare";
 
 #[derive(Clone)]
@@ -94,7 +94,7 @@ impl Sandboxes {
         let (accelerator, rules) = (self.platform.accelerator, EgressRules::default());
         let recipe = Recipe { files, shape, accelerator, rules, volumes: Vec::new(), in_memory: false };
         let (holder, plan) = job::record(host, "spare").await?;
-        let (cancel, timer) = (&cancel.child_token(), tokio::time::sleep(PATIENCE));
+        let (cancel, timer) = (&cancel.child_token(), tokio::time::sleep(TIMEOUT));
         let mut made = std::pin::pin!(async {
             let machine = plan.make(host, recipe, cancel, &mut Trace::default()).await?;
             // An organization's programs run only in its sandboxes.

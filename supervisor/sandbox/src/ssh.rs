@@ -111,7 +111,7 @@ impl Drop for Hangup {
         };
         runtime.spawn(async move {
             let close = access.input(&process, futures_util::stream::empty(), true);
-            if let Ok(Err(error)) = tokio::time::timeout(crate::access::PATIENCE, close).await {
+            if let Ok(Err(error)) = tokio::time::timeout(crate::access::TIMEOUT, close).await {
                 tracing::debug!("an SSH server had ended already: {error}");
             }
         });

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mayfly_ledger::failpoint;
+use mayfly_catalog::{Contents, Environment, Opened};
+use mayfly_chunks::{Digest, Hold};
 use mayfly_protocol::{Identity, Request, Volume};
-use mayfly_storage::{Contents, Environment, Opened, blocking};
-use mayfly_store::{Digest, Hold};
 use mayfly_types::{Code, Mount, OrgId, Sandbox, Shape, random_bytes};
+use mayfly_util::blocking;
+use mayfly_util::failpoint;
 use tokio_util::sync::CancellationToken;
 
 use crate::job::{self, Job};
@@ -20,7 +21,7 @@ use crate::still::{run, with_time};
 use crate::trace::Trace;
 
 /// For a guest's first answer, on a host that may be starting hundreds at once.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A saved guest whose files are held, and whether its memory is left behind.
 #[derive(Clone)]
@@ -96,7 +97,7 @@ impl Sandboxes {
                         self.mend(org, &name, cancel).await.with_context(|| format!("cannot mend volume {name:?}"))?;
                     }
                     let Opened { file, grow_to, is_routine, .. } =
-                        unless_cancelled(cancel, self.host.storage.open_volume(org, &name, !read_only)).await?;
+                        unless_cancelled(cancel, self.host.catalog.open_volume(org, &name, !read_only)).await?;
                     (Backing::Attached(file), grow_to.map(|size| size.bytes().0), is_routine)
                 }
             };
@@ -111,18 +112,18 @@ impl Sandboxes {
 
     /// A reader cannot replay the journal that a writer's crash left, so a machine of the host's own does.
     async fn mend(&self, org: &OrgId, name: &str, cancel: &CancellationToken) -> Result<()> {
-        let storage = &self.host.storage;
-        let _turn = unless_cancelled(cancel, async { Ok(storage.mending_turn(org, name).await) }).await?;
-        if !unless_cancelled(cancel, storage.open_volume(org, name, false)).await?.needs_replay {
+        let catalog = &self.host.catalog;
+        let _turn = unless_cancelled(cancel, async { Ok(catalog.mending_turn(org, name).await) }).await?;
+        if !unless_cancelled(cancel, catalog.open_volume(org, name, false)).await?.needs_replay {
             return Ok(());
         }
         let (bake, _) = unless_cancelled(cancel, self.bakes.get(self.built_in.base.clone(), Shape::default())).await?;
-        let Opened { file, .. } = unless_cancelled(cancel, storage.open_volume(org, name, true)).await?;
-        let job = Job::new("mend", bake.files.clone(), Shape::default(), self.platform.accelerator, PATIENCE);
+        let Opened { file, .. } = unless_cancelled(cancel, catalog.open_volume(org, name, true)).await?;
+        let job = Job::new("mend", bake.files.clone(), Shape::default(), self.platform.accelerator, TIMEOUT);
         let replay = async |machine: Machine| {
             let volumes = vec![Volume { path: "/mnt".into(), read_only: false, grow_to: None, is_routine: false }];
             let unix_nanos = self.host.now().as_nanosecond().try_into()?;
-            unless_cancelled(cancel, machine.ask(&Request::Resume { unix_nanos, volumes }, PATIENCE)).await?;
+            unless_cancelled(cancel, machine.ask(&Request::Resume { unix_nanos, volumes }, TIMEOUT)).await?;
             unless_cancelled(cancel, machine.flush()).await
         };
         job::run(&self.host, job.with_volume(file), cancel, replay).await
@@ -161,7 +162,7 @@ impl Sandboxes {
             volumes,
         };
         let send = |unix_nanos| async move {
-            machine.insist(&Request::Identify(Identity { unix_nanos, ..identity.clone() }), PATIENCE).await.map(drop)
+            machine.insist(&Request::Identify(Identity { unix_nanos, ..identity.clone() }), TIMEOUT).await.map(drop)
         };
         with_time(&self.host.clock, send).await?;
         Ok(identity.env.clone())

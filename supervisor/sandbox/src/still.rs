@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use mayfly_ledger::{Clock, failpoint, lock};
 use mayfly_protocol::{Request, Volume};
+use mayfly_util::{Clock, failpoint, lock};
 use mayfly_vmm::Vm;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::machine::Machine;
 
 /// A guest that takes longer to flush is stopped as it is.
-pub const FLUSH_PATIENCE: Duration = Duration::from_secs(15);
-const RESUME_PATIENCE: Duration = Duration::from_secs(10);
+pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(15);
+const RESUME_TIMEOUT: Duration = Duration::from_secs(10);
 const RESUME_RETRY: Duration = Duration::from_secs(1);
 const MAX_CLOCK_LAG: Duration = Duration::from_millis(500);
 const CLOCK_TRIES: u32 = 3;
@@ -45,7 +45,7 @@ impl Machine {
     /// From here until `go_on`, the guest's programs wait.
     pub async fn flush(&self) -> Result<()> {
         *lock(&self.resuming) = None;
-        self.ask(&Request::Freeze, FLUSH_PATIENCE).await.map(drop)
+        self.ask(&Request::Freeze, FLUSH_TIMEOUT).await.map(drop)
     }
 
     /// Tells whether the guest flushed. A hung one does not, and may be just the one that is worth saving.
@@ -79,7 +79,7 @@ impl Machine {
                 };
                 match resume.await {
                     answer @ (Ok(()) | Err(mayfly_protocol::Error::Refused(_))) => {
-                        return mayfly_ledger::answer_if_awaited(tell, answer);
+                        return mayfly_util::answer_if_awaited(tell, answer);
                     }
                     Err(_) => tokio::time::sleep(pause).await,
                 }
@@ -90,7 +90,7 @@ impl Machine {
         resumed?;
         Ok(async move {
             // One that is slow is running all the same.
-            let Ok(Ok(answer)) = tokio::time::timeout(RESUME_PATIENCE, told).await else { return Ok(()) };
+            let Ok(Ok(answer)) = tokio::time::timeout(RESUME_TIMEOUT, told).await else { return Ok(()) };
             answer.map_err(|error| anyhow::anyhow!("{:.500}", error.to_string())).context("it runs, but with a fault")
         })
     }

@@ -114,11 +114,11 @@ mod tests {
         }
     }
 
-    fn prices([cpu, memory, storage, egress, ingress]: [u64; 5]) -> Config {
+    fn prices([cpu, memory, catalog, egress, ingress]: [u64; 5]) -> Config {
         Config {
             price_cpu_hour: Micros(cpu),
             price_memory_gib_hour: Micros(memory),
-            price_storage_gib_month: Micros(storage),
+            price_storage_gib_month: Micros(catalog),
             price_egress_gib: Micros(egress),
             price_ingress_gib: Micros(ingress),
             ..Config::default()
@@ -131,11 +131,11 @@ mod tests {
             ticks in prop::collection::vec(prop::option::of(0..10_000_000u64), 0..30),
             prices in prop::array::uniform5(0..1_000_000_000u64).prop_map(prices),
         ) {
-            let (mut ticked, mut once) = (Tally::starting(Timestamp::UNIX_EPOCH), Tally::starting(Timestamp::UNIX_EPOCH));
+            let (mut ticked, mut idempotency_key) = (Tally::starting(Timestamp::UNIX_EPOCH), Tally::starting(Timestamp::UNIX_EPOCH));
             let readings = ticks.iter().chain(&ticks).map(|tick| tick.map(reading).unwrap_or_default());
             let billed = readings.chain([reading(10_000_000)]).fold(Usage::default(), |sum, next| sum + ticked.advance(&next, &prices));
-            prop_assert_eq!(billed, once.advance(&reading(10_000_000), &prices));
-            prop_assert_eq!(ticked, once);
+            prop_assert_eq!(billed, idempotency_key.advance(&reading(10_000_000), &prices));
+            prop_assert_eq!(ticked, idempotency_key);
         }
     }
 

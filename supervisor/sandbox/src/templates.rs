@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mayfly_storage::{Blueprint, Class, Item, Settings, Storage, WarmUp, blocking, detached, explain};
-use mayfly_store::{Digest, Hold, Image};
+use mayfly_catalog::{Blueprint, Catalog, Class, Item, Settings, WarmUp, explain};
+use mayfly_chunks::{Digest, Hold, Image};
 use mayfly_tenancy::Caller;
 use mayfly_types::{
     ByteCount, Code, Error, INTERPRETER_TEMPLATE, Keep, OrgId, Result, RunAs, Shape, Template, TemplateFilter,
 };
+use mayfly_util::{blocking, detached};
 use tokio::time::timeout;
 
 use crate::service::Sandboxes;
@@ -16,7 +17,7 @@ use crate::start::Saved;
 use crate::{built_in, interpreter};
 
 /// Beyond what its own commands may take.
-const BAKE_PATIENCE: Duration = Duration::from_secs(600);
+const BAKE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub enum Chosen {
     BuiltIn(Arc<built_in::Template>),
@@ -47,8 +48,8 @@ fn unknown(name: &str) -> Error {
 impl Sandboxes {
     pub(crate) async fn choose(&self, org: &OrgId, name: &str) -> Result<Chosen> {
         if !built_in::RESERVED.contains(&name) {
-            let hold = self.host.storage.store.hold(org);
-            if let Some(item) = self.host.storage.open_template(&hold, org, name).await? {
+            let hold = self.host.catalog.store.hold(org);
+            if let Some(item) = self.host.catalog.open_template(&hold, org, name).await? {
                 return Ok(Chosen::Own(Box::new(item), Arc::new(hold)));
             }
         }
@@ -58,7 +59,7 @@ impl Sandboxes {
     pub async fn parent(&self, org: &OrgId, name: &str) -> Result<Parent> {
         Ok(match self.choose(org, name).await? {
             Chosen::BuiltIn(template) => {
-                let (root, hold) = (template.digests[0], Arc::new(self.host.storage.store.hold(org)));
+                let (root, hold) = (template.digests[0], Arc::new(self.host.catalog.store.hold(org)));
                 let mark = (template.name == INTERPRETER_TEMPLATE).then(|| (interpreter::MARK.into(), "1".into()));
                 let settings = Settings { env: mark.into_iter().collect(), ..Settings::default() };
                 Parent { digest: root, root, settings, hold }
@@ -96,25 +97,25 @@ impl Sandboxes {
         if let Some(saved) = find(item.built()?, hold.clone(), false) {
             return Ok(saved);
         }
-        let turn = self.baking.take(&format!("{} {shape:?}", item.id)).await;
+        let turn = self.baking.lock(&format!("{} {shape:?}", item.id)).await;
         let (service, caller, version) = (self.clone(), caller.clone(), item.name.clone());
         detached(async move {
-            let (storage, _turn) = (&service.host.storage, turn);
+            let (catalog, _turn) = (&service.host.catalog, turn);
             let item =
-                storage.open_template(&hold, &caller.org.id, &version).await?.ok_or_else(|| unknown(&version))?;
+                catalog.open_template(&hold, &caller.org.id, &version).await?.ok_or_else(|| unknown(&version))?;
             if let Some(saved) = find(item.built()?, hold.clone(), true) {
                 return Ok(saved);
             }
             let purpose = mayfly_types::new_id("bake");
             let WarmUp { steps, step_seconds, ready_seconds, .. } = &item.built()?.settings.warm_up;
-            let limit = BAKE_PATIENCE + Duration::from_secs(steps.len() as u64 * step_seconds + ready_seconds);
+            let limit = BAKE_TIMEOUT + Duration::from_secs(steps.len() as u64 * step_seconds + ready_seconds);
             let baked = timeout(limit, service.bake(&caller, &purpose, item.built()?, &hold, shape, &|_| {})).await;
             let baked = baked.unwrap_or_else(|_| Err(Code::Timeout.with(format!("it took more than {limit:?}"))));
             service.close_workshops(&purpose).await;
             let baked = baked.map_err(|error| error.code.with(format!("cannot bake the template: {error}")))?;
             let (id, bake, added) = (item.id.clone(), (basis, baked.contents.clone()), baked.added);
             let allowance = service.allowance(&caller.org);
-            service.host.ledger.write("bake", move |db| Storage::add_bake(db, &id, allowance, bake, added)).await?;
+            service.host.ledger.write("bake", move |db| Catalog::add_bake(db, &id, allowance, bake, added)).await?;
             Ok(Saved { contents: Arc::new(baked.contents.clone()), hold: baked.share(), cold: false, is_fresh: true })
         })
         .await
@@ -141,7 +142,7 @@ impl Sandboxes {
     pub async fn templates(&self, caller: &Caller, filter: TemplateFilter) -> Result<Vec<Template>> {
         self.built_in.read_all().await;
         let org = caller.org.id.clone();
-        let own = self.host.ledger.read(move |db| Storage::templates(db, &org)).await?;
+        let own = self.host.ledger.read(move |db| Catalog::templates(db, &org)).await?;
         let own = own.iter().filter(|_| caller.key.sandbox.is_none()).map(Item::describe_template);
         let own = own.collect::<Result<Vec<_>>>()?;
         let is_taken = |name: &str| {
@@ -164,7 +165,7 @@ impl Sandboxes {
 
     async fn own_versions(&self, caller: &Caller, name: &str) -> Result<Vec<Item>> {
         let (org, named) = (caller.org.id.clone(), name.to_owned());
-        match self.host.ledger.read(move |db| Storage::versions(db, &org, &named)).await? {
+        match self.host.ledger.read(move |db| Catalog::versions(db, &org, &named)).await? {
             versions if !versions.is_empty() => Ok(versions),
             _ if built_in::NAMES.contains(&name) || self.built_in.aliases.contains_key(name) => {
                 Err(Code::Conflict.with(format!("template {name:?} is built in, and cannot be changed")))
@@ -175,13 +176,13 @@ impl Sandboxes {
 
     pub async fn change_template(&self, caller: &Caller, name: &str, keep: Keep) -> Result<Template> {
         let current = self.own_versions(caller, name).await?.swap_remove(0);
-        self.host.storage.change_keep(caller, Class::Template, current.name, keep).await?.describe_template()
+        self.host.catalog.change_keep(caller, Class::Template, current.name, keep).await?.describe_template()
     }
 
     /// Every version that the name stands for. What has been made from them is not affected.
     pub async fn delete_template(&self, caller: &Caller, name: &str) -> Result<()> {
         let (org, named, mut outcome) = (caller.org.id.clone(), name.to_owned(), Ok(()));
-        let doomed = self.host.ledger.read(move |db| Storage::doomed_versions(db, &org, &named)).await?;
+        let doomed = self.host.ledger.read(move |db| Catalog::doomed_versions(db, &org, &named)).await?;
         let ready = match self.own_versions(caller, name).await {
             Err(error) if error.code == Code::UnknownTemplate && !doomed.is_empty() => Vec::new(),
             ready => ready?,

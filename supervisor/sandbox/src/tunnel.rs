@@ -17,7 +17,7 @@ use crate::access::{Access, unexpected};
 use crate::service::{Sandboxes, no_such_sandbox};
 
 /// For the last bytes to reach the server, once both sides have ended.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The sandbox is active until this is dropped, or both sides have ended. A break is an error, never an end.
 pub struct Tunnel {
@@ -45,7 +45,7 @@ impl Drop for Tunnel {
     fn drop(&mut self) {
         let draining = self.pump.take().filter(|_| self.is_shut && self.whole.is_cancelled());
         if let (Some(pump), Ok(runtime)) = (draining, tokio::runtime::Handle::try_current()) {
-            runtime.spawn(tokio::time::timeout(DRAIN_PATIENCE, pump));
+            runtime.spawn(tokio::time::timeout(DRAIN_TIMEOUT, pump));
         }
     }
 }

@@ -25,10 +25,10 @@ pub fn add(db: &Connection, Spender { org, subject, key }: Spender<'_>, at: Time
     let sql = "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         cpu = cpu + excluded.cpu, memory = memory + excluded.memory, storage = storage + excluded.storage,
         egress = egress + excluded.egress, ingress = ingress + excluded.ingress, cost = cost + excluded.cost";
-    let [cpu, memory, storage, egress, ingress, cost] =
+    let [cpu, memory, catalog, egress, ingress, cost] =
         added.figures().map(|(_, figure)| i64::try_from(figure).unwrap_or(i64::MAX));
     let (period, key) = (at.as_millisecond() / PERIOD_MS, key.map(KeyId::as_str));
-    change(db, sql, (subject, period, org.as_str(), key, Time(at), cpu, memory, storage, egress, ingress, cost))
+    change(db, sql, (subject, period, org.as_str(), key, Time(at), cpu, memory, catalog, egress, ingress, cost))
         .map(drop)
 }
 

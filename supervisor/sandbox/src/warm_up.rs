@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use mayfly_ledger::lock;
-use mayfly_storage::{Blueprint, WarmUp, blocking, explain};
-use mayfly_store::Hold;
+use mayfly_catalog::{Blueprint, WarmUp, explain};
+use mayfly_chunks::Hold;
 use mayfly_tenancy::Caller;
 use mayfly_types::{Code, Error, Exec, Result, Shape, Step};
+use mayfly_util::blocking;
+use mayfly_util::lock;
 use tokio::time::{sleep, timeout};
 
 use crate::capture::Captured;
 use crate::service::Sandboxes;
-use crate::workshop::{Commission, Log, Workshop, as_root};
+use crate::workshop::{InternalSandbox, InternalSandboxSpec, Log, as_root};
 
 const POLL: Duration = Duration::from_millis(250);
 /// For a server that a step has left in the background.
-const PORT_PATIENCE: Duration = Duration::from_secs(20);
+const PORT_TIMEOUT: Duration = Duration::from_secs(20);
 const TAIL_LINES: usize = 20;
 
 /// The end of a command's output, for the error if it fails.
@@ -44,7 +45,7 @@ impl Tail {
     }
 }
 
-impl Workshop {
+impl InternalSandbox {
     /// Runs a step's commands at once, to their ends. `exec` has what they have in common.
     pub async fn perform(&self, step: &Step, exec: &Exec, log: Log<'_>) -> Result<()> {
         log(&format!("Running {}", step.name));
@@ -90,29 +91,29 @@ impl Workshop {
             let (ended, exec) = (tokio_util::sync::CancellationToken::new(), &exec);
             let end = ended.clone();
             running.push(async move { self.perform(step, exec, log).await.map(|()| end.cancel()) });
-            let patience = sleep(Duration::from_secs(plan.step_seconds));
-            let (mut patience, mut ready) = (Box::pin(patience), Box::pin(self.until_ready(plan, &tail)));
+            let timeout = sleep(Duration::from_secs(plan.step_seconds));
+            let (mut timeout, mut ready) = (Box::pin(timeout), Box::pin(self.until_ready(plan, &tail)));
             while !ended.is_cancelled() {
                 tokio::select! {
                     biased;
                     Some(outcome) = running.next() => outcome?,
                     outcome = &mut ready => outcome.map(|()| ended.cancel())?,
-                    () = &mut patience => break,
+                    () = &mut timeout => break,
                 }
             }
         }
-        let patience = match plan.ready {
+        let timeout = match plan.ready {
             Some(_) => Duration::from_secs(plan.ready_seconds),
             None if plan.steps.is_empty() || plan.ports.is_empty() => return Ok(()),
-            None => PORT_PATIENCE,
+            None => PORT_TIMEOUT,
         };
-        let mut ready = Box::pin(timeout(patience, self.until_ready(plan, &tail)));
+        let mut ready = Box::pin(timeout(timeout, self.until_ready(plan, &tail)));
         loop {
             tokio::select! {
                 Some(outcome) = running.next() => outcome?,
                 outcome = &mut ready => return match (outcome, &plan.ready) {
                     (Ok(outcome), _) => outcome,
-                    (Err(_), Some(_)) => Err(tail.after(format!("`ready` has not succeeded after {patience:?}"))),
+                    (Err(_), Some(_)) => Err(tail.after(format!("`ready` has not succeeded after {timeout:?}"))),
                     (Err(_), None) => Ok(()),
                 },
             }
@@ -132,7 +133,7 @@ impl Sandboxes {
         log: Log<'_>,
     ) -> Result<Captured> {
         let (disk, own) = (*disk, hold.clone());
-        let commission = Commission {
+        let commission = InternalSandboxSpec {
             purpose: purpose.into(),
             template: name.clone(),
             root: self.root(hold, *root).await?,
@@ -158,7 +159,7 @@ impl Sandboxes {
     }
 
     /// What a bake depends on, other than its template and its shape.
-    pub fn bake_basis(&self) -> mayfly_store::Digest {
+    pub fn bake_basis(&self) -> mayfly_chunks::Digest {
         self.bakes.basis()
     }
 }

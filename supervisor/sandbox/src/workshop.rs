@@ -12,14 +12,15 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{TryStreamExt, stream};
 use jiff::Timestamp;
-use mayfly_storage::{Environment, Writing, blocking, explain};
-use mayfly_store::{Digest, Image};
+use mayfly_catalog::{Environment, Writing, explain};
+use mayfly_chunks::{Digest, Image};
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     AttachVolume, ByteCount, Code, CreateSandbox, Error, Exec, Exit, Micros, NetworkPolicy, Reason, Result, RunAs,
     Sandbox, SandboxId, Shape, Visibility, WriteFile, limits,
 };
+use mayfly_util::blocking;
 
 use crate::access::Access;
 use crate::capture::Captured;
@@ -40,7 +41,7 @@ const MAX_ANSWER_BYTES: usize = 4 << 20;
 /// Takes each line of a command's output.
 pub type Log<'a> = &'a (dyn Fn(&str) + Send + Sync);
 
-pub struct Commission {
+pub struct InternalSandboxSpec {
     /// The id of the build or bake.
     pub purpose: String,
     /// The name of the template that it is for.
@@ -56,7 +57,7 @@ pub struct Commission {
     pub drives: Vec<(Arc<File>, bool)>,
 }
 
-pub struct Workshop {
+pub struct InternalSandbox {
     service: Arc<Sandboxes>,
     entry: Arc<Entry>,
     /// Keeps it from being idle.
@@ -77,8 +78,13 @@ pub(crate) fn ending_of(purpose: &str) -> Reason {
 
 impl Sandboxes {
     /// It boots cold. Whoever opens one calls `close_workshops` afterwards, whatever has happened.
-    pub async fn workshop(self: &Arc<Self>, caller: &Caller, commission: Commission) -> Result<Workshop> {
-        let Commission { purpose, template, root, disk, shape, network, env, run_as, volume, drives } = commission;
+    pub async fn workshop(
+        self: &Arc<Self>,
+        caller: &Caller,
+        commission: InternalSandboxSpec,
+    ) -> Result<InternalSandbox> {
+        let InternalSandboxSpec { purpose, template, root, disk, shape, network, env, run_as, volume, drives } =
+            commission;
         let request = CreateSandbox {
             metadata: [("mayfly.purpose".into(), purpose.clone())].into(),
             volumes: volume.into_iter().collect(),
@@ -94,9 +100,12 @@ impl Sandboxes {
         let (mut files, mut digests) = (Files { disk, drives, ..base.files() }, base.digests);
         (files.boot[0], digests[0]) = (root.image, root.digest);
         let (ticket, start) = (self.admit(&caller.org, &sandbox, true).await?, Start::Boot(files.into(), digests));
-        let (once, began) = (Once::default(), Instant::now());
+        let (idempotency_key, began) = (IdempotencyKey::default(), Instant::now());
         let workshop = self
-            .open_workshop(Order { caller: caller.clone(), sandbox, environment, start, once, ticket, began }, count)
+            .open_workshop(
+                Order { caller: caller.clone(), sandbox, environment, start, idempotency_key, ticket, began },
+                count,
+            )
             .await?;
         // An image may have no shell.
         match workshop.answer("set up the guest", as_root(&self.host.site.setup)).await {
@@ -112,18 +121,22 @@ impl Sandboxes {
         run: &str,
         request: CreateSandbox,
         in_memory: bool,
-    ) -> Result<Workshop> {
+    ) -> Result<InternalSandbox> {
         request.validate()?;
-        let (once, began) = (Once::default(), Instant::now());
+        let (idempotency_key, began) = (IdempotencyKey::default(), Instant::now());
         let (sandbox, environment, start, ticket) = self.admit_fresh(caller, request, in_memory).await?;
         let sandbox = Sandbox { purpose: Some(run.into()), previews: Visibility::Private, ..sandbox };
-        self.open_workshop(Order { caller: caller.clone(), sandbox, environment, start, once, ticket, began }, 0).await
+        self.open_workshop(
+            Order { caller: caller.clone(), sandbox, environment, start, idempotency_key, ticket, began },
+            0,
+        )
+        .await
     }
 
-    async fn open_workshop(self: &Arc<Self>, order: Order, drives: usize) -> Result<Workshop> {
+    async fn open_workshop(self: &Arc<Self>, order: Order, drives: usize) -> Result<InternalSandbox> {
         let id = self.carry_out(order).await?.id;
         let entry = self.entry(id.as_str()).ok_or_else(|| no_such_sandbox(id.as_str()))?;
-        Ok(Workshop { access: self.enter(&entry).await?, service: self.clone(), entry, drives })
+        Ok(InternalSandbox { access: self.enter(&entry).await?, service: self.clone(), entry, drives })
     }
 
     /// What a sandbox is on record as having cost, and when it was confirmed gone.
@@ -161,7 +174,7 @@ fn tell_lines(pending: &mut Vec<u8>, is_last: bool, log: Log<'_>) {
     pending.drain(..pending.len() - rest.len());
 }
 
-impl Workshop {
+impl InternalSandbox {
     pub fn id(&self) -> &SandboxId {
         &self.entry.id
     }
@@ -277,7 +290,7 @@ impl Workshop {
     pub async fn save_disk(self, writing: &Writing) -> Result<(Digest, ByteCount)> {
         let (machine, hold) = (self.entry.machine().ok_or_else(|| self.entry.refusal())?, writing.hold.clone());
         let save = async {
-            machine.ask(&mayfly_protocol::Request::Freeze, crate::bake::PATIENCE).await?;
+            machine.ask(&mayfly_protocol::Request::Freeze, crate::bake::TIMEOUT).await?;
             machine.vm.pause().await?;
             let disk = File::open(machine.directory.join(paths::DISK))?;
             blocking(move || {
@@ -293,7 +306,7 @@ impl Workshop {
     /// Saves all of it, with its files marked as the template's.
     pub(crate) async fn save(self) -> Result<Captured> {
         let machine = self.entry.machine().ok_or_else(|| self.entry.refusal())?;
-        machine.ask(&mayfly_protocol::Request::Sync, crate::bake::PATIENCE).await.map_err(explain)?;
+        machine.ask(&mayfly_protocol::Request::Sync, crate::bake::TIMEOUT).await.map_err(explain)?;
         let (service, entry) = (self.service.clone(), self.entry.clone());
         let capture = move |cancel| async move { service.capture(&entry, false, &cancel).await.map_err(explain) };
         let captured = self.entry.perform(Wish::Capture, capture).await?;

@@ -6,13 +6,14 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
-use mayfly_ledger::lock;
-use mayfly_sandbox::{Commission, Parent, Tail, Workshop, as_root};
-use mayfly_storage::{Class, Settings, Storage, blocking, explain};
-use mayfly_store::Digest;
+use mayfly_catalog::{Catalog, Class, Settings, explain};
+use mayfly_chunks::Digest;
+use mayfly_sandbox::{InternalSandbox, InternalSandboxSpec, Parent, Tail, as_root};
 use mayfly_types::{
     AttachVolume, ByteCount, CONTAINERS_TEMPLATE, Code, CreateVolume, Error, Mib, Result, RunAs, Shape, limits,
 };
+use mayfly_util::blocking;
+use mayfly_util::lock;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -89,18 +90,18 @@ struct Inspection {
 
 pub struct Builder<'a> {
     job: &'a Job,
-    pub workshop: Workshop,
+    pub workshop: InternalSandbox,
     options: &'a Options,
     output: Arc<File>,
 }
 
 /// A machine with git, buildah and skopeo.
-pub async fn commission(job: &Job, options: &Options, drives: Vec<(Arc<File>, bool)>) -> Result<Commission> {
+pub async fn commission(job: &Job, options: &Options, drives: Vec<(Arc<File>, bool)>) -> Result<InternalSandboxSpec> {
     let sandboxes = &job.templates.sandboxes;
     let root =
         sandboxes.root(job.hold(), sandboxes.parent(&job.caller.org.id, CONTAINERS_TEMPLATE).await?.root).await?;
     let cpu = std::thread::available_parallelism().map_or(1, |count| (count.get() as u64 / 2).clamp(1, 8));
-    Ok(Commission {
+    Ok(InternalSandboxSpec {
         purpose: job.id.clone(),
         template: job.name.clone(),
         root,
@@ -121,7 +122,7 @@ pub async fn commission(job: &Job, options: &Options, drives: Vec<(Arc<File>, bo
 /// An organization that has a quota of storage decides for itself whether to spend it on this.
 async fn cache(job: &Job) -> Result<()> {
     let (sandboxes, caller) = (&job.templates.sandboxes, &job.caller);
-    match sandboxes.storage().find(&caller.org.id, Class::Volume, CACHE).await {
+    match sandboxes.catalog().find(&caller.org.id, Class::Volume, CACHE).await {
         Err(error) if error.code == Code::NotFound && caller.org.quota.storage_mb.is_none() => {
             let volume = CreateVolume {
                 name: CACHE.into(),
@@ -130,8 +131,12 @@ async fn cache(job: &Job) -> Result<()> {
                 owner: None,
                 expires_at: None,
             };
-            let (allowance, once) = (sandboxes.allowance(&caller.org), Default::default());
-            sandboxes.storage().create_volume(caller, volume, allowance, sandboxes.clone(), once).await.map(drop)
+            let (allowance, idempotency_key) = (sandboxes.allowance(&caller.org), Default::default());
+            sandboxes
+                .catalog()
+                .create_volume(caller, volume, allowance, sandboxes.clone(), idempotency_key)
+                .await
+                .map(drop)
         }
         found => found.map(drop),
     }
@@ -147,7 +152,7 @@ impl<'a> Builder<'a> {
     ) -> Result<Self> {
         let (sandboxes, first_parent) = (&job.templates.sandboxes, inputs.len());
         let (mut drives, output): (Vec<_>, _) =
-            (inputs.into_iter().map(|file| (file, true)).collect(), context::blank(sandboxes.storage())?);
+            (inputs.into_iter().map(|file| (file, true)).collect(), context::blank(sandboxes.catalog())?);
         for parent in parents.values() {
             let root = sandboxes.root(&parent.hold, parent.root).await?;
             drives.push((Arc::new(File::open(&root.image.path).map_err(explain)?), true));
@@ -158,7 +163,10 @@ impl<'a> Builder<'a> {
             let env = [("TMPDIR", format!("{STORAGE}/tmp")), ("REGISTRY_AUTH_FILE", "/run/build/auth.json".into())];
             let env = env.map(|(name, value)| (name.to_owned(), value)).into();
             sandboxes
-                .workshop(&job.caller, Commission { env, volume, ..commission(job, options, drives.clone()).await? })
+                .workshop(
+                    &job.caller,
+                    InternalSandboxSpec { env, volume, ..commission(job, options, drives.clone()).await? },
+                )
                 .await
         };
         let cached = async {
@@ -279,12 +287,12 @@ impl<'a> Builder<'a> {
     /// The root of a template that was made of the same image, now held.
     async fn known_root(&self, image: &str) -> Result<Option<Digest>> {
         let (host, org) = (&self.job.templates.host, self.job.caller.org.id.clone());
-        let all = host.ledger.read(move |db| Storage::templates(db, &org)).await?;
+        let all = host.ledger.read(move |db| Catalog::templates(db, &org)).await?;
         let Some(same) = all.iter().find(|item| item.built().is_ok_and(|one| one.image.as_deref() == Some(image)))
         else {
             return Ok(None);
         };
-        let held = host.storage.open_template(self.job.hold(), &self.job.caller.org.id, &same.name).await?;
+        let held = host.catalog.open_template(self.job.hold(), &self.job.caller.org.id, &same.name).await?;
         held.map(|item| Ok(item.built()?.root)).transpose()
     }
 
@@ -299,7 +307,7 @@ impl<'a> Builder<'a> {
         self.script("make the root filesystem", EXPORT, &[image, &drive]).await?;
         self.job.close().await;
         let written = ByteCount(self.output.metadata().map_err(explain)?.blocks() * 512);
-        self.job.templates.host.storage.require_room(written)?;
+        self.job.templates.host.catalog.require_room(written)?;
         let (output, hold) = (self.output, self.job.hold().clone());
         let store = move || {
             // The only part of it that the host reads: where its superblock has the number of 4 KiB blocks.

@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use mayfly_ledger::{Connection, lock};
-use mayfly_storage::{Item, Storage, detached};
-use mayfly_store::Digest;
+use mayfly_catalog::{Catalog, Item};
+use mayfly_chunks::Digest;
+use mayfly_ledger::Connection;
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Build, BuildStatus, Code, Error, Keep, OrgId, Result, Source, limits, new_id};
+use mayfly_util::detached;
+use mayfly_util::lock;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -49,7 +51,7 @@ impl Templates {
     pub(crate) async fn submit<F>(
         self: &Arc<Self>,
         order: Order,
-        once: Once,
+        idempotency_key: IdempotencyKey,
         work: impl FnOnce(Arc<Job>) -> F + Send + 'static,
     ) -> Result<Build>
     where
@@ -71,20 +73,24 @@ impl Templates {
                 started_at: templates.host.now(),
                 ended_at: None,
             };
-            if let Some(build) = templates.reuse(&order, build.clone(), Some(once.clone())).await? {
+            if let Some(build) = templates.reuse(&order, build.clone(), Some(idempotency_key.clone())).await? {
                 return Ok(build);
             }
             let live = match templates.enqueue(&order, build.clone())? {
                 Ok(live) => live,
                 Err(same) => {
-                    return Ok(templates.host.ledger.write("reply", move |db| once.remember(db, same)).await?);
+                    return Ok(templates
+                        .host
+                        .ledger
+                        .write("reply", move |db| idempotency_key.remember(db, same))
+                        .await?);
                 }
             };
             let (act, id) = (Act::by(&order.caller, build.started_at), build.id.clone());
             let insert = move |db: &Connection| {
                 records::insert(db, &act.org, &build)?;
                 act.record(db, "build.started", &build.id, json!({"template": build.name, "source": build.source}))?;
-                once.remember(db, build)
+                idempotency_key.remember(db, build)
             };
             let build =
                 templates.host.ledger.write("build", insert).await.inspect_err(|_| templates.forget(&id, &live))?;
@@ -94,13 +100,18 @@ impl Templates {
         .await
     }
 
-    /// `once` is for a build that has no row yet.
-    async fn reuse(&self, order: &Order, build: Build, once: Option<Once>) -> Result<Option<Build>> {
+    /// `idempotency_key` is for a build that has no row yet.
+    async fn reuse(
+        &self,
+        order: &Order,
+        build: Build,
+        idempotency_key: Option<IdempotencyKey>,
+    ) -> Result<Option<Build>> {
         let (act, inputs, name) = (Act::by(&order.caller, self.host.now()), order.inputs, order.name.clone());
         let (org, terms) = (act.org.clone(), (order.keep.clone(), order.unused_seconds));
         let find = move |db: &Connection| {
             let is_same = |item: &Item| item.built().is_ok_and(|blueprint| blueprint.inputs == inputs);
-            Ok(Storage::versions(db, &org, &name)?.into_iter().find(is_same))
+            Ok(Catalog::versions(db, &org, &name)?.into_iter().find(is_same))
         };
         let Some(same) = self.host.ledger.read(find.clone()).await?.filter(|_| !order.is_forced) else {
             return Ok(None);
@@ -116,10 +127,10 @@ impl Templates {
             let Some(item) = find(db)? else { return Ok(None) };
             let build = Build { reused: true, ..done(build, &item, &act)? };
             let log = format!("Nothing has changed: {} is up to date\n", item.name);
-            Storage::publish_template(db, &act, allowance, item, terms)?;
-            once.iter().try_for_each(|_| records::insert(db, &act.org, &build))?;
+            Catalog::publish_template(db, &act, allowance, item, terms)?;
+            idempotency_key.iter().try_for_each(|_| records::insert(db, &act.org, &build))?;
             records::end(db, &build, &log)?;
-            once.unwrap_or_default().remember(db, build).map(Some)
+            idempotency_key.unwrap_or_default().remember(db, build).map(Some)
         };
         Ok(self.host.ledger.write("build_reused", promote).await?)
     }
@@ -127,7 +138,7 @@ impl Templates {
     /// The inner error is a build of the same thing.
     fn enqueue(&self, order: &Order, build: Build) -> Result<Result<Arc<Live>, Build>> {
         self.sandboxes.require_open()?;
-        self.host.storage.require_disk()?;
+        self.host.catalog.require_disk()?;
         let (log, mut all) = (Log::new(&order.secrets).map_err(Error::internal)?, lock(&self.live));
         let own = all.values().filter(|live| live.org == order.caller.org.id && !live.cancel.is_cancelled());
         let mut own: Vec<_> = own.map(|live| (live, lock(&live.build).clone())).collect();
@@ -165,11 +176,11 @@ impl Templates {
     {
         let (id, org) = (lock(&live.build).id.clone(), &order.caller.org.id);
         let job = Arc::new(Job::new(self.clone(), order.caller.clone(), live.clone()));
-        let mut turn = self.turns.try_take(org.as_str());
+        let mut turn = self.turns.try_lock(org.as_str());
         let made = async {
             if turn.is_none() {
                 job.say("Waiting for an earlier build");
-                turn = Some(self.turns.take(org.as_str()).await);
+                turn = Some(self.turns.lock(org.as_str()).await);
             }
             let build = lock(&live.build).clone();
             if self.reuse(&order, build, None).await?.is_some() {
@@ -213,7 +224,7 @@ impl Templates {
         live.log.say(&format!("Saving {}", item.name));
         let (log, allowance) = (live.log.text(), self.sandboxes.allowance(&order.caller.org));
         let publish = move |db: &Connection| {
-            Storage::publish_template(db, &act, allowance, item, terms)?;
+            Catalog::publish_template(db, &act, allowance, item, terms)?;
             records::end(db, &build, &log)?;
             act.record(db, "build.done", &build.id, json!({"template": build.name, "digest": build.digest}))
         };
@@ -226,7 +237,7 @@ impl Templates {
         // A step's output is in the log already.
         let is_told = error.lines().last().is_some_and(|last| live.log.text().contains(&format!("] {last}\n")));
         live.log.say(&format!("Failed: {}", error.lines().next().filter(|_| is_told).unwrap_or(&error)));
-        if let Err(error) = self.host.storage.collect(&live.org).await {
+        if let Err(error) = self.host.catalog.collect(&live.org).await {
             tracing::warn!("cannot clear away a failed build yet: {error:#}");
         }
         let build = {

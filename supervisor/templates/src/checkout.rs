@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use mayfly_devcontainer::{DevContainer, Image, PLACES};
-use mayfly_sandbox::{Workshop, as_root};
+use mayfly_sandbox::{InternalSandbox, as_root};
 use mayfly_types::{Error, Result, Source, limits};
 
 use crate::builder;
@@ -54,7 +54,7 @@ pub struct Checkout {
     pub dockerfile: Dockerfile,
 }
 
-async fn fetch(job: &Job, workshop: &Workshop, source: &Source, remote: &Remote, tar: &File) -> Result<()> {
+async fn fetch(job: &Job, workshop: &InternalSandbox, source: &Source, remote: &Remote, tar: &File) -> Result<()> {
     job.say(&format!("Fetching {} from {}", source.commit, source.url));
     let (branch, keeps_gateway) = (source.branch.clone().unwrap_or_default(), source.trusted && remote.login.is_some());
     let arguments = [PLACE, &source.url, &gateway::url(), &source.commit, &branch, &keeps_gateway.to_string()];
@@ -75,7 +75,7 @@ async fn fetch(job: &Job, workshop: &Workshop, source: &Source, remote: &Remote,
 }
 
 /// Its path within the repository, and its content.
-async fn find_definition(workshop: &Workshop, named: Option<&str>) -> Result<Option<(String, Vec<u8>)>> {
+async fn find_definition(workshop: &InternalSandbox, named: Option<&str>) -> Result<Option<(String, Vec<u8>)>> {
     let read = async |path: &str| {
         let found = workshop.read(&format!("{PLACE}/{path}"), limits::DEFINITION_BYTES).await?;
         Ok::<_, Error>(found.map(|file| (path.to_owned(), file)))
@@ -114,7 +114,7 @@ impl Checkout {
     pub async fn make(job: &Job, origin: &Origin, name: &str, config: Option<&str>, options: &Options) -> Result<Self> {
         let sandboxes = &job.templates.sandboxes;
         let drive = match origin {
-            Origin::Commit(..) => (context::blank(sandboxes.storage())?, false),
+            Origin::Commit(..) => (context::blank(sandboxes.catalog())?, false),
             Origin::Directory(spool) => (spool.file.clone(), true),
         };
         let workshop =

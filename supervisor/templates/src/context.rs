@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use mayfly_storage::{Storage, blocking, explain};
-use mayfly_store::Digest;
+use mayfly_catalog::{Catalog, explain};
+use mayfly_chunks::Digest;
 use mayfly_types::{CONTEXT_PART, Code, Error, IMAGE_PART, Result, limits};
+use mayfly_util::blocking;
 use sha2::{Digest as _, Sha256};
 
 use crate::Templates;
@@ -45,8 +46,8 @@ pub fn trim(file: &File, bytes: u64) -> Result<()> {
 }
 
 /// A file that a guest may fill.
-pub fn blank(storage: &Storage) -> Result<Arc<File>> {
-    let file = storage.store.scratch().map_err(explain)?;
+pub fn blank(catalog: &Catalog) -> Result<Arc<File>> {
+    let file = catalog.store.scratch().map_err(explain)?;
     trim(&file, limits::BUILD_BYTES).map(|()| Arc::new(file))
 }
 
@@ -57,7 +58,7 @@ async fn write(file: &Arc<File>, at: u64, bytes: Bytes) -> Result<()> {
 
 /// Gives the size, the digest, and the first four bytes.
 async fn receive(
-    storage: &Storage,
+    catalog: &Catalog,
     file: &Arc<File>,
     at: u64,
     pieces: impl Stream<Item = Result<Bytes>>,
@@ -68,7 +69,7 @@ async fn receive(
         if at + size + length > limits::BUILD_BYTES {
             return Err(Code::TooLarge.with(format!("the upload is over the limit of {} bytes", limits::BUILD_BYTES)));
         }
-        storage.require_disk()?;
+        catalog.require_disk()?;
         hash.update(&piece);
         start.extend(piece.iter().take(4 - start.len()));
         write(file, at + size, piece).await?;
@@ -101,7 +102,7 @@ fn headers(path: &str, size: u64, mode: u32) -> Result<Bytes> {
 
 /// The files of a build's form.
 pub struct Uploads {
-    storage: Arc<Storage>,
+    catalog: Arc<Catalog>,
     loose: Option<Loose>,
     tar: Option<Spool>,
     pub(crate) image: Option<Spool>,
@@ -109,14 +110,14 @@ pub struct Uploads {
 
 impl Templates {
     pub fn uploads(&self) -> Uploads {
-        Uploads { storage: self.host.storage.clone(), loose: None, tar: None, image: None }
+        Uploads { catalog: self.host.catalog.clone(), loose: None, tar: None, image: None }
     }
 }
 
 impl Uploads {
     pub async fn spool(&self, pieces: impl Stream<Item = Result<Bytes>>) -> Result<Spool> {
-        let file = Arc::new(self.storage.store.scratch().map_err(explain)?);
-        let (bytes, digest, _) = receive(&self.storage, &file, 0, pieces).await?;
+        let file = Arc::new(self.catalog.store.scratch().map_err(explain)?);
+        let (bytes, digest, _) = receive(&self.catalog, &file, 0, pieces).await?;
         trim(&file, bytes).map(|()| Spool { file, bytes, digest })
     }
 
@@ -141,13 +142,13 @@ impl Uploads {
         let loose = match &mut self.loose {
             Some(loose) => loose,
             none => {
-                let file = Arc::new(self.storage.store.scratch().map_err(explain)?);
+                let file = Arc::new(self.catalog.store.scratch().map_err(explain)?);
                 none.insert(Loose { file, bytes: 0, digests: BTreeMap::new() })
             }
         };
         limits::at_most("the context", loose.digests.len() + 1, limits::CONTEXT_FILES, "files")?;
         let content = loose.bytes + headers(path, 0, 0)?.len() as u64;
-        let (size, digest, start) = receive(&self.storage, &loose.file, content, pieces).await?;
+        let (size, digest, start) = receive(&self.catalog, &loose.file, content, pieces).await?;
         // A form carries no modes.
         let mode = if start.starts_with(b"#!") || start == b"\x7fELF" { 0o755 } else { 0o644 };
         write(&loose.file, loose.bytes, headers(path, size, mode)?).await?;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use mayfly_catalog::{Settings, WarmUp};
+use mayfly_chunks::Digest;
 use mayfly_sandbox::Parent;
-use mayfly_storage::{Settings, WarmUp};
-use mayfly_store::Digest;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Build, BuildTemplate, Error, IMAGE_PART, Result, Step};
 use serde_json::json;
 
@@ -91,7 +91,7 @@ impl Templates {
         caller: &Caller,
         form: BuildTemplate,
         uploads: Uploads,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Build> {
         form.validate(self.host.now())?;
         let no_cache = form.no_cache == Some(true);
@@ -137,6 +137,6 @@ impl Templates {
             let product = definition.build(&job).await?;
             Ok(Product { settings: Settings { shape, previews, warm_up, ..product.settings }, ..product })
         };
-        self.submit(order, once, work).await
+        self.submit(order, idempotency_key, work).await
     }
 }

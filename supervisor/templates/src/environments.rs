@@ -1,11 +1,12 @@
 //! An environment: a sandbox of a prebuild, with what could not be put in that.
 
+use mayfly_catalog::{Catalog, Settings};
 use mayfly_devcontainer::{Room, with_local_env};
-use mayfly_storage::{Settings, Storage, detached};
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     Code, CreateEnvironment, CreateSandbox, DevEnvironment, Error, Exec, Result, Sandbox, Step, limits,
 };
+use mayfly_util::detached;
 
 use crate::Templates;
 
@@ -31,7 +32,7 @@ impl Templates {
         self: &std::sync::Arc<Self>,
         caller: &Caller,
         request: CreateEnvironment,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<DevEnvironment> {
         let CreateEnvironment { build, sandbox: mut request } = request;
         limits::filled("build", &build, limits::NAME_BYTES)?;
@@ -43,7 +44,7 @@ impl Templates {
         let (build, org) = (self.build(caller, &build).await?, caller.org.id.clone());
         let digest = build.digest.ok_or_else(|| Code::Conflict.with(format!("build {} is not done", build.id)))?;
         let version = request.template.insert(format!("{}@{digest}", build.name)).clone();
-        let item = self.host.ledger.read(move |db| Storage::versions(db, &org, &version)).await?.pop();
+        let item = self.host.ledger.read(move |db| Catalog::versions(db, &org, &version)).await?.pop();
         let item =
             item.ok_or_else(|| Code::UnknownTemplate.with("the prebuild has expired or been deleted: build it again"))?;
         let settings = item.built()?.settings.clone();
@@ -63,7 +64,7 @@ impl Templates {
         if request.on_idle.is_none() && request.persistent.is_none() {
             request.persistent = Some(!self.host.config.volatile);
         }
-        let sandbox = self.sandboxes.create_for(caller, request, build.source, once.clone()).await?;
+        let sandbox = self.sandboxes.create_for(caller, request, build.source, idempotency_key.clone()).await?;
         let (templates, caller) = (self.clone(), caller.clone());
         detached(async move {
             let mut warnings = Vec::new();
@@ -72,8 +73,12 @@ impl Templates {
                 warnings.extend(started.err().map(|error| format!("{}: {error}", step.name)));
             }
             let environment = DevEnvironment { sandbox, ports: settings.warm_up.ports, warnings };
-            match once.name() {
-                Some(_) => Ok(templates.host.ledger.write("reply", move |db| once.remember(db, environment)).await?),
+            match idempotency_key.name() {
+                Some(_) => Ok(templates
+                    .host
+                    .ledger
+                    .write("reply", move |db| idempotency_key.remember(db, environment))
+                    .await?),
                 None => Ok(environment),
             }
         })
@@ -84,7 +89,7 @@ impl Templates {
     async fn attach(&self, caller: &Caller, sandbox: &Sandbox, step: &Step) -> Result<()> {
         let access = self.sandboxes.access(caller, &sandbox.id).await?;
         for argv in &step.commands {
-            access.start(Exec { argv: Some(argv.clone()), ..Exec::default() }, None, Once::default()).await?;
+            access.start(Exec { argv: Some(argv.clone()), ..Exec::default() }, None, IdempotencyKey::default()).await?;
         }
         Ok(())
     }

@@ -5,9 +5,9 @@ use axum::http::{Method, Request};
 use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 use hyper::body::Incoming;
-use mayfly_ledger::lock;
 use mayfly_protocol::{GATEWAY_ADDRESS, GATEWAY_PORT};
 use mayfly_types::{Code, Egress, Result, SandboxId};
+use mayfly_util::lock;
 
 use crate::Templates;
 use crate::git::Remote;

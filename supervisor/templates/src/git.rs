@@ -8,7 +8,7 @@ use mayfly_types::{Code, Error, Result, Source, limits};
 use reqwest::{Method, RequestBuilder, Response, Url};
 
 const MAX_REFERENCES_BYTES: usize = 64 << 20;
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Remote {
@@ -78,7 +78,7 @@ impl Remote {
 
     pub async fn references(&self, host: &Host) -> Result<References> {
         let response =
-            self.call(host, Method::GET, "info/refs?service=git-upload-pack", |get| get.timeout(PATIENCE)).await?;
+            self.call(host, Method::GET, "info/refs?service=git-upload-pack", |get| get.timeout(TIMEOUT)).await?;
         let gather = async |mut all: Vec<u8>, piece: bytes::Bytes| {
             all.extend(piece);
             limits::at_most("the list of branches", all.len(), MAX_REFERENCES_BYTES, "bytes").map(|()| all)

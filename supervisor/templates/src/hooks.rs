@@ -117,7 +117,7 @@ impl Templates {
             Event::Other => ignored("only pushes to branches and pull requests matter"),
             Event::Closed(number) => {
                 let (templates, id) = (self.clone(), id.clone());
-                mayfly_storage::detached(async move { templates.close_pull_request(&caller, &id, number).await }).await
+                mayfly_util::detached(async move { templates.close_pull_request(&caller, &id, number).await }).await
             }
             Event::Commit(_, Some(branch), None) if !is_listed(&branch, &branches) => {
                 ignored("the branch is not in `branches`")

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use mayfly_ledger::lock;
+use mayfly_catalog::{Blueprint, Item, Settings, Writing};
+use mayfly_chunks::{Digest, Hold};
 use mayfly_sandbox::{Captured, Parent};
-use mayfly_storage::{Blueprint, Item, Settings, Writing};
-use mayfly_store::{Digest, Hold};
 use mayfly_tenancy::Caller;
 use mayfly_types::{Build, ByteCount, OrgId, Result};
+use mayfly_util::lock;
 use tokio_util::sync::CancellationToken;
 
 use crate::Templates;
@@ -50,7 +50,7 @@ pub struct Product {
 
 impl Job {
     pub fn new(templates: Arc<Templates>, caller: Caller, live: Arc<Live>) -> Self {
-        let (Build { id, name, .. }, writing) = (lock(&live.build).clone(), templates.host.storage.writing(&live.org));
+        let (Build { id, name, .. }, writing) = (lock(&live.build).clone(), templates.host.catalog.writing(&live.org));
         Self { templates, caller, id, name, writing, added: Mutex::default(), parents: Mutex::default(), live }
     }
 

@@ -26,10 +26,10 @@ mod workspace;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use mayfly_ledger::Turns;
 use mayfly_sandbox::{Host, Sandboxes};
 use mayfly_tenancy::Tenancy;
 use mayfly_types::SandboxId;
+use mayfly_util::KeyedMutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -42,7 +42,7 @@ pub struct Templates {
     /// The builds that are queued or running.
     live: Mutex<HashMap<String, Arc<job::Live>>>,
     /// An organization's builds run one at a time, since they share its layer cache.
-    turns: Turns,
+    turns: KeyedMutex,
     /// The machines that may read a repository through the gateway just now.
     fetching: Mutex<HashMap<SandboxId, git::Remote>>,
     tasks: TaskTracker,

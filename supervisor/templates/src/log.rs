@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use futures_util::Stream;
-use mayfly_ledger::lock;
 use mayfly_sandbox::Redactor;
 use mayfly_types::limits;
+use mayfly_util::lock;
 use tokio::sync::watch;
 
 #[derive(Default)]

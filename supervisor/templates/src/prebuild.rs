@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use mayfly_store::Digest;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_chunks::Digest;
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{Build, Code, Error, Prebuild, PrebuildDirectory, Result, Source, limits};
 use serde_json::json;
 
@@ -36,7 +36,12 @@ fn template_name(readable: &str, exact: &str) -> String {
 }
 
 impl Templates {
-    pub async fn prebuild(self: &Arc<Self>, caller: &Caller, request: Prebuild, once: Once) -> Result<Build> {
+    pub async fn prebuild(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: Prebuild,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Build> {
         limits::filled("repository", &request.repository, limits::RESOURCE_NAME_BYTES)?;
         request.reference.iter().try_for_each(|reference| limits::filled("ref", reference, 255))?;
         let registered = match self.open_repository(&caller.org.id, &request.repository).await {
@@ -50,7 +55,7 @@ impl Templates {
         let source = remote.references(&self.host).await?.resolve(&remote.url, request.reference.as_deref())?;
         let source =
             Source { repository: registered.as_ref().map(|(repository, _)| repository.shown.id.clone()), ..source };
-        self.prebuild_commit(caller, source, registered, Some(request), once).await
+        self.prebuild_commit(caller, source, registered, Some(request), idempotency_key).await
     }
 
     /// Of `request`, only what does not choose the commit counts. A webhook has none.
@@ -60,7 +65,7 @@ impl Templates {
         source: Source,
         registered: Option<(Repository, Secrets)>,
         request: Option<Prebuild>,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Build> {
         let (is_awaited, Prebuild { config, rebuild, .. }) = (request.is_some(), request.unwrap_or_default());
         // A stranger's could read the cache, or leave something in it for a build that has secrets.
@@ -77,7 +82,12 @@ impl Templates {
             }
         }
         let (directory, origin) = (git::directory_name(&source.url).to_owned(), Origin::Commit(source, remote));
-        self.order(caller, Plan { origin, directory, config, options, keep_seconds, secrets, is_awaited }, once).await
+        self.order(
+            caller,
+            Plan { origin, directory, config, options, keep_seconds, secrets, is_awaited },
+            idempotency_key,
+        )
+        .await
     }
 
     pub async fn prebuild_directory(
@@ -85,7 +95,7 @@ impl Templates {
         caller: &Caller,
         request: PrebuildDirectory,
         tar: Spool,
-        once: Once,
+        idempotency_key: IdempotencyKey,
     ) -> Result<Build> {
         let PrebuildDirectory { name: directory, config, rebuild } = request;
         let options = Options { pull: rebuild, uses_cache: !rebuild, ..Options::default() };
@@ -93,12 +103,12 @@ impl Templates {
         self.order(
             caller,
             Plan { origin, directory, config, options, keep_seconds, secrets: None, is_awaited: true },
-            once,
+            idempotency_key,
         )
         .await
     }
 
-    async fn order(self: &Arc<Self>, caller: &Caller, plan: Plan, once: Once) -> Result<Build> {
+    async fn order(self: &Arc<Self>, caller: &Caller, plan: Plan, idempotency_key: IdempotencyKey) -> Result<Build> {
         let Plan { origin, directory, config, options, keep_seconds, secrets, is_awaited } = plan;
         limits::filled("name", &directory, 255)?;
         if directory.contains('/') || matches!(&*directory, "." | "..") {
@@ -139,7 +149,7 @@ impl Templates {
             }
             Ok(product)
         };
-        self.submit(order, once, work).await
+        self.submit(order, idempotency_key, work).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mayfly_sandbox::Workshop;
+use mayfly_sandbox::InternalSandbox;
 use mayfly_types::{Exec, Result, limits};
 
 const MARK: &str = "mayfly-probe";
@@ -30,7 +30,7 @@ fn changes(answer: &str) -> BTreeMap<String, String> {
     after.into_iter().filter(|(name, _)| !ITS_OWN.contains(name)).map(merged).filter(is_new).collect()
 }
 
-pub async fn variables(workshop: &Workshop, flags: &str) -> Result<BTreeMap<String, String>> {
+pub async fn variables(workshop: &InternalSandbox, flags: &str) -> Result<BTreeMap<String, String>> {
     let argv = Some(["/bin/sh", "-c", SCRIPT, "probe", flags, MARK].map(Into::into).into());
     let exec = Exec { argv, cwd: Some("/".into()), timeout_seconds: Some(60), ..Exec::default() };
     let found = changes(&workshop.answer("start the user's shell", exec).await?);

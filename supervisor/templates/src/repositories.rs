@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use mayfly_chunks::Digest;
 use mayfly_ledger::vault::{Sealed, Vault};
 use mayfly_ledger::{Connection, Json, change, rows};
-use mayfly_store::Digest;
 use mayfly_tenancy::events::Act;
-use mayfly_tenancy::{Caller, Once};
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     ChangeRepo, Code, KeyId, NewRepo, OrgId, RegisterRepo, Repo, Result, check_template_name, check_volume_name,
     limits, new_id,
@@ -114,7 +114,12 @@ fn save(
 }
 
 impl Templates {
-    pub async fn register(&self, caller: &Caller, request: RegisterRepo, once: Once) -> Result<NewRepo> {
+    pub async fn register(
+        &self,
+        caller: &Caller,
+        request: RegisterRepo,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<NewRepo> {
         let (url, act) = (git::check_url(&request.url)?, Act::by(caller, self.host.now()));
         let name = request.name.unwrap_or_else(|| git::directory_name(&url).into());
         check_volume_name("name", &name)?;
@@ -147,7 +152,7 @@ impl Templates {
             let count = select(db, "org = ?", [act.org.as_str()])?.len();
             limits::at_most("the organization", count + 1, limits::REPOSITORIES_PER_ORG, "repositories")?;
             act.record(db, "repository.registered", &shown.id, json!(shown))?;
-            once.remember(
+            idempotency_key.remember(
                 db,
                 NewRepo { repository: save(db, &vault, &caller, shown, &secrets)?, webhook_secret: secrets.webhook },
             )

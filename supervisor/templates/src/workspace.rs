@@ -1,9 +1,9 @@
 //! From a checkout to a prebuild: its image with its features, then a disk with the repository and all that the
 //! creation commands did.
 
+use mayfly_catalog::{Settings, WarmUp, Workspace};
 use mayfly_devcontainer::{Image, Layer, Setup, merge, read_label};
-use mayfly_sandbox::{Commission, as_root};
-use mayfly_storage::{Settings, WarmUp, Workspace};
+use mayfly_sandbox::{InternalSandboxSpec, as_root};
 use mayfly_types::{Exec, Result, RunAs, limits};
 
 use crate::builder::Builder;
@@ -85,7 +85,7 @@ pub async fn build(job: &Job, checkout: &Checkout, options: &Options) -> Result<
 
     job.say(&format!("Putting the repository in {}", folders.checkout));
     let run_as = RunAs { user: setup.user.clone(), workdir: Some(folders.working.clone()) };
-    let commission = Commission {
+    let commission = InternalSandboxSpec {
         purpose: job.id.clone(),
         template: job.name.clone(),
         root: sandboxes.root(job.hold(), product.root).await?,

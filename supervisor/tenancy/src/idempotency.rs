@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mayfly_ledger::vault::Vault;
-use mayfly_ledger::{Connection, Json, Time, Turn, change, rows};
+use mayfly_ledger::{Connection, Json, Time, change, rows};
 use mayfly_types::{Code, Result, limits};
+use mayfly_util::KeyedGuard;
 use serde::Serialize;
 
 use crate::{Caller, Tenancy};
@@ -22,20 +23,20 @@ struct Claim {
     fingerprint: [u8; 32],
     at: Timestamp,
     vault: Vault,
-    _turn: Turn,
+    _turn: KeyedGuard,
 }
 
 /// The right to carry out a request. The default is for one that has no key.
 #[derive(Clone, Default)]
-pub struct Once(Option<Arc<Claim>>);
+pub struct IdempotencyKey(Option<Arc<Claim>>);
 
 pub enum Attempt {
-    First(Once),
+    First(IdempotencyKey),
     /// The stored reply.
     Repeat(serde_json::Value),
 }
 
-impl Once {
+impl IdempotencyKey {
     /// Bytes that are the same for every attempt at this request, if it has a key.
     pub fn seed(&self) -> Option<[u8; 32]> {
         self.0.as_ref().map(|claim| claim.vault.fingerprint(&[claim.name.as_bytes(), &claim.fingerprint].concat()))
@@ -75,7 +76,7 @@ impl Tenancy {
         // A sandbox's own key must not be able to use up, or probe for, the organization's.
         let space = caller.key.sandbox.as_ref().map_or(caller.org.id.as_str(), |sandbox| sandbox.as_str());
         let (name, fingerprint) = (format!("reply:{space}:{key}"), self.vault.fingerprint(request));
-        let (_turn, at, vault) = (self.in_flight.take(&name).await, (self.clock)(), self.vault.clone());
+        let (_turn, at, vault) = (self.in_flight.lock(&name).await, (self.clock)(), self.vault.clone());
         let claim = Claim { org: caller.org.id.to_string(), name, fingerprint, at, vault, _turn };
         let look = move |db: &Connection| {
             let sql = "SELECT fingerprint, sealed FROM replies WHERE name = ? AND at >= ?";
@@ -83,7 +84,7 @@ impl Tenancy {
                 Ok((row.get::<_, [u8; 32]>(0)?, row.get::<_, Json<_>>(1)?))
             })?;
             match stored.first() {
-                None => Ok(Attempt::First(Once(Some(Arc::new(claim))))),
+                None => Ok(Attempt::First(IdempotencyKey(Some(Arc::new(claim))))),
                 Some((first, Json(sealed))) if *first == fingerprint => {
                     claim.vault.open(db, &claim.name, sealed).map(Attempt::Repeat)
                 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::events::Act;
-use crate::{Caller, Need, Once, Tenancy, orgs};
+use crate::{Caller, IdempotencyKey, Need, Tenancy, orgs};
 
 pub const KIND: &str = "api_key";
 const ISSUED_SETTING: &str = "issued_admin_key";
@@ -167,10 +167,18 @@ impl Tenancy {
             .await?)
     }
 
-    pub async fn create_key(&self, caller: &Caller, request: CreateKey, once: Once) -> Result<NewKey> {
+    pub async fn create_key(
+        &self,
+        caller: &Caller,
+        request: CreateKey,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<NewKey> {
         let (org, act) = (self.org_for(caller, request.org.clone()).await?, Act::by(caller, (self.clock)()));
         let new = mint(&act, org.id, request, None)?;
-        Ok(self.ledger.write("key", move |db| insert(db, &act, &new).and_then(|()| once.remember(db, new))).await?)
+        Ok(self
+            .ledger
+            .write("key", move |db| insert(db, &act, &new).and_then(|()| idempotency_key.remember(db, new)))
+            .await?)
     }
 
     /// Makes a key that is one of a sandbox's resources, in the caller's transaction.

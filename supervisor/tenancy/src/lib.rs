@@ -7,11 +7,12 @@ mod keys;
 pub mod oauth;
 mod orgs;
 
+use mayfly_ledger::Ledger;
 use mayfly_ledger::vault::Vault;
-use mayfly_ledger::{Clock, Ledger, Turns};
+use mayfly_util::{Clock, KeyedMutex};
 
 pub use caller::{Caller, Need};
-pub use idempotency::{Attempt, Once};
+pub use idempotency::{Attempt, IdempotencyKey};
 pub use keys::{KIND as KEY_KIND, SandboxKeys};
 pub use orgs::find as find_org;
 
@@ -20,11 +21,11 @@ pub struct Tenancy {
     vault: Vault,
     clock: Clock,
     /// For each idempotency key whose request is under way.
-    in_flight: Turns,
+    in_flight: KeyedMutex,
 }
 
 impl Tenancy {
     pub fn new(ledger: Ledger, vault: Vault, clock: Clock) -> Self {
-        Self { ledger, vault, clock, in_flight: Turns::default() }
+        Self { ledger, vault, clock, in_flight: KeyedMutex::default() }
     }
 }

@@ -6,7 +6,7 @@ use mayfly_types::{Code, CreateOrg, Error, Org, OrgId, Quota, Result, Retention,
 use serde_json::json;
 
 use crate::events::Act;
-use crate::{Caller, Need, Once, Tenancy};
+use crate::{Caller, IdempotencyKey, Need, Tenancy};
 
 const MAX_NAME_BYTES: usize = 63;
 
@@ -73,7 +73,12 @@ impl Tenancy {
         Ok(self.ledger.read(|db| rows(db, "SELECT * FROM orgs ORDER BY name", [], org)).await?)
     }
 
-    pub async fn create_org(&self, caller: &Caller, CreateOrg { name, quota }: CreateOrg, once: Once) -> Result<Org> {
+    pub async fn create_org(
+        &self,
+        caller: &Caller,
+        CreateOrg { name, quota }: CreateOrg,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Org> {
         limits::filled("name", &name, MAX_NAME_BYTES)?;
         if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
             return Err(Error::invalid("`name` may have only lower-case letters, digits and hyphens"));
@@ -82,7 +87,7 @@ impl Tenancy {
         let create = move |db: &Connection| {
             let org = insert(db, &name, false, quota, act.at)?;
             act.record_in(db, &org.id, "org.created", org.id.as_str(), json!({"name": name, "quota": quota}))?;
-            once.remember(db, org)
+            idempotency_key.remember(db, org)
         };
         Ok(self.ledger.write("org", create).await?)
     }

@@ -1,5 +1,8 @@
 //! The one error that callers see.
 
+use std::fmt::Display;
+use std::io;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -91,17 +94,60 @@ impl Code {
         matches!(self.status(), 429 | 503)
     }
 
-    pub fn with(self, message: impl std::fmt::Display) -> Error {
+    pub fn with(self, message: impl Display) -> Error {
         Error { error: format!("{message:#}"), code: self }
     }
 }
 
 impl Error {
-    pub fn invalid(message: impl std::fmt::Display) -> Self {
+    pub fn invalid(message: impl Display) -> Self {
         Code::InvalidRequest.with(message)
     }
 
-    pub fn internal(cause: impl std::fmt::Display) -> Self {
+    pub fn internal(cause: impl Display) -> Self {
         Code::Internal.with(cause)
+    }
+}
+
+/// A full disk is `host_full`. An [`Error`] that was passed through a reader or writer keeps its code.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.downcast::<Self>() {
+            Ok(carried) => carried,
+            Err(error) => anyhow::Error::new(error).into(),
+        }
+    }
+}
+
+/// For a failure of the host, which has no code of its own: `host_full` if a full disk caused it, or else `internal`.
+///
+/// A function that can refuse a caller returns [`Error`] itself, because a code that is put into `anyhow` is lost.
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        let mut system_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        let disk_is_full = system_errors.any(|cause| cause.kind() == io::ErrorKind::StorageFull);
+        if disk_is_full { Code::HostFull.with(error) } else { Self::internal(error) }
+    }
+}
+
+/// Says what was being done when an error came, and keeps the error's code.
+pub trait Describe<T> {
+    /// The message becomes `{what}: {cause}`.
+    fn describe(self, what: impl Display) -> Result<T>;
+
+    /// Like [`Describe::describe`], but builds the description only if there is an error.
+    fn describe_with<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Describe<T> for Result<T, E> {
+    fn describe(self, what: impl Display) -> Result<T> {
+        self.describe_with(|| what)
+    }
+
+    fn describe_with<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| {
+            let cause: Error = error.into();
+            cause.code.with(format!("{}: {cause}", what()))
+        })
     }
 }

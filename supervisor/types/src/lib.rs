@@ -25,6 +25,7 @@ mod sandbox;
 mod snapshot;
 mod template;
 mod tenancy;
+pub mod text;
 pub mod tls;
 mod units;
 mod usage;

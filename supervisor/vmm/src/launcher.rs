@@ -14,9 +14,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use mayfly_ledger::lock;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
 use mayfly_types::{ByteCount, InstanceId, MachineId};
+use mayfly_util::lock;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sched::{CloneFlags, setns};

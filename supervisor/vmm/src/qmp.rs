@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use mayfly_ledger::answer_if_awaited;
+use mayfly_util::answer_if_awaited;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::Ending;
 
 const MAX_LINE: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Command = (Value, Option<OwnedFd>, oneshot::Sender<Result<Value>>);
 
@@ -59,7 +59,7 @@ impl Qmp {
             self.commands.send((json!({"execute": command, "arguments": arguments}), descriptor, reply)).await.ok()?;
             answer.await.ok()
         };
-        let outcome = tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| anyhow!("QEMU does not answer"));
+        let outcome = tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| anyhow!("QEMU does not answer"));
         outcome.and_then(|answer| answer.context("QEMU has exited")?).with_context(|| format!("`{command}` failed"))
     }
 }

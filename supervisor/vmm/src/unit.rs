@@ -17,7 +17,7 @@ pub const KIND: &str = "unit";
 pub const SLICE: &str = "mayfly.slice";
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER: &str = "/org/freedesktop/systemd1";
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// As `ListUnitsByPatterns` gives it. The first field is its name.
 type Listed = (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
@@ -52,7 +52,7 @@ impl Units {
         let bus = match &mut *self.bus.lock().await {
             Some(bus) => bus.clone(),
             none => {
-                let bus = zbus::connection::Builder::system().method_timeout(PATIENCE).build().await;
+                let bus = zbus::connection::Builder::system().method_timeout(TIMEOUT).build().await;
                 none.insert(bus.context("cannot reach systemd on the system bus")?).clone()
             }
         };
@@ -92,7 +92,7 @@ impl Units {
             let state = self.state(name).await?;
             if is_done(state.as_deref()) {
                 return Ok(());
-            } else if began.elapsed() > PATIENCE {
+            } else if began.elapsed() > TIMEOUT {
                 bail!("{name} is still {}", state.as_deref().unwrap_or("absent"));
             }
             tokio::time::sleep(pause).await;

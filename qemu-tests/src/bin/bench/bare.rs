@@ -63,7 +63,7 @@ impl Bare {
     ) -> Result<(T, Duration)> {
         let home = tempfile::tempdir_in(&rig.scratch)?;
         let (directory, disk, [memory, devices, baked_disk]) = (home.path(), &home.path().join("disk"), &self.saved);
-        mayfly_store::sparse::copy(&File::open(baked_disk)?, &File::create(disk)?)?;
+        mayfly_chunks::sparse::copy(&File::open(baked_disk)?, &File::create(disk)?)?;
         let [kernel, initramfs, root] = &["kernel", "initramfs", "base.erofs"].map(|name| program("guest").join(name));
         let (accelerator, shape, tap) = (self.accelerator, Shape::default(), self.tap.try_clone()?);
         let (volumes, devices) = (Vec::new(), Some(&**devices));

@@ -14,7 +14,7 @@ use crate::files::connect;
 
 const MAX_ANSWER: usize = 64 * 1024;
 /// A snapshot writes all that the guest has changed.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A null body is none, and so is an empty answer.
 pub async fn call(cell: &Path, method: &str, path: &str, body: Value) -> Result<Value> {
@@ -33,6 +33,6 @@ pub async fn call(cell: &Path, method: &str, path: &str, body: Value) -> Result<
         ensure!(is_done, "{:.500}", answer["fault_message"].as_str().unwrap_or("it gave no reason"));
         Ok(answer)
     };
-    let outcome = tokio::time::timeout(PATIENCE, exchange).await.context("it does not answer").flatten();
+    let outcome = tokio::time::timeout(TIMEOUT, exchange).await.context("it does not answer").flatten();
     outcome.with_context(|| format!("Firecracker's `{method} {path}` failed"))
 }

@@ -20,7 +20,7 @@ use super::console::Console;
 use crate::files::{connect, open};
 use crate::{Ending, Monitor, Vm};
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_DEVICES_BYTES: u64 = 16 << 20;
 /// `OK`, and the host's port.
@@ -31,7 +31,7 @@ async fn retry<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl Fn() 
     let began = tokio::time::Instant::now();
     loop {
         match attempt().await {
-            Err(_) if began.elapsed() < START_PATIENCE => {
+            Err(_) if began.elapsed() < START_TIMEOUT => {
                 tokio::time::sleep((began.elapsed() / 8).clamp(Duration::from_millis(1), LONGEST_PAUSE)).await
             }
             outcome => return outcome.with_context(|| format!("{what} does not listen")),

@@ -1,0 +1,157 @@
+//! Process 1 of the initrd: finds the root that this kernel was signed with, checks all of it, and hands over to systemd.
+//!
+//! Every failure ends in a reboot, never in a shell or a hang, so that boot counting can do its work.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use mayfly_types::appliance::Version;
+use nix::mount::{MsFlags, mount};
+use sha2::{Digest, Sha256};
+
+use crate::boot::{self, Boot, Medium};
+use crate::{disks, esp, files, tool};
+
+/// A RAID controller can take minutes.
+const DISK_TIMEOUT: Duration = Duration::from_secs(180);
+/// For whoever is watching to read why.
+const PAUSE_BEFORE_REBOOT: Duration = Duration::from_secs(10);
+const NEW_ROOT: &str = "/sysroot";
+const PAYLOAD: &str = "/netboot";
+
+pub fn run() -> ! {
+    // SAFETY: there is no other thread.
+    unsafe {
+        std::env::set_var("PATH", "/usr/sbin:/usr/bin");
+        std::env::set_var("DM_DISABLE_UDEV", "1");
+    }
+    let Err(error) = start();
+    // The kernel's log goes to every console.
+    let message = format!("<2>Mayfly cannot boot: {error:#.900}\n");
+    fs::write("/dev/kmsg", &message).unwrap_or_else(|_| eprint!("{message}"));
+    std::thread::sleep(PAUSE_BEFORE_REBOOT);
+    rustix::fs::sync();
+    panic!("cannot reboot: {:?}", rustix::system::reboot(rustix::system::RebootCommand::Restart))
+}
+
+fn mount_new(kind: &str, target: &str, flags: MsFlags, options: &str) -> Result<()> {
+    fs::create_dir_all(target)?;
+    mount(Some(kind), target, Some(kind), flags | MsFlags::MS_NOSUID, Some(options))
+        .with_context(|| format!("cannot mount {target}"))
+}
+
+fn attach(source: &str, target: &str, how: MsFlags) -> Result<()> {
+    fs::create_dir_all(target)?;
+    mount(Some(source), target, None::<&str>, how, None::<&str>)
+        .with_context(|| format!("cannot mount {source} on {target}"))
+}
+
+fn start() -> Result<Infallible> {
+    let plain = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    mount_new("devtmpfs", "/dev", MsFlags::empty(), "mode=755")?;
+    mount_new("proc", "/proc", plain, "")?;
+    mount_new("sysfs", "/sys", plain, "")?;
+    mount_new("tmpfs", "/run", MsFlags::MS_NODEV, "mode=755,size=20%")?;
+    fs::create_dir(files::RUN)?;
+    tool::run("modprobe", ["--all", "efivarfs", "dm-verity", "erofs", "loop"])?;
+    mount_new("efivarfs", "/sys/firmware/efi/efivars", plain, "").context("it needs UEFI firmware")?;
+
+    // From files, because iPXE and some firmware replace the command line.
+    let version: Version = fs::read_to_string("/version")?.trim().parse()?;
+    let root_hash = fs::read_to_string("/root-hash")?.trim().to_owned();
+    let boot = if fs::exists(PAYLOAD)? {
+        attach(PAYLOAD, boot::NETBOOT, MsFlags::MS_BIND)?;
+        let [root, verity] = ["root", "verity"].map(|name| format!("{}/{name}", boot::NETBOOT));
+        Boot { version, root_hash, root, verity, medium: None }
+    } else {
+        find_root(version, root_hash)?
+    };
+
+    // dm-verity alone would notice a bad block only when something came to need it.
+    if let Err(error) = tool::run("veritysetup", ["verify", &boot.root, &boot.verity, &boot.root_hash]) {
+        let next = match boot.medium.as_ref().map(|medium| esp::writing(&medium.esp, |esp| esp.abandon(&boot.version)))
+        {
+            Some(Ok(Some(other))) => format!("; going back to {other}"),
+            Some(Err(error)) => format!("; {error:#}"),
+            _ => String::new(),
+        };
+        bail!("the root of version {} is damaged{next}: {error:#}", boot.version);
+    }
+    tool::run("veritysetup", ["open", "--restart-on-corruption", &boot.root, "root", &boot.verity, &boot.root_hash])?;
+    fs::create_dir_all(NEW_ROOT)?;
+    mount(Some("/dev/mapper/root"), NEW_ROOT, Some("erofs"), MsFlags::MS_RDONLY, None::<&str>)
+        .context("cannot mount the root")?;
+    mount_new("tmpfs", &format!("{NEW_ROOT}/var"), MsFlags::MS_NODEV, "mode=755,size=10%")?;
+    mount_new("tmpfs", &format!("{NEW_ROOT}/tmp"), MsFlags::MS_NODEV, "mode=1777,size=10%")?;
+    fs::write(boot::FILE, serde_json::to_vec(&boot)?)?;
+    switch_root(machine_id())
+}
+
+/// The same at every boot, with nothing stored.
+fn machine_id() -> String {
+    let parts = [boot::dmi("product_uuid"), boot::dmi("product_serial"), boot::loader_partition().unwrap_or_default()];
+    match parts.concat() {
+        nothing if nothing.is_empty() => hex::encode(mayfly_types::random_bytes::<16>()),
+        parts => hex::encode(&Sha256::digest(parts)[..16]),
+    }
+}
+
+/// Loads a driver for each device that has appeared since the last call.
+fn load_drivers(tried: &mut BTreeSet<String>) -> Result<()> {
+    let devices = fs::read_dir("/sys/bus")?
+        .flatten()
+        .flat_map(|bus| fs::read_dir(bus.path().join("devices")).into_iter().flatten().flatten());
+    let aliases = devices.filter_map(|device| fs::read_to_string(device.path().join("modalias")).ok());
+    let new: Vec<_> = aliases
+        .map(|alias| alias.trim().to_owned())
+        .filter(|alias| !alias.is_empty() && tried.insert(alias.clone()))
+        .collect();
+    // Most devices have no driver here, so its status says nothing.
+    Ok(Command::new("modprobe")
+        .args(["--all", "--quiet", "--"])
+        .args(new)
+        .stderr(std::process::Stdio::null())
+        .status()
+        .map(drop)?)
+}
+
+/// On the disk that was booted: an installer's stick may hold the same root, and may be pulled out.
+fn find_root(version: Version, root_hash: String) -> Result<Boot> {
+    let ([root, verity], loader) = (boot::partition_uuids(&root_hash)?, boot::loader_partition());
+    let loader = loader.context("this is the disk's kernel, and it was not booted from a disk: use netboot.efi")?;
+    let (began, mut tried) = (Instant::now(), BTreeSet::new());
+    while began.elapsed() < DISK_TIMEOUT {
+        load_drivers(&mut tried)?;
+        for disk in disks::list("blkid")? {
+            let path = |uuid: &str| {
+                disk.children.iter().find(|part| part.partuuid.as_deref() == Some(uuid)).map(|part| part.path.clone())
+            };
+            if let (Some(esp), Some(root), Some(verity)) = (path(&loader), path(&root), path(&verity)) {
+                return Ok(Boot { version, root_hash, root, verity, medium: Some(Medium { disk: disk.path, esp }) });
+            }
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    bail!("no disk with the root of version {version} has appeared: the image may lack its controller's driver")
+}
+
+fn switch_root(machine_id: String) -> Result<Infallible> {
+    for kept in ["/dev", "/proc", "/sys", "/run"] {
+        attach(kept, &format!("{NEW_ROOT}{kept}"), MsFlags::MS_MOVE)?;
+    }
+    files::remove("/usr")?;
+    std::env::set_current_dir(NEW_ROOT)?;
+    attach(".", "/", MsFlags::MS_MOVE)?;
+    std::os::unix::fs::chroot(".")?;
+    let systemd = Command::new("/usr/lib/systemd/systemd")
+        .arg(format!("--machine-id={machine_id}"))
+        .env_clear()
+        .current_dir("/")
+        .exec();
+    Err(systemd).context("cannot start systemd")
+}

@@ -1,0 +1,236 @@
+//! The S3 bucket. It holds packs: encrypted streams, each in numbered objects under `PREFIX/INSTANCE/PACK/`.
+//!
+//! A pack is not one multipart upload, because one of those that a crash cut short is billed and listed nowhere.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::{Buf, Bytes};
+use chacha20poly1305::XChaCha20Poly1305;
+use chacha20poly1305::aead::{Aead, KeyInit};
+use futures_util::{StreamExt, TryStreamExt};
+use mayfly_outbound::Outbound;
+use mayfly_types::config::Config;
+use mayfly_types::{Code, InstanceId};
+use mayfly_util::failpoint;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::client::{HttpClient, HttpConnector};
+use object_store::path::Path;
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+const PART_BYTES: usize = 8 << 20;
+const TAG_BYTES: usize = 16;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Used for one pack only, so a part's number can be its nonce.
+pub type Key = [u8; 32];
+
+#[derive(Debug)]
+struct Connector(reqwest::Client);
+
+impl HttpConnector for Connector {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.0.clone()))
+    }
+}
+
+#[derive(Clone)]
+pub struct Bucket {
+    objects: AmazonS3,
+    /// Of this supervisor's objects, as a path and as a URL.
+    prefix: String,
+    url: String,
+}
+
+fn failed(error: impl std::fmt::Display) -> anyhow::Error {
+    Code::BucketFailed.with(format!("the bucket failed: {:.600}", error.to_string())).into()
+}
+
+fn nonce(part: u64) -> chacha20poly1305::XNonce {
+    let mut nonce = [0; 24];
+    nonce[..8].copy_from_slice(&part.to_le_bytes());
+    nonce.into()
+}
+
+impl Bucket {
+    pub fn open(config: &Config, instance: &InstanceId, outbound: &Outbound) -> Result<Option<Self>> {
+        let Some([server, name, prefix]) = config.bucket()? else { return Ok(None) };
+        // Without both, the client would go asking the metadata address for some.
+        let credential = |key: &str, given: &Option<String>| {
+            let variable = format!("AWS_{}", key.to_uppercase());
+            let found = given.clone().or_else(|| std::env::var(&variable).ok());
+            found.with_context(|| format!("`s3_url` needs `s3_{key}`, or the variable {variable}"))
+        };
+        let client = outbound.for_operator(server)?.connect_timeout(CONNECT_TIMEOUT).timeout(REQUEST_TIMEOUT);
+        let objects = AmazonS3Builder::new()
+            .with_endpoint(server)
+            .with_bucket_name(name)
+            .with_region(&config.s3_region)
+            .with_access_key_id(credential("access_key_id", &config.s3_access_key_id)?)
+            .with_secret_access_key(credential("secret_access_key", &config.s3_secret_access_key)?)
+            .with_allow_http(true)
+            .with_retry(RetryConfig { max_retries: 2, retry_timeout: CONNECT_TIMEOUT, ..RetryConfig::default() })
+            .with_http_connector(Connector(client.http1_only().build()?))
+            .build()
+            .context("cannot use `s3_url`")?;
+        let prefix = format!("{prefix}/{instance}").trim_start_matches('/').to_owned();
+        Ok(Some(Self { objects, url: format!("s3://{name}/{prefix}/"), prefix }))
+    }
+
+    pub fn url_of(&self, pack: &str) -> String {
+        format!("{}{pack}", self.url)
+    }
+
+    fn path_of(&self, url: &str) -> Result<Path> {
+        let pack =
+            url.strip_prefix(&self.url).with_context(|| format!("`s3_url` now leads to {} instead", self.url))?;
+        Ok(Path::parse(format!("{}/{pack}", self.prefix))?)
+    }
+
+    async fn list(&self, prefix: &Path) -> Result<Vec<Path>> {
+        let (mut objects, mut paths) = (self.objects.list(Some(prefix)), Vec::new());
+        while let Some(object) =
+            tokio::time::timeout(LIST_TIMEOUT, objects.next()).await.map_err(|_| failed("it does not answer"))?
+        {
+            paths.push(object.map_err(failed)?.location);
+        }
+        Ok(paths)
+    }
+
+    /// The URL of each pack. Anything else under the prefix is one by itself.
+    pub async fn packs(&self) -> Result<BTreeSet<String>> {
+        let pack = |path: &Path| Some(self.url_of(path.as_ref().strip_prefix(&self.prefix)?.split('/').nth(1)?));
+        Ok(self.list(&Path::parse(&self.prefix)?).await?.iter().filter_map(pack).collect())
+    }
+
+    pub async fn parts(&self, url: &str) -> Result<Vec<Path>> {
+        let path = self.path_of(url)?;
+        match (self.list(&path).await?, self.objects.head(&path).await) {
+            (parts, Ok(_)) if parts.is_empty() => Ok(vec![path]),
+            (parts, Ok(_) | Err(object_store::Error::NotFound { .. })) => Ok(parts),
+            (_, Err(error)) => Err(failed(error)),
+        }
+    }
+
+    /// Tells whether there was anything, and looks again afterwards.
+    pub async fn delete(&self, url: &str) -> Result<bool> {
+        let parts = self.parts(url).await?;
+        let deletions = self.objects.delete_stream(futures_util::stream::iter(parts.clone()).map(Ok).boxed());
+        deletions.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(failed)?;
+        ensure!(
+            parts.is_empty() || self.parts(url).await?.is_empty(),
+            "its objects are still listed after their deletion"
+        );
+        Ok(!parts.is_empty())
+    }
+
+    fn pack(&self, url: &str, key: Key) -> Result<Pack> {
+        let (objects, cipher) = (self.objects.clone(), XChaCha20Poly1305::new(&key.into()));
+        Ok(Pack { objects, path: self.path_of(url)?, cipher, next: 0, runtime: Handle::current() })
+    }
+
+    pub fn upload(&self, url: &str, key: Key, cancel: CancellationToken) -> Result<Upload> {
+        Ok(Upload { pack: self.pack(url, key)?, cancel, part: Vec::new(), bytes: 0 })
+    }
+
+    pub fn download(&self, url: &str, key: Key) -> Result<Download> {
+        Ok(Download { pack: self.pack(url, key)?, part: Bytes::new(), is_last: false })
+    }
+}
+
+/// Its calls block. Every part but the last is full.
+struct Pack {
+    objects: AmazonS3,
+    path: Path,
+    cipher: XChaCha20Poly1305,
+    next: u64,
+    runtime: Handle,
+}
+
+impl Pack {
+    fn advance(&mut self) -> (Path, chacha20poly1305::XNonce) {
+        self.next += 1;
+        (Path::from(format!("{}/{:08}", self.path, self.next)), nonce(self.next))
+    }
+
+    fn put(&mut self, plain: &[u8]) -> Result<()> {
+        let (path, nonce) = self.advance();
+        let sealed = self.cipher.encrypt(&nonce, plain).map_err(|error| anyhow!("cannot encrypt: {error}"))?;
+        self.runtime.block_on(failpoint::step("upload"))?;
+        self.runtime.block_on(self.objects.put(&path, sealed.into())).map(drop).map_err(failed)
+    }
+
+    fn get(&mut self) -> Result<Vec<u8>> {
+        let (path, nonce) = self.advance();
+        let get = async {
+            failpoint::step("download").await?;
+            let object = self.objects.get(&path).await.map_err(failed)?;
+            ensure!(object.meta.size <= (PART_BYTES + TAG_BYTES) as u64, failed(format!("{path} is too large")));
+            object.bytes().await.map_err(failed)
+        };
+        let sealed = self.runtime.block_on(get)?;
+        self.cipher.decrypt(&nonce, &*sealed).map_err(|_| failed(format!("{path} is corrupt")))
+    }
+}
+
+fn into_io(error: anyhow::Error) -> io::Error {
+    io::Error::other(crate::explain(error))
+}
+
+pub struct Upload {
+    pack: Pack,
+    cancel: CancellationToken,
+    part: Vec<u8>,
+    bytes: u64,
+}
+
+impl Upload {
+    fn send(&mut self) -> Result<()> {
+        ensure!(!self.cancel.is_cancelled(), "it is no longer wanted");
+        self.bytes += (self.part.len() + TAG_BYTES) as u64;
+        self.pack.put(&std::mem::take(&mut self.part))
+    }
+
+    /// Gives the size of its objects.
+    pub fn finish(mut self) -> Result<u64> {
+        self.send().map(|()| self.bytes)
+    }
+}
+
+impl Write for Upload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = bytes.len().min(PART_BYTES - self.part.len());
+        self.part.extend(&bytes[..length]);
+        if self.part.len() == PART_BYTES {
+            // After a failure the pack has a gap, so nothing more may be sent.
+            self.send().inspect_err(|_| self.cancel.cancel()).map_err(into_io)?;
+        }
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Download {
+    pack: Pack,
+    part: Bytes,
+    is_last: bool,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.part.is_empty() && !self.is_last {
+            self.part = self.pack.get().map_err(into_io)?.into();
+            self.is_last = self.part.len() < PART_BYTES;
+        }
+        (&mut self.part).reader().read(buffer)
+    }
+}

@@ -1,0 +1,243 @@
+//! Moving saved guests to the bucket and back. Each is in one place: its pack is deleted when it comes back.
+//!
+//! A pack has the chunks that are its organization's own. Its manifests and the system's chunks stay on the host.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use mayfly_ledger::Connection;
+use mayfly_ledger::resource::{self, Gone, Kind, Resource};
+use mayfly_ledger::vault::{Sealed, Vault};
+use mayfly_tenancy::events::Act;
+use mayfly_types::{ByteCount, Code, Result, Tidied, new_id, random_bytes};
+use mayfly_util::lock;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::archive::{self, Header};
+use crate::bucket::{Bucket, Download};
+use crate::catalogue::{self, Item, State, by_id, select};
+use crate::{Catalog, explain, kind, references};
+use mayfly_util::{blocking, detached};
+
+pub const RECALLS_AT_ONCE: usize = 4;
+/// One that has a damaged chunk would otherwise be sent, up to that chunk, in every round.
+const RETRY_AFTER: Duration = Duration::from_secs(6 * 3600);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remote {
+    pub url: String,
+    pub bytes: ByteCount,
+    /// Under a key that the pack's release destroys first, so that it is unreadable even if the bucket is down.
+    key: Sealed,
+}
+
+fn retire(db: &Connection, holder: &str, url: &str) -> mayfly_ledger::Result<()> {
+    resource::retire(db, holder, |resource| resource.kind == kind::REMOTE_OBJECT && resource.name == url)
+}
+
+/// At start-up: the packs that a crash cut short.
+pub fn retire_unfinished(db: &Connection) -> mayfly_ledger::Result<()> {
+    let finished = select(db, "record ->> 'remote' IS NOT NULL", [])?;
+    let finished: HashSet<_> = finished.iter().filter_map(Item::remote_url).collect();
+    let mut packs = resource::all_open(db)?.into_iter().filter(|row| row.resource.kind == kind::REMOTE_OBJECT);
+    packs.try_for_each(|row| {
+        if finished.contains(&row.resource.name) { Ok(()) } else { retire(db, &row.holder, &row.resource.name) }
+    })
+}
+
+fn still_ready(db: &Connection, item: &Item) -> mayfly_ledger::Result<Item> {
+    let found = by_id(db, &item.id)?.filter(|item| item.state == State::Ready);
+    Ok(found.ok_or_else(|| catalogue::absent(item.class, &item.name))?)
+}
+
+impl Catalog {
+    pub fn has_bucket(&self) -> bool {
+        self.bucket.is_some()
+    }
+
+    pub(crate) fn bucket(&self) -> Result<&Bucket> {
+        self.bucket.as_ref().ok_or_else(|| Code::Unsupported.with("this host has no bucket: set `s3_url`"))
+    }
+
+    /// Moves out all that has not been used for `unused`, until `stop`. What has failed lately is left, unless `again`.
+    pub async fn tier(self: &Arc<Self>, unused: Duration, again: bool, stop: &CancellationToken) -> Result<Tidied> {
+        let (cutoff, mut done, mut outcome) = (self.now() - unused, Tidied::default(), Ok(()));
+        self.bucket()?;
+        lock(&self.unmovable).retain(|_, failed_at| !again && *failed_at + RETRY_AFTER > self.now());
+        for item in self.items(None).await? {
+            if lock(&self.unmovable).contains_key(&item.id) {
+                continue;
+            }
+            if item.contents.is_some() && item.remote.is_none() && item.used_at <= cutoff && !stop.is_cancelled() {
+                let (catalog, id, name, cancel) =
+                    (self.clone(), item.id.clone(), item.name.clone(), stop.child_token());
+                match detached(async move { catalog.move_out(item, cancel).await.map_err(explain) }).await {
+                    Ok(Some(freed)) => {
+                        done.moved.push(name);
+                        done.freed_bytes.0 += freed.0;
+                    }
+                    Ok(None) => {}
+                    Err(error) if error.code == Code::BucketFailed => return Err(error),
+                    Err(error) if error.code == Code::NotFound => {}
+                    Err(error) => {
+                        lock(&self.unmovable).insert(id, self.now());
+                        outcome = Err(error.code.with(format!("cannot move {name} to the bucket: {error}")));
+                    }
+                }
+            }
+        }
+        outcome.map(|()| done)
+    }
+
+    /// Gives the room that it made, unless the item has been used since it was chosen.
+    async fn move_out(self: &Arc<Self>, item: Item, cancel: CancellationToken) -> anyhow::Result<Option<ByteCount>> {
+        let (bucket, _alone) = (self.bucket()?, self.turns.lock(&format!("move {}", item.id)).await);
+        let url = bucket.url_of(&new_id("pack"));
+        // A pack that is recorded while the bucket is down could not be confirmed gone until it is back.
+        bucket.parts(&url).await?;
+
+        let making = self.turns.lock(&url).await;
+        lock(&self.uploads).insert(url.clone(), cancel.clone());
+        let uploaded = self.upload(&item, &url, cancel).await;
+        lock(&self.uploads).remove(&url);
+        if uploaded.is_err() {
+            let holder = item.holder().to_owned();
+            self.ledger.write_even_if_full("pack_retired", move |db| retire(db, &holder, &url)).await?;
+            drop(making);
+            self.kinds().release_retired(&self.ledger, item.holder(), || self.now()).await?;
+            still_ready_now(self, &item).await?;
+        }
+        match uploaded? {
+            true if self.may_delete() => self.collect(&item.org).await.map(Some),
+            has_moved => Ok(has_moved.then_some(ByteCount(0))),
+        }
+    }
+
+    async fn upload(self: &Arc<Self>, item: &Item, url: &str, cancel: CancellationToken) -> anyhow::Result<bool> {
+        let (writing, files, key) = (self.writing(&item.org), item.saved()?.files(), random_bytes());
+        writing.hold.pin(&files);
+        let (vault, seen, name) = (self.vault.clone(), item.clone(), url.to_owned());
+        let plan = move |db: &Connection| {
+            let item = still_ready(db, &seen)?;
+            if item.remote.is_some() || item.used_at != seen.used_at {
+                return Ok(None);
+            }
+            resource::record(db, &item.org, item.holder(), &[Resource::new(kind::REMOTE_OBJECT, &name)])?;
+            Ok(Some(Remote { key: vault.seal(db, &name, &key)?, url: name, bytes: ByteCount(0) }))
+        };
+        let Some(remote) = self.ledger.write_even_if_full("pack_plan", plan).await? else { return Ok(false) };
+
+        let upload = self.bucket()?.upload(url, key, cancel)?;
+        let write = move || {
+            let (mut pack, hold) = (archive::Writer::new(upload, &Header::Pack)?, &writing.hold);
+            for chunk in hold.chunks_of(&files)? {
+                let bytes = hold.chunk(chunk)?;
+                if hold.owns(chunk) {
+                    pack.add(&format!("chunks/{chunk}"), &bytes)?;
+                }
+            }
+            pack.finish()?.finish()
+        };
+        let (bytes, seen, now) = (ByteCount(blocking(write).await?), item.clone(), self.now());
+        let moved = move |db: &Connection| {
+            let item = Item { remote: Some(Remote { bytes, ..remote }), ..still_ready(db, &seen)? };
+            item.update(db)?;
+            references::set_remote(db, &item.id, true)?;
+            item.log(db, &Act::by_supervisor(item.org.clone(), now), "tiered", json!({"remote": item.remote_url()}))
+        };
+        Ok(self.ledger.write_even_if_full("tiered", moved).await.map(|()| true)?)
+    }
+
+    pub(crate) fn download(&self, db: &Connection, remote: &Remote) -> mayfly_ledger::Result<Download> {
+        let key = self.vault.open(db, &remote.url, &remote.key)?;
+        Ok(self.bucket()?.download(&remote.url, key).map_err(|error| Code::BucketFailed.with(error))?)
+    }
+
+    /// Brings an item back. It goes on if the caller leaves, so that a client which gave up finds it there next time.
+    pub(crate) async fn recall(self: &Arc<Self>, item: Item) -> Result<Item> {
+        let catalog = self.clone();
+        detached(async move {
+            let failed = format!("cannot fetch {} from the bucket", item.name);
+            catalog.fetch(item).await.context(failed).map_err(explain)
+        })
+        .await
+    }
+
+    async fn fetch(self: &Arc<Self>, seen: Item) -> anyhow::Result<Item> {
+        let (_alone, catalog) = (self.turns.lock(&format!("move {}", seen.id)).await, self.clone());
+        let open = move |db: &Connection| {
+            let item = still_ready(db, &seen)?;
+            Ok((item.remote.as_ref().map(|remote| catalog.download(db, remote)).transpose()?, item))
+        };
+        let (download, item) = self.ledger.read(open).await?;
+        let (Some(download), Some(url)) = (download, item.remote_url()) else { return Ok(item) };
+        let (_turn, catalog) = (self.recalls.acquire().await?, self.clone());
+
+        let (writing, files) = (self.writing(&item.org), item.saved()?.files());
+        writing.hold.pin(&files);
+        let take_in = move || {
+            let mut intake = writing.hold.intake();
+            archive::read(download, |_, entries| {
+                entries.chunks(|bytes| {
+                    catalog.require_disk()?;
+                    Ok(intake.chunk(bytes).map(drop)?)
+                })
+            })?;
+            intake.finish()?;
+            writing.hold.size(&files)?;
+            anyhow::Ok(writing)
+        };
+        let (_held, now) = (blocking(take_in).await?, self.now());
+        let back = move |db: &Connection| {
+            let item = Item { remote: None, used_at: now, ..still_ready(db, &item)? };
+            item.update(db)?;
+            references::set_remote(db, &item.id, false)?;
+            retire(db, item.holder(), &url).map(|()| item)
+        };
+        let item = self.ledger.write("recalled", back).await?;
+        self.kinds().release_retired(&self.ledger, item.holder(), || self.now()).await?;
+        Ok(item)
+    }
+}
+
+/// An upload that failed because its item has gone is no failure.
+async fn still_ready_now(catalog: &Catalog, item: &Item) -> mayfly_ledger::Result<()> {
+    let item = item.clone();
+    catalog.ledger.read(move |db| still_ready(db, &item).map(drop)).await
+}
+
+/// The resource kind for packs.
+pub struct RemoteObjects(pub Arc<Catalog>);
+
+#[async_trait]
+impl Kind for RemoteObjects {
+    fn name(&self) -> &'static str {
+        kind::REMOTE_OBJECT
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    async fn release(&self, Resource { name, .. }: &Resource) -> anyhow::Result<Gone> {
+        let (Self(catalog), owner) = (self, name.clone());
+        lock(&catalog.uploads).get(name).inspect(|upload| upload.cancel());
+        let _not_uploading = catalog.turns.lock(name).await;
+        ensure!(
+            catalog.may_delete(),
+            "nothing is removed from the bucket until this boot of the host is known to be good"
+        );
+        catalog.ledger.write_even_if_full("pack_key", move |db| Vault::destroy_key(db, &owner)).await?;
+        Ok(if catalog.bucket()?.delete(name).await? { Gone::Released } else { Gone::AlreadyAbsent })
+    }
+
+    async fn observe(&self) -> anyhow::Result<Vec<Resource>> {
+        let Some(bucket) = &self.0.bucket else { return Ok(Vec::new()) };
+        Ok(bucket.packs().await?.into_iter().map(|url| Resource::new(kind::REMOTE_OBJECT, url)).collect())
+    }
+}

@@ -1,0 +1,12 @@
+//! Small tools that every supervisor crate may use. None of them knows about sandboxes, the ledger or the store.
+
+mod clock;
+pub mod failpoint;
+mod keyed_mutex;
+mod mutex;
+mod task;
+
+pub use clock::{Clock, system_clock};
+pub use keyed_mutex::{KeyedGuard, KeyedMutex};
+pub use mutex::lock;
+pub use task::{answer_if_awaited, blocking, detached, run_blocking};
