@@ -177,7 +177,8 @@ impl Start {
         let outcome = match call.once(self.idempotency_key).fetch::<Run>().await {
             Ok(run) if self.detach => return out.show(&run, |run| run.id.clone()),
             Ok(run) => {
-                let (id, finished) = (run.id.clone(), self.reading.finish(client, out, run));
+                let id = run.id.clone();
+                let finished = self.reading.finish(client, out, run);
                 tokio::select! {
                     outcome = finished => outcome,
                     Ok(()) = tokio::signal::ctrl_c() => {
@@ -222,8 +223,8 @@ impl Agent {
             }
             Self::Files => out.show(&client.get(&["files"]).fetch::<Vec<RunFile>>().await?, |all| {
                 let row = |one: &RunFile| {
-                    let (run, expiry) =
-                        (one.run.clone().unwrap_or("-".into()), one.expires_at.map_or("never".into(), print::time));
+                    let run = one.run.clone().unwrap_or("-".into());
+                    let expiry = one.expires_at.map_or("never".into(), print::time);
                     [one.id.clone(), one.name.clone(), one.size_bytes.to_string(), run, one.owner.clone(), expiry]
                 };
                 print::table(["ID", "NAME", "SIZE", "RUN", "OWNER", "EXPIRES"], all.iter().map(row))

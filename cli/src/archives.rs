@@ -20,7 +20,8 @@ pub async fn download(call: Call, path: &Path) -> Result<()> {
         .then(|| tempfile::NamedTempFile::new_in(directory))
         .transpose()
         .with_context(failed)?;
-    let (mut response, bar) = (print::patiently("Preparing", call.send()).await?, print::transfer(None));
+    let mut response = print::patiently("Preparing", call.send()).await?;
+    let bar = print::transfer(None);
     while let Some(bytes) = response.chunk().await.context("it was cut short: the supervisor's log says why")? {
         bar.inc(bytes.len() as u64);
         match &mut file {

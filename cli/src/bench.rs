@@ -95,7 +95,8 @@ impl Bench {
         let ran = client.post(&["sandboxes", id.as_str(), "exec"]).json(&json!({"cmd": "true"})).fetch::<Value>().await;
         let answered = began.elapsed();
         client.call(Method::DELETE, &["sandboxes", id.as_str()]).fetch::<Value>().await?;
-        let (whole, ran) = (began.elapsed(), ran?);
+        let whole = began.elapsed();
+        let ran = ran?;
         ensure!(ran["exit_code"] == 0, "`true` failed: {ran}");
         Ok([created, answered, whole - answered, whole])
     }
@@ -104,7 +105,8 @@ impl Bench {
         let Ready { accelerator, .. } = client.outside_api(Method::GET, &["readyz"]).fetch().await?;
         // It may have to bake.
         self.sample(client).await?;
-        let (before, mut rounds) = (read_totals(client).await?, Vec::new());
+        let before = read_totals(client).await?;
+        let mut rounds = Vec::new();
         for _ in 0..self.samples {
             tokio::time::sleep(Duration::from_millis(self.pause_ms)).await;
             rounds.push(self.sample(client).await?);
@@ -118,7 +120,8 @@ impl Bench {
         };
         let phase = |(key, [seconds, count]): ((String, String), [f64; 2])| {
             let [seconds_before, count_before] = before.get(&key).copied().unwrap_or_default();
-            let (seconds, count) = (seconds - seconds_before, count - count_before);
+            let seconds = seconds - seconds_before;
+            let count = count - count_before;
             (count > 0.0).then(|| Phase {
                 operation: key.0,
                 name: key.1,

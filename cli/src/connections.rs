@@ -88,7 +88,8 @@ impl Add {
         let secret = header_env.into_iter().map(|(name, variable)| Ok((name, from_environment(&variable)?)));
         let token = token_env.map(|token| ("Authorization".into(), format!("Bearer {token}")));
         let all: Vec<_> = secret.chain(header.into_iter().chain(token).map(Ok)).collect::<Result<_>>()?;
-        let (count, headers) = (all.len(), std::collections::BTreeMap::from_iter(all));
+        let count = all.len();
+        let headers = std::collections::BTreeMap::from_iter(all);
         ensure!(headers.len() == count, "a header is given twice");
         let kind = if mcp { ConnectionType::Mcp } else { ConnectionType::Http };
         Ok(CreateConnection { name, kind, url, headers, description, methods, paths, tools })

@@ -100,7 +100,8 @@ impl<'a> Place<'a> {
             return self.write(file, Some(metadata.len()), Some(mode), user).await;
         }
         let (reader, writer) = tokio::io::duplex(1 << 20);
-        let (writer, local) = (tokio_util::io::SyncIoBridge::new(writer), local.to_owned());
+        let writer = tokio_util::io::SyncIoBridge::new(writer);
+        let local = local.to_owned();
         let packing = tokio::task::spawn_blocking(move || {
             let mut archive = tar::Builder::new(writer);
             archive.follow_symlinks(false);
@@ -130,7 +131,8 @@ impl<'a> Place<'a> {
     async fn read(&self, size: u64, into: impl AsyncWrite + Unpin) -> Result<()> {
         let response =
             self.client.get(&["sandboxes", self.sandbox, "fs"]).query(&[("path", &self.path)]).send().await?;
-        let (mut body, mut into) = (response.bytes_stream(), print::transfer(Some(size)).wrap_async_write(into));
+        let mut body = response.bytes_stream();
+        let mut into = print::transfer(Some(size)).wrap_async_write(into);
         while let Some(bytes) = body.try_next().await.context("the download broke off")? {
             into.write_all(&bytes).await?;
         }

@@ -54,7 +54,8 @@ impl Receipts {
         }
         let call = client.get(&["receipts"]).query(&self.period.query()).repeated("metadata", &self.metadata);
         let row = |receipt: &Receipt| {
-            let (status, reason) = (wire_name(&receipt.status), wire_name(&receipt.reason));
+            let status = wire_name(&receipt.status);
+            let reason = wire_name(&receipt.reason);
             [receipt.id.to_string(), status, reason, print::time(receipt.ended_at), print::pairs(&receipt.metadata)]
         };
         let header = ["ID", "STATUS", "REASON", "ENDED", "METADATA"];

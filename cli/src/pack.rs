@@ -60,7 +60,8 @@ fn walk(root: &Path, within: &Path, ignored: &Ignored, paths: &mut Vec<PathBuf>)
     let directory = root.join(within);
     for entry in fs::read_dir(&directory).with_context(|| format!("cannot list {}", directory.display()))? {
         let entry = entry?;
-        let (path, kind) = (within.join(entry.file_name()), entry.file_type()?);
+        let path = within.join(entry.file_name());
+        let kind = entry.file_type()?;
         let is_excluded = ignored.excludes(&path);
         if kind.is_dir() && (!is_excluded || ignored.reaches_into(&path)) {
             walk(root, &path, ignored, paths)?;
@@ -145,7 +146,8 @@ pub fn context(root: &Path, dockerfile: &Path) -> Result<File> {
 
 /// Adds all below `within` that git does not ignore, in submodules and other repositories there too.
 fn list_with_git(root: &Path, within: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
-    let (directory, listing) = (root.join(within), ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+    let directory = root.join(within);
+    let listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
     let failed = || format!("git cannot list the files of {}", directory.display());
     let listed = Command::new("git").arg("-C").arg(&directory).args(listing).output().with_context(failed)?;
     ensure!(listed.status.success(), "{}: {}", failed(), String::from_utf8_lossy(&listed.stderr).trim());

@@ -53,7 +53,8 @@ pub fn sign_config(paths: &[PathBuf], key: &Path) -> Result<()> {
     let signer = Ed25519KeyPair::from_pkcs8_maybe_unchecked(der.secret_pkcs8_der()).ok();
     let signer = signer.with_context(|| format!("{} is not an Ed25519 key", key.display()))?;
     for path in paths {
-        let (signature, target) = (signer.sign(read_config(path)?.0.as_bytes()), signature_path(path));
+        let signature = signer.sign(read_config(path)?.0.as_bytes());
+        let target = signature_path(path);
         std::fs::write(&target, signature).with_context(|| format!("cannot write {}", target.display()))?;
         print::line(target.display())?;
     }

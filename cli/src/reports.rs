@@ -26,7 +26,8 @@ pub struct Usage {
 
 impl Usage {
     pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
-        let (group_by, format) = (Some(self.group_by.clone()), self.csv.then_some(Format::Csv));
+        let group_by = Some(self.group_by.clone());
+        let format = self.csv.then_some(Format::Csv);
         let filter = UsageFilter { group_by, format, org: self.org, ..UsageFilter::default() };
         let call = client.get(&["usage"]).query(&filter).query(&self.period.query());
         if self.csv {

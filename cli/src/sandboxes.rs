@@ -174,7 +174,8 @@ pub async fn destroy(client: &Client, id: &str, snapshots: &str) -> Result<(Rece
         client.call(Method::DELETE, &["sandboxes", id]).query(&[("snapshots", snapshots)]).send_unchecked(),
     )
     .await?;
-    let (status, body) = (response.status(), response.bytes().await?);
+    let status = response.status();
+    let body = response.bytes().await?;
     let receipt = serde_json::from_slice(&body).map_err(|_| client::refusal(status, &body))?;
     if let Err(error) = crate::ssh::forget(id) {
         eprintln!("mayfly: {error:#}");

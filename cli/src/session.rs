@@ -131,7 +131,8 @@ pub struct Shell {
 
 impl Shell {
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let (options, command) = (self.options, CommandLine::login_shell());
+        let options = self.options;
+        let command = CommandLine::login_shell();
         match self.sandbox {
             Some(sandbox) => interact(client, &sandbox, command.request(options), &mut Signals::catch()?).await,
             None => Run { sandbox: self.new, options, command }.run(client).await,

@@ -25,8 +25,8 @@ fn keys() -> Result<PathBuf> {
 /// For sandboxes named `ID.mayfly`.
 fn options() -> Result<Vec<(&'static str, String)>> {
     let literal = |path: PathBuf| path.to_string_lossy().replace('%', "%%");
-    let (keys, program) =
-        (literal(keys()?).replace('\\', r"\\").replace('"', "\\\""), literal(std::env::current_exe()?));
+    let keys = literal(keys()?).replace('\\', r"\\").replace('"', "\\\"");
+    let program = literal(std::env::current_exe()?);
     Ok(vec![
         ("ProxyCommand", format!("'{}' ssh-proxy %h", program.replace('\'', r"'\''"))),
         ("IdentityFile", format!("\"{keys}/%h/key\"")),
@@ -89,7 +89,8 @@ pub async fn proxy(client: &Client, host: &str) -> Result<()> {
     let id = host.trim_end_matches(DOMAIN);
     ensure!(id.bytes().all(|byte| byte.is_ascii_alphanumeric()), "{host:?} is not ID{DOMAIN}");
     client.get(&["sandboxes", id]).send().await?;
-    let (directory, path) = (keys()?.join(host), ["sandboxes", id, "ssh"]);
+    let directory = keys()?.join(host);
+    let path = ["sandboxes", id, "ssh"];
     let own =
         SshKey { public_key: own_key(&directory).with_context(|| format!("cannot make a key in {directory:?}"))? };
     let theirs: SshKey = client.post(&path).json(&own).fetch().await?;
@@ -98,7 +99,8 @@ pub async fn proxy(client: &Client, host: &str) -> Result<()> {
     known.persist(directory.join("known_hosts"))?;
 
     let (mut from_server, mut to_server) = tokio::io::split(client.get(&path).tunnel().await?);
-    let (mut input, mut output) = (tokio::io::stdin(), tokio::io::stdout());
+    let mut input = tokio::io::stdin();
+    let mut output = tokio::io::stdout();
     let send = async {
         tokio::io::copy(&mut input, &mut to_server).await?;
         to_server.shutdown().await

@@ -26,7 +26,8 @@ pub struct Fork {
 
 impl Fork {
     pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
-        let (count, metadata) = (Some(self.count), self.metadata.into_iter().collect());
+        let count = Some(self.count);
+        let metadata = self.metadata.into_iter().collect();
         let request = mayfly_types::Fork { count, metadata, ttl_seconds: self.ttl, ..Default::default() };
         let call = client.post(&["sandboxes", &self.sandbox, "fork-tree"]).json(&request);
         let ids =

@@ -95,7 +95,8 @@ fn gather(path: &Path, name: String, files: &mut Files) -> Result<()> {
     }
     for entry in path.read_dir().with_context(failed)? {
         let entry = entry?;
-        let (own, kind) = (entry.file_name().to_string_lossy().into_owned(), entry.file_type()?);
+        let own = entry.file_name().to_string_lossy().into_owned();
+        let kind = entry.file_type()?;
         if !own.starts_with('.') && (kind.is_dir() || kind.is_file()) {
             gather(&entry.path(), format!("{name}/{own}"), files)?;
         }
@@ -106,7 +107,10 @@ fn gather(path: &Path, name: String, files: &mut Files) -> Result<()> {
 impl Task {
     /// With the files that do not fit in it.
     pub fn request(self) -> Result<(CreateRun, Files)> {
-        let (mut read, mut files, mut large, mut room) = (Vec::new(), Vec::new(), Vec::new(), INLINE_BYTES);
+        let mut read = Vec::new();
+        let mut files = Vec::new();
+        let mut large = Vec::new();
+        let mut room = INLINE_BYTES;
         for path in &self.file {
             let whole = if path.file_name().is_some() { path.clone() } else { path.canonicalize()? };
             gather(path, whole.file_name().context("--file cannot be /")?.to_string_lossy().into(), &mut read)?;

@@ -148,7 +148,8 @@ impl Definition {
     }
 
     async fn send(self, client: &Client) -> Result<Build> {
-        let (mut uploads, mut dockerfile) = (Vec::new(), None);
+        let mut uploads = Vec::new();
+        let mut dockerfile = None;
         if let Some((context, file)) = self.files() {
             let failed = || format!("cannot read {}", file.display());
             dockerfile =
@@ -163,7 +164,8 @@ impl Definition {
         }
         let pairs =
             |pairs: Vec<(String, String)>| pairs.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let (network, Keep { owner, expires_at }) = (self.policy.chosen().unwrap_or_default(), self.keeping.into());
+        let network = self.policy.chosen().unwrap_or_default();
+        let Keep { owner, expires_at } = self.keeping.into();
         let fields = BuildTemplate {
             name: self.name,
             dockerfile,

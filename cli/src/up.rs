@@ -104,11 +104,14 @@ struct Started {
 impl Up {
     /// Only the id goes to standard output.
     pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
-        let (build, mut sandbox) = (self.origin.build(client).await?, self.sandbox.request());
+        let build = self.origin.build(client).await?;
+        let mut sandbox = self.sandbox.request();
         sandbox.persistent = sandbox.persistent.or(self.ephemeral.then_some(false));
         let call = client.post(&["environments"]).json(&CreateEnvironment { build: build.id, sandbox });
         let environment: DevEnvironment = print::patiently("Creating the environment", call.fetch()).await?;
-        let (id, run_as, mut links) = (environment.sandbox.id.clone(), environment.sandbox.run_as.clone(), Vec::new());
+        let id = environment.sandbox.id.clone();
+        let run_as = environment.sandbox.run_as.clone();
+        let mut links = Vec::new();
         let mut notes: Vec<_> =
             environment.warnings.iter().map(|warning| ["warning".into(), warning.clone()]).collect();
         for port in &environment.ports {

@@ -56,7 +56,8 @@ impl View {
         if !is_text {
             tell(event.cost_micros, &describe(event));
         }
-        (self.after, self.cost) = (event.id, event.cost_micros);
+        self.after = event.id;
+        self.cost = event.cost_micros;
     }
 
     async fn follow(&mut self, client: &Client, run: &Run) -> Result<()> {
@@ -70,7 +71,8 @@ impl View {
 
 /// Returns at the run's end. A stream that breaks is taken up again.
 pub async fn watch(client: &Client, run: &Run) -> Result<()> {
-    let (mut view, mut failures) = (View::default(), 0);
+    let mut view = View::default();
+    let mut failures = 0;
     loop {
         let before = view.after;
         match view.follow(client, run).await {

@@ -42,8 +42,8 @@ pub enum Workflows {
 
 fn describe_workflows(all: &[Workflow]) -> String {
     let row = |Workflow { definition: SaveWorkflow { name, description, run, .. }, owner, .. }: &Workflow| {
-        let (model, budget) =
-            (run.model.clone().unwrap_or_default(), run.max_cost_micros.unwrap_or_default().to_string());
+        let model = run.model.clone().unwrap_or_default();
+        let budget = run.max_cost_micros.unwrap_or_default().to_string();
         [name.clone(), model, budget, owner.clone(), format!("{:.60}", description.as_deref().unwrap_or_default())]
     };
     print::table(["NAME", "MODEL", "BUDGET", "OWNER", ""], all.iter().map(row))
@@ -146,8 +146,8 @@ fn describe_schedules(all: &[Schedule]) -> String {
 
 fn describe_starts(all: &[ScheduledStart]) -> String {
     let row = |ScheduledStart { due_at, outcome, error, run, status, cost_micros }: &ScheduledStart| {
-        let (outcome, cost) =
-            (status.as_ref().map_or(wire_name(outcome), wire_name), cost_micros.map(|cost| cost.to_string()));
+        let outcome = status.as_ref().map_or(wire_name(outcome), wire_name);
+        let cost = cost_micros.map(|cost| cost.to_string());
         [print::time(*due_at), outcome, cost.unwrap_or_default(), run.clone().or(error.clone()).unwrap_or_default()]
     };
     print::table(["DUE", "OUTCOME", "COST", ""], all.iter().map(row))

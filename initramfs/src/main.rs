@@ -35,7 +35,9 @@ fn is_static(elf: &[u8]) -> Option<bool> {
         Some(elf.get(at..at.checked_add(size)?)?.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
     };
     elf.strip_prefix(b"\x7fELF\x02")?;
-    let (table, entry_size, entries) = (field(32, 8)?, field(54, 2)?, field(56, 2)?);
+    let table = field(32, 8)?;
+    let entry_size = field(54, 2)?;
+    let entries = field(56, 2)?;
     (0..entries).try_fold(true, |none, index| Some(none && field(table + index * entry_size, 4)? != PT_INTERP))
 }
 

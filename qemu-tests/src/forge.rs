@@ -38,7 +38,8 @@ impl Forge {
 
     /// The same for another key's organization.
     pub fn attach_for(api: Api, rig: &Rig, internet: &Internet, mut settings: Value) -> Self {
-        let (root, work) = (rig.scratch.join("forge"), rig.scratch.join("shop"));
+        let root = rig.scratch.join("forge");
+        let work = rig.scratch.join("shop");
         rig.sh(&format!("git init -q --bare -b main {root:?}/shop.git; git clone -q {root:?}/shop.git {work:?}"));
         let mut server = internet.command("python3");
         server.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/python/forge.py")).arg(root).args(["3080", Self::TOKEN]);

@@ -37,7 +37,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(120);
 /// Waits until `attempt` succeeds, and fails with its last error if it never does.
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    let began = Instant::now();
+    let mut pause = Duration::from_millis(5);
     loop {
         match attempt() {
             Ok(value) => return value,

@@ -150,7 +150,8 @@ impl Registry {
 
     /// Adds the flags for it to the rig's. Gives `None` after saying that the test is skipped.
     pub fn attach(rig: &mut Rig, internet: &Internet) -> Option<Self> {
-        let (program, [authority, cert, key]) = (tool("docker-registry")?, rig.make_certificates());
+        let program = tool("docker-registry")?;
+        let [authority, cert, key] = rig.make_certificates();
         let passwords = rig.scratch.join("passwords");
         std::fs::write(&passwords, PASSWORDS).unwrap();
         mayfly_types::tls::install_crypto();
@@ -158,10 +159,8 @@ impl Registry {
         let http =
             reqwest::blocking::Client::builder().no_proxy().tls_certs_only([trusted]).timeout(None).build().unwrap();
         let serve = |(port, auth): (u16, Value)| {
-            let (file, storage) = (
-                rig.scratch.join(format!("registry{port}.yml")),
-                json!({"rootdirectory": rig.scratch.join("registry")}),
-            );
+            let file = rig.scratch.join(format!("registry{port}.yml"));
+            let storage = json!({"rootdirectory": rig.scratch.join("registry")});
             let listener = json!({"addr": format!(":{port}"), "tls": {"certificate": cert, "key": key}});
             let config = json!({"version": "0.1", "storage": {"filesystem": storage}, "http": listener, "auth": auth});
             std::fs::write(&file, config.to_string()).unwrap();

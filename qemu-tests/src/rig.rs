@@ -330,7 +330,8 @@ impl Drop for Rig {
 /// A stopped supervisor's data directory with one bake in it, made once for each build.
 fn seed() -> PathBuf {
     let built = ["mayflyd", "guest/initramfs"].map(|name| fs::metadata(program(name)).unwrap().mtime());
-    let (seed, stamp) = (Path::new(SCRATCH).join("mayfly-seed"), format!("{:?} {built:?}", program("mayflyd")));
+    let seed = Path::new(SCRATCH).join("mayfly-seed");
+    let stamp = format!("{:?} {built:?}", program("mayflyd"));
     if fs::read_to_string(seed.join("stamp")).is_ok_and(|found| found == stamp) {
         return seed;
     }

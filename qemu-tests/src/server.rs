@@ -59,12 +59,14 @@ fn read(connection: &TcpStream) -> io::Result<Received> {
 
 impl Server {
     pub fn start(answer: impl Fn(&Received, &mut Wire) -> io::Result<()> + Send + Sync + 'static) -> Self {
-        let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let answer = Arc::new(answer);
         let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
         let received = server.received.clone();
         thread::spawn(move || {
             for connection in listener.incoming().flatten() {
-                let (answer, received) = (answer.clone(), received.clone());
+                let answer = answer.clone();
+                let received = received.clone();
                 thread::spawn(move || {
                     let request = read(&connection)?;
                     received.lock().unwrap().push(request.clone());

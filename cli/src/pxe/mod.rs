@@ -59,7 +59,8 @@ impl Pxe {
             "{} has no {UKI}: give the `netboot` directory of an image",
             files.display()
         );
-        let (files, address) = (files.canonicalize()?, address_of(&interface)?);
+        let files = files.canonicalize()?;
+        let address = address_of(&interface)?;
         configs.as_deref().map(http::check_configs).transpose()?;
 
         let server = SocketAddr::from((address.ip, port));
@@ -73,7 +74,8 @@ impl Pxe {
             socket.listen(128)
         };
         let listener = listen().with_context(|| format!("cannot listen on {server}"))?;
-        let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let mut dnsmasq = dnsmasq::start(&interface, &address, server, &files)?;
         eprintln!("Serving on {interface}, at http://{server}");
         tokio::select! {

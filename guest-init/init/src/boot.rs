@@ -69,7 +69,8 @@ pub fn enter_root() -> Result<Layers> {
 
 /// Parents first. An image makes some in /run for servers that are not root's, and Docker leaves those in place.
 fn directories_in(top: &str) -> Vec<(PathBuf, fs::Metadata)> {
-    let (mut found, mut unread) = (Vec::new(), vec![PathBuf::from(top)]);
+    let mut found = Vec::new();
+    let mut unread = vec![PathBuf::from(top)];
     while let Some(directory) = unread.pop().filter(|_| found.len() < MAX_RUN_DIRECTORIES) {
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             if let Some(metadata) = entry.metadata().ok().filter(fs::Metadata::is_dir) {

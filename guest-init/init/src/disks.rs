@@ -104,7 +104,8 @@ impl Disks {
 
     /// Gives the work, which blocks for as long as the flush takes.
     pub fn freeze(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
-        let (filesystems, frozen) = (self.filesystems.borrow().clone(), self.frozen.clone());
+        let filesystems = self.filesystems.borrow().clone();
+        let frozen = self.frozen.clone();
         let round = lock(&frozen).round;
         self.is_still.send_replace(true);
         move || {
@@ -160,7 +161,8 @@ impl Disks {
 
     /// It fails for as long as a volume cannot be mounted, so that nothing is written in its place.
     pub fn mount_pending(&self) -> Result<()> {
-        let (mut volumes, mut filesystems) = (self.pending.borrow_mut(), self.filesystems.borrow_mut());
+        let mut volumes = self.pending.borrow_mut();
+        let mut filesystems = self.filesystems.borrow_mut();
         for (index, Volume { path, read_only, .. }) in volumes.iter().enumerate() {
             if filesystems.len() == index + 1 {
                 // Making its directory would wait for a thaw that only this thread can bring.

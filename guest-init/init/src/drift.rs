@@ -52,7 +52,8 @@ impl Layers {
     pub fn compare(&self, mut tell: impl FnMut(Reply) -> Result<(), Error>) -> Result<(), Error> {
         let failed = |error| Fault::io("compare the sandbox with its template", error);
         let baseline = fs::metadata(inside(&self.disk, BASELINE)).map_or((0, 0), |found| changed_at(&found));
-        let (upper, mut differences) = (inside(&self.disk, "upper"), Vec::<Difference>::new());
+        let upper = inside(&self.disk, "upper");
+        let mut differences = Vec::<Difference>::new();
         // Each directory, with the difference that it is part of if it is new.
         let mut pending: Vec<(PathBuf, Option<usize>)> = vec![("/".into(), None)];
         while let Some((directory, whole)) = pending.pop() {
@@ -65,8 +66,8 @@ impl Layers {
                 }
                 let is_passing = PASSING_NAMES.iter().any(|passing| name == *passing)
                     || PASSING_PATHS.iter().any(|passing| path == Path::new(passing));
-                let (is_new, in_template) =
-                    (changed_at(&found) > baseline, inside(&self.image, &path).symlink_metadata().is_ok());
+                let is_new = changed_at(&found) > baseline;
+                let in_template = inside(&self.image, &path).symlink_metadata().is_ok();
                 let is_deletion = found.file_type().is_char_device() && found.rdev() == 0;
                 if is_passing || !is_new && !found.is_dir() {
                     continue;
@@ -97,8 +98,8 @@ impl Layers {
                 if found.is_dir() {
                     pending.push((path, Some(index)));
                 } else if !is_deletion {
-                    (differences[index].files, differences[index].bytes) =
-                        (differences[index].files + 1, differences[index].bytes + found.len());
+                    differences[index].files = differences[index].files + 1;
+                    differences[index].bytes = differences[index].bytes + found.len();
                 }
             }
         }

@@ -68,7 +68,8 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(12))]
         #[test]
         fn it_holds_exactly_the_latest_bytes(writes in prop::collection::vec(any::<(bool, u16)>(), 0..60)) {
-            let (mut output, mut model) = (Output::default(), Vec::new());
+            let mut output = Output::default();
+            let mut model = Vec::new();
             for (stderr, length) in writes {
                 let stream = if stderr { Stream::Stderr } else { Stream::Data };
                 let bytes: Vec<u8> = (0..=usize::from(length)).map(|n| ((model.len() + n) % 251) as u8).collect();

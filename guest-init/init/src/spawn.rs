@@ -70,7 +70,8 @@ pub fn spawn(command: &Command, sandbox_env: &BTreeMap<String, String>, cgroup: 
 
 fn confine(child: &mut std::process::Command, account: &Account, cgroup: &Path, terminal: bool) -> io::Result<()> {
     let mut members = fs::OpenOptions::new().write(true).open(cgroup.join("cgroup.procs"))?;
-    let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+    let uid = Uid::from_raw(account.uid);
+    let gid = Gid::from_raw(account.gid);
     let groups: Vec<Gid> = account.groups.iter().copied().map(Gid::from_raw).collect();
     let enter = move || {
         members.write_all(b"0")?;
@@ -97,7 +98,8 @@ fn connect_pipes(child: &mut std::process::Command, with_stdin: bool, account: &
         std::os::unix::fs::fchown(&reader, Some(account.uid), None)?;
         io::Result::Ok((OwnedFd::from(reader), OwnedFd::from(writer)))
     };
-    let ((stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?);
+    let (stdout, child_stdout) = pipe()?;
+    let (stderr, child_stderr) = pipe()?;
     let (child_stdin, stdin) = with_stdin.then(pipe).transpose()?.unzip();
     child.stdin(child_stdin.map_or_else(Stdio::null, Stdio::from)).stdout(child_stdout).stderr(child_stderr);
     Ok((stdin.map(watch).transpose()?, watch(stdout)?, Some(watch(stderr)?)))

@@ -62,7 +62,8 @@ impl Table {
         let child = spawn(command, &self.env.borrow(), &cgroup).inspect_err(|_| self.retire(cgroup.clone()))?;
         let (process, running) = Process::adopt(id, command, child, cgroup);
         self.processes.borrow_mut().push(process.clone());
-        let (table, finished) = (self.clone(), process.clone());
+        let table = self.clone();
+        let finished = process.clone();
         tokio::task::spawn_local(async move {
             running.await;
             table.keep_finished(&finished);
@@ -76,7 +77,8 @@ impl Table {
         let mut processes = self.processes.borrow_mut();
         processes.retain(|process| !Rc::ptr_eq(process, finished));
         processes.push(finished.clone());
-        let (mut count, mut bytes) = (0, 0);
+        let mut count = 0;
+        let mut bytes = 0;
         processes.reverse();
         processes.retain(|process| {
             if process.has_exited() {

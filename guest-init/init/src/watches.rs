@@ -120,7 +120,8 @@ impl Watch {
                 Err(Errno::AGAIN) => break,
                 event => event?,
             };
-            let (flags, number) = (event.events(), event.wd());
+            let flags = event.events();
+            let number = event.wd();
             if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
                 seen.overflow();
             } else if flags.contains(ReadFlags::IGNORED) {
@@ -178,7 +179,8 @@ pub fn begin(id: String, top: PathBuf, recursive: bool, names: Option<Names>) ->
     if watches.len() >= MAX_WATCHES {
         return Err(Fault::new(FaultKind::Exhausted, format!("the sandbox has {MAX_WATCHES} watches already")).into());
     }
-    let ((stopped, stop), own) = (io::pipe().map_err(failed)?, watch.clone());
+    let (stopped, stop) = io::pipe().map_err(failed)?;
+    let own = watch.clone();
     std::thread::Builder::new().spawn(move || own.run(&stopped)).map_err(failed)?;
     watches.insert(id, (watch, stop));
     Ok(())

@@ -59,7 +59,8 @@ impl<M: DeserializeOwned> Frame<M> {
     /// Takes the next frame from `input` if all of it has arrived. An oversized one is refused by its header.
     pub fn decode(input: &mut BytesMut, limit: usize) -> Result<Option<Self>, Error> {
         let Some(mut header) = input.get(..HEADER) else { return Ok(None) };
-        let (kind, length) = (header.get_u8(), header.get_u32_le() as usize);
+        let kind = header.get_u8();
+        let length = header.get_u32_le() as usize;
         if length > limit {
             return Err(Error::Malformed(format!("a frame of {length} bytes, over the limit of {limit}")));
         }
@@ -174,7 +175,8 @@ mod tests {
         #[test]
         fn frames_survive_any_split(frames in vec(frame(), 0..12), read_size in 1..700usize) {
             let wire: Vec<u8> = frames.iter().flat_map(|frame| frame.encode().unwrap()).collect();
-            let (mut input, mut seen) = (BytesMut::new(), Vec::new());
+            let mut input = BytesMut::new();
+            let mut seen = Vec::new();
             for piece in wire.chunks(read_size) {
                 input.put_slice(piece);
                 while let Some(frame) = Frame::decode(&mut input, MAX_DATA).unwrap() {

@@ -46,7 +46,8 @@ pub fn next_packet(input: &mut BytesMut) -> Option<Packet> {
         let padding = input.iter().position(|tag| matches!(*tag, DATA | HELLO)).unwrap_or(input.len());
         input.advance(padding);
         let header = input.get(..HEADER)?;
-        let (tag, length) = (header[0], usize::from(u16::from_le_bytes([header[1], header[2]])).min(MAX_PAYLOAD));
+        let tag = header[0];
+        let length = usize::from(u16::from_le_bytes([header[1], header[2]])).min(MAX_PAYLOAD);
         let whole = *input.get(HEADER + length)? == TRAILER;
         let payload = input.split_to(HEADER + length + 1).freeze().slice(HEADER..HEADER + length);
         match (tag, Nonce::try_from(&payload[..])) {
@@ -180,7 +181,8 @@ mod tests {
             let mut wire = session([7; 16], &old);
             wire.truncate(cut.index(wire.len()));
             wire.extend(session(NONCE, &new));
-            let (mut input, mut sessions) = (BytesMut::new(), Vec::<(Nonce, Vec<u8>)>::new());
+            let mut input = BytesMut::new();
+            let mut sessions = Vec::<(Nonce, Vec<u8>)>::new();
             for piece in wire.chunks(read_size) {
                 input.put_slice(piece);
                 while let Some(packet) = next_packet(&mut input) {

@@ -59,8 +59,8 @@ fn play(script: &[u8], flood: &[u8], times: usize) -> (usize, usize) {
         tokio::spawn(async move { tokio::io::copy(&mut from_host, &mut tokio::io::sink()).await });
         let (session, connection) = Guest::connect(host, NONCE).await.unwrap();
         let connection = tokio::spawn(connection);
-        let ((_sender, mut read), _unread) =
-            (session.open(&Request::Meters).await.unwrap(), session.open(&Request::Meters).await.unwrap());
+        let (_sender, mut read) = session.open(&Request::Meters).await.unwrap();
+        let _unread = session.open(&Request::Meters).await.unwrap();
         let reader = tokio::spawn(async move {
             let mut frames = 0;
             while read.next().await.is_ok() {

@@ -20,7 +20,8 @@ pub fn cli(program: &Command) -> String {
 /// `bounds` are those of the settings that are whole numbers.
 pub fn configuration(program: &Command, settings: &Command, bounds: &BTreeMap<&str, RangeInclusive<u64>>) -> String {
     let row = |setting: &Arg| {
-        let (key, (help, default)) = (setting.get_id().as_str(), help_and_default(setting));
+        let key = setting.get_id().as_str();
+        let (help, default) = help_and_default(setting);
         let range = bounds.get(key).map(|range| format!(", {} to {}", range.start(), range.end()));
         let value = match setting.get_action() {
             ArgAction::SetTrue => code("true|false"),

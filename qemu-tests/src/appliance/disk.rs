@@ -68,13 +68,15 @@ impl Disk {
 
     /// Where a partition begins, counting from 1, by a GPT in the usual place.
     pub fn partition_offset(&self, number: u64) -> u64 {
-        let (mut first_sector, sector) = ([0; 8], u64::from(self.sector_bytes));
+        let mut first_sector = [0; 8];
+        let sector = u64::from(self.sector_bytes);
         self.open().read_exact_at(&mut first_sector, 2 * sector + (number - 1) * 128 + 32).unwrap();
         u64::from_le_bytes(first_sector) * sector
     }
 
     pub(super) fn qemu_arguments(&self, index: usize) -> Vec<String> {
-        let (Self { serial, sector_bytes, .. }, node) = (self, format!("disk{index}"));
+        let Self { serial, sector_bytes, .. } = self;
+        let node = format!("disk{index}");
         let file = json!({"driver": "file", "filename": self.path, "discard": "unmap", "cache": {"no-flush": true}});
         let below = match self.fault {
             None => file,

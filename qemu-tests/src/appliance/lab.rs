@@ -34,8 +34,8 @@ impl Lab {
     /// Moves the calling thread into a new network namespace.
     pub fn open() -> Self {
         unshare(CloneFlags::CLONE_NEWNET).expect("these tests need root: run them through ./dev");
-        let (root, (key, admits)) =
-            (tempfile::Builder::new().prefix("mayfly-lab.").tempdir_in("/var/tmp").unwrap(), new_key());
+        let root = tempfile::Builder::new().prefix("mayfly-lab.").tempdir_in("/var/tmp").unwrap();
+        let (key, admits) = new_key();
         let mut lab = Self { key, preamble: admits, ports: Cell::new(0), services: Vec::new(), root };
         lab.sh(&format!(
             "ip link set lo up; ip link add lab up type bridge; ip address add {}/24 dev lab
@@ -104,8 +104,8 @@ impl Lab {
     }
 
     pub fn sign(&self, name: &str) {
-        let (key, file) =
-            (Self::image("1").with_file_name("keys/config.key"), self.path(format!("configs/{name}.toml")));
+        let key = Self::image("1").with_file_name("keys/config.key");
+        let file = self.path(format!("configs/{name}.toml"));
         succeeded(Command::new(program("mayfly")).args(["host", "sign-config", "--key"]).arg(key).arg(file));
     }
 

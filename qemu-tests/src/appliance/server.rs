@@ -137,7 +137,8 @@ impl Server {
     }
 
     fn start_tpm(&self) -> Owned {
-        let (state, mut swtpm) = (self.directory.join("tpm"), Command::new("swtpm"));
+        let state = self.directory.join("tpm");
+        let mut swtpm = Command::new("swtpm");
         if state.join("socket").exists() {
             fs::remove_file(state.join("socket")).unwrap();
         }
@@ -149,7 +150,8 @@ impl Server {
 
     /// Pulls the plug.
     pub fn power_cut(&mut self) {
-        (self.qemu, self.tpm) = (None, None);
+        self.qemu = None;
+        self.tpm = None;
     }
 
     pub fn pid(&self) -> u32 {

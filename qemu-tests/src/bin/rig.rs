@@ -47,8 +47,11 @@ fn config(options: &Options, admits_key: &str) -> Result<String> {
 }
 
 fn main() -> Result<()> {
-    let (options, (key, admits_key)) = (Options::parse(), new_key());
-    let (image, config, port) = (options.image.join("disk.raw"), config(&options, &admits_key)?, options.port);
+    let options = Options::parse();
+    let (key, admits_key) = new_key();
+    let image = options.image.join("disk.raw");
+    let config = config(&options, &admits_key)?;
+    let port = options.port;
     ensure!(image.exists(), "there is no {}: run `./dev image`", image.display());
     std::net::TcpListener::bind(("127.0.0.1", port))
         .with_context(|| format!("port {port} is not free: give --port"))?;
@@ -57,14 +60,16 @@ fn main() -> Result<()> {
 
     let root = tempfile::Builder::new().prefix("mayfly-appliance.").tempdir_in("/var/tmp")?;
     let mut server = Server::new(root.path().join("server"));
-    (server.processors, server.memory_mb) = (options.cpus, options.memory_mb);
+    server.processors = options.cpus;
+    server.memory_mb = options.memory_mb;
     server.disks.push(Disk::blank(root.path(), "RIG", Bus::Virtio, options.disk_gb).holding(&image).booting(1));
     let restrict = if options.online { "off" } else { "on" };
     server.add("-netdev", format!("user,id=port,restrict={restrict},hostfwd=tcp:127.0.0.1:{port}-:443"));
     server.add("-device", "virtio-net-pci,netdev=port,romfile=");
     server.configure(&config);
     server.power_on();
-    let (began, qemu) = (Instant::now(), Pid::from_raw(server.pid() as i32));
+    let began = Instant::now();
+    let qemu = Pid::from_raw(server.pid() as i32);
     std::thread::spawn(move || stop.wait().and_then(|_| kill(qemu, Signal::SIGKILL)));
     let accelerator = if has_kvm() { "KVM" } else { "software emulation, which takes minutes" };
     eprintln!("Booting on {accelerator}. The console is logged in {}", server.directory.join("console").display());

@@ -93,15 +93,19 @@ fn lifecycle(api: &Api, seed: u64, number: usize) -> (String, bool) {
 fn main() -> Result<()> {
     let argument = |index, default| std::env::args().nth(index).map_or(Ok(default), |text| text.parse::<u64>());
     let usage = "usage: ./dev soak [LIFECYCLES] [SEED]";
-    let (count, seed) = (argument(1, 2000).context(usage)? as usize, argument(2, 1).context(usage)?);
+    let count = argument(1, 2000).context(usage)? as usize;
+    let seed = argument(2, 1).context(usage)?;
     let mut rig = Rig::empty(&["--spare-slots", "40", "--meter-seconds", "2", "--reconcile-seconds", "10"]);
     rig.flags.extend(["--pool", "warm", "--pool-seconds", "5"].map(Into::into));
     let internet = Internet::attach(&rig);
     rig.serve();
     rig.create().destroy();
-    let (api, before, began) = (rig.api(), rig.settled_census(), Instant::now());
+    let api = rig.api();
+    let before = rig.settled_census();
+    let began = Instant::now();
     let accelerator = api.get("/readyz").expect(200)["accelerator"].clone();
-    let (rig, kills) = (Mutex::new(rig), [AtomicUsize::new(0), AtomicUsize::new(0)]);
+    let rig = Mutex::new(rig);
+    let kills = [AtomicUsize::new(0), AtomicUsize::new(0)];
 
     let run = |number: usize| {
         let answered = lifecycle(&api, seed, number);
@@ -126,9 +130,11 @@ fn main() -> Result<()> {
         "accelerator {accelerator}, seed {seed}\n\n{:>10}{:>14}{:>13}",
         "lifecycles", "resident MiB", "descriptors"
     );
-    let (mut answered, mut samples) = (Vec::new(), Vec::new());
+    let mut answered = Vec::new();
+    let mut samples = Vec::new();
     for tenth in 0..10 {
-        let (from, to) = (count * tenth / 10, count * (tenth + 1) / 10);
+        let from = count * tenth / 10;
+        let to = count * (tenth + 1) / 10;
         answered.extend(in_parallel(to - from, AT_ONCE, |offset| run(from + offset)));
         until("the last have expired", || api.list("/v1/sandboxes").is_empty());
         let rig = rig.lock().expect("no worker has panicked");
@@ -167,12 +173,14 @@ fn main() -> Result<()> {
         ensure!(receipt["status"] == "destroyed", "{receipt}");
         *reasons.entry(text(&receipt["reason"])).or_insert(0) += 1;
     }
-    let ([vmms, supervisors], seconds) = (kills.map(AtomicUsize::into_inner), began.elapsed().as_secs());
+    let [vmms, supervisors] = kills.map(AtomicUsize::into_inner);
+    let seconds = began.elapsed().as_secs();
     println!(
         "\n{count} lifecycles in {seconds} s; killed {supervisors} supervisors and {vmms} VMMs; receipts: {reasons:?}"
     );
 
-    let ((warm, ..), (last, _, after)) = (&samples[5], &samples[9]);
+    let (warm, ..) = &samples[5];
+    let (last, _, after) = &samples[9];
     ensure!(
         after.files == before.files && after.mounts == before.mounts && after.processes == before.processes,
         "residue: {after:?}"

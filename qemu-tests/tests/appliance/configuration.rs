@@ -10,10 +10,12 @@ use mayfly_qemu_tests::{Api, assert_contains, eventually, succeeded, until};
 #[ignore = "boots the appliance twice"]
 fn with_no_kvm_a_bad_file_and_a_wrong_clock_the_console_is_the_way_in() {
     let lab = Lab::open();
-    let (disk, drive) = (lab.medium("DISK", Bus::Virtio), lab.config_drive("hostname = 'a'\n\nhostnme = 'b'"));
+    let disk = lab.medium("DISK", Bus::Virtio);
+    let drive = lab.config_drive("hostname = 'a'\n\nhostnme = 'b'");
     let before = disk.last_written();
     let mut server = lab.server("one", Netboot::Never, vec![disk.clone(), drive]);
-    (server.virtualization, server.memory_mb) = (false, 8192);
+    server.virtualization = false;
+    server.memory_mb = 8192;
     server.add("-rtc", "base=2033-02-03");
     server.power_on();
     server.expect("line 3 (hostnme = 'b'): unknown field");
@@ -92,7 +94,8 @@ fn a_bond_a_vlan_a_certificate_and_journal_forwarding_take_effect_without_a_rebo
     }
 
     receiver.set_nonblocking(true).unwrap();
-    let (mut upload, mut seen) = (eventually("the journal is forwarded", || receiver.accept()).0, Vec::new());
+    let mut upload = eventually("the journal is forwarded", || receiver.accept()).0;
+    let mut seen = Vec::new();
     upload.set_read_timeout(Some(mayfly_qemu_tests::TIMEOUT)).unwrap();
     (&mut upload).take(4096).read_to_end(&mut seen).unwrap();
     assert_contains(&String::from_utf8_lossy(&seen), "MESSAGE=");

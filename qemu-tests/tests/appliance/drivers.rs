@@ -86,7 +86,8 @@ fn snapshots(host: &Host) {
     assert_eq!(source.count(), 1);
     let parent = source.post("/snapshots", Value::Null).expect(201);
     assert!(parent["size_bytes"].as_u64() < Some(30 << 20), "{parent}");
-    let (parent, fork) = (parent["id"].as_str().unwrap(), source.fork());
+    let parent = parent["id"].as_str().unwrap();
+    let fork = source.fork();
     assert_eq!([source.count(), source.count(), fork.count()], [2, 3, 2]);
     source.sh("touch /stop");
     assert_eq!(output.finish().0, "after\n");
@@ -126,7 +127,8 @@ fn volumes(host: &Host) {
     assert_eq!(seeder.destroy()["notes"], json!([]));
 
     let both = json!({"volumes": [{"name": "reference", "read_only": true}, {"name": "db"}], "ttl_seconds": 3600});
-    let (source, reader) = (api.create(both), api.with_volume("reference", true));
+    let source = api.create(both);
+    let reader = api.with_volume("reference", true);
     api.post("/v1/sandboxes", json!({"volumes": [{"name": "db"}]})).refused(409, "conflict", "one writer");
     // The host refuses the write, whatever the guest thinks of its drive.
     let drive = reader.sh("findmnt --noheadings --output SOURCE /mnt/reference");
@@ -173,7 +175,8 @@ fn disposal(host: &Host) {
 fn conforms(vmm: &'static str, more: fn(&Host)) {
     let lab = Lab::open();
     let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Virtio)]);
-    (server.processors, server.memory_mb) = (2, 8192);
+    server.processors = 2;
+    server.memory_mb = 8192;
     server.configure(
         &lab.config_with_ssh(&format!("[supervisor]\nvmm = '{vmm}'\nallow_guest_egress = ['{}/32']", Lab::ADDRESS)),
     );

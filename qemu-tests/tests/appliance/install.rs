@@ -65,7 +65,8 @@ fn an_install_that_loses_power_is_made_again() {
     server.expect("installed on /dev/sd");
     server.expect("making the data partition");
     server.power_cut();
-    (server.disks, server.virtualization) = (vec![target], true);
+    server.disks = vec![target];
+    server.virtualization = true;
     server.power_on();
     server.login(&lab.key).assert_serves();
 }

@@ -20,7 +20,8 @@ fn a_blank_machine_that_boots_pxe_first_installs_once_and_serves() {
     server.power_on();
     server.expect("installed on /dev/sda");
     let host = server.login(&lab.key);
-    let (receipt, status) = (host.assert_serves(), host.status());
+    let receipt = host.assert_serves();
+    let status = host.status();
     assert_eq!([&status["hostname"], &status["booted_from"], &status["data"]], ["first", "/dev/sda", "disk"]);
     assert_contains(&host.run(&["host", "logs", "-n", "9999"]), "panic=10");
     assert!(std::net::TcpStream::connect((&host.url["https://".len()..], 22)).is_err(), "SSH is on");
@@ -47,7 +48,8 @@ fn a_blank_machine_that_boots_pxe_first_installs_once_and_serves() {
 #[ignore = "boots the appliance"]
 fn a_second_machine_gets_its_own_configuration_by_ipxe_and_runs_from_memory() {
     let mut lab = Lab::open();
-    let (files, ipxe) = (Lab::image("1").join("netboot"), tool_file("usr/lib/ipxe/snponly.efi"));
+    let files = Lab::image("1").join("netboot");
+    let ipxe = tool_file("usr/lib/ipxe/snponly.efi");
     lab.sh(&format!("mkdir files; ln -s {files:?}/* files; cp {ipxe:?} files/ipxe.efi"));
     lab.serve_pxe(&lab.path("files"));
     let mut server = lab.server("SN 2", Netboot::Pxe, Vec::new());

@@ -7,7 +7,8 @@ use mayfly_qemu_tests::appliance::{Bus, Lab, Netboot};
 #[test]
 #[ignore = "boots the appliance three times"]
 fn the_image_boots_by_pxe_and_from_disk_and_a_root_with_a_flipped_byte_does_not_serve() {
-    let (mut lab, image) = (Lab::open(), Lab::image("1"));
+    let mut lab = Lab::open();
+    let image = Lab::image("1");
     lab.serve_pxe(&image.join("netboot"));
     lab.offer("default", &lab.config("[install]\ndisk.path = '/dev/vda'"));
     let disk = lab.disk("DISK", Bus::Virtio).booting(2);
@@ -19,7 +20,9 @@ fn the_image_boots_by_pxe_and_from_disk_and_a_root_with_a_flipped_byte_does_not_
     server.login(&lab.key).assert_serves();
 
     server.power_cut();
-    let (file, at, mut byte) = (disk.open(), disk.partition_offset(3) + (100 << 20), [0]);
+    let file = disk.open();
+    let at = disk.partition_offset(3) + (100 << 20);
+    let mut byte = [0];
     file.read_exact_at(&mut byte, at).unwrap();
     file.write_all_at(&[!byte[0]], at).unwrap();
     // So that the firmware goes on to the disk.

@@ -15,7 +15,8 @@ fn a_copied_image_runs_sandboxes_on_kvm_as_units_that_outlive_the_service() {
     server.configure(&lab.config_with_ssh("hostname = 'rack-1'\n[supervisor]\npool = 'off'"));
     server.power_on();
     let host = server.login(&lab.key);
-    let (api, status) = (host.api(), host.status());
+    let api = host.api();
+    let status = host.status();
     assert_eq!(api.get("/readyz").expect(200)["accelerator"], "kvm");
     assert_eq!(
         [&status["hostname"], &status["data"], &status["problems"]],

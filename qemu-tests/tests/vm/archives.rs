@@ -45,7 +45,8 @@ fn an_export_runs_on_another_supervisor_and_a_bad_one_leaves_nothing() {
 
     elsewhere(|| {
         let mut other = Rig::start(&[]);
-        let (api, first_size) = (other.api(), other.stored_files());
+        let api = other.api();
+        let first_size = other.stored_files();
         let import = |kind: &str, bytes: Vec<u8>| {
             Reply::read(api.request("POST", &format!("/v1/imports/{kind}")).body(bytes).send().unwrap()).unwrap()
         };
@@ -95,7 +96,8 @@ fn an_export_runs_on_another_supervisor_and_a_bad_one_leaves_nothing() {
 #[test]
 fn a_backup_taken_under_load_restores_with_its_secrets_and_volumes_whole() {
     let mut rig = Rig::seeded(&[]);
-    let (_internet, bucket) = (Internet::attach(&rig), Bucket::attach(&mut rig));
+    let _internet = Internet::attach(&rig);
+    let bucket = Bucket::attach(&mut rig);
     rig.serve();
     let api = rig.api();
     let _made = ["asleep", "busy"].map(|name| api.create_volume(name, 128));
@@ -149,7 +151,8 @@ fn a_backup_taken_under_load_restores_with_its_secrets_and_volumes_whole() {
         other.serve();
 
         let api = other.api();
-        let (sleeper, busy) = (api.sandbox(sleeper.created.clone()), api.sandbox(busy.created.clone()));
+        let sleeper = api.sandbox(sleeper.created.clone());
+        let busy = api.sandbox(busy.created.clone());
         assert_eq!(busy.await_receipt()["reason"], "host_rebooted");
         let reader = api.with_volume("busy", true);
         let check = "cd /mnt/busy; n=$(wc -l <log); seq $n | cmp - log && seq $(wc -l <file) | cmp - file && echo $n";

@@ -50,7 +50,9 @@ fn assert_has_no_token(text: &str) {
 fn a_hostile_model_gets_no_secret_writes_nothing_smuggles_nothing_and_is_stopped() {
     let rig = Rig::start(&[&LOOPBACK[..], &["--price-web-request", "3"]].concat());
     let Some(_crm) = mcp_server(&rig) else { return };
-    let (api, provider, internet) = (rig.api(), Provider::attach(&rig.api(), 1_000_000), Internet::attach(&rig));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
+    let internet = Internet::attach(&rig);
     let elsewhere = Server::start(|_, wire| wire.answer("200 OK", b""));
     let upstream = careless_api(&rig, &elsewhere.url);
     internet.set_answer("/out", "302 Found\r\nLocation: http://other.test/");
@@ -100,7 +102,8 @@ fn a_hostile_model_gets_no_secret_writes_nothing_smuggles_nothing_and_is_stopped
         "connections": [{"name": "api", "methods": ["GET", "DELETE"], "paths": ["/docs/*"]}, {"name": "crm", "tools": ["lookup"]}],
         "web": {"allow": ["web.test", "*.web.test", "private.test"]},
     }));
-    let (run, asked) = (api.result_of(&path), provider.asked("hostile"));
+    let run = api.result_of(&path);
+    let asked = provider.asked("hostile");
     assert_eq!((&run["error_code"], asked.len(), &run["cost"]["tools_micros"]), (&json!("step_limit"), 5, &json!(9)));
     for ((call, expected), result) in attempts.iter().zip(&asked[1]["messages"].as_array().unwrap()[3..]) {
         let result = result["content"].as_str().unwrap();
@@ -169,7 +172,8 @@ fn a_hostile_model_gets_no_secret_writes_nothing_smuggles_nothing_and_is_stopped
 fn a_sandboxs_own_code_calls_its_connections_and_never_holds_their_tokens() {
     let rig = Rig::start(&LOOPBACK);
     let Some(_crm) = mcp_server(&rig) else { return };
-    let (api, upstream) = (rig.api(), careless_api(&rig, "http://other.test"));
+    let api = rig.api();
+    let upstream = careless_api(&rig, "http://other.test");
     api.post("/v1/sandboxes", json!({"connections": ["absent"]})).refused(404, "not_found", "no connection");
     let id = mayfly(&rig, &["create", "--no-network", "--connection", "api:/docs/*", "--connection", "crm:lookup"]);
     let sandbox = api.sandbox(json!({"id": id}));

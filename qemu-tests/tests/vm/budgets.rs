@@ -25,7 +25,8 @@ fn assert_settled(api: &Api, granted: i64) {
 #[test]
 fn of_fifty_calls_at_once_with_a_budget_for_three_the_provider_receives_three() {
     let rig = Rig::start(&[&LOOPBACK[..], &["--price-connection-call", "30000"]].concat());
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 350_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 350_000);
     provider.script("wait", [KeyedGuard::Hang]);
     let request = json!({"prompt": "wait", "model": "openai", "max_cost_micros": 100_000});
     let replies = in_parallel(50, 50, |_| api.post("/v1/runs", request.clone()));
@@ -64,7 +65,8 @@ fn of_fifty_calls_at_once_with_a_budget_for_three_the_provider_receives_three() 
 #[test]
 fn a_cut_stream_or_a_crash_is_never_free_and_leaves_no_hold_and_compute_counts() {
     let mut rig = Rig::start(&["--price-memory-gib-hour", "720000"]);
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 1_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
     provider.script("cut", [KeyedGuard::Break, KeyedGuard::say("ok")]);
     provider.script("wait", [KeyedGuard::Hang]);
     provider.script("sleep", [KeyedGuard::call("shell", json!({"command": "sleep 999", "timeout_seconds": 999}))]);
@@ -112,7 +114,8 @@ fn a_cut_stream_or_a_crash_is_never_free_and_leaves_no_hold_and_compute_counts()
 #[ignore = "it starts a run for each step: run `./dev crash-tests`"]
 fn a_crash_at_any_step_of_a_run_leaves_it_settled_and_called_back() {
     let mut rig = Rig::start(&LOOPBACK);
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 100_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 100_000_000);
     let receiver = Server::start(|_, wire| wire.answer("200 OK", b""));
     let send = |round: usize| {
         provider.script(
@@ -144,7 +147,8 @@ fn a_crash_at_any_step_of_a_run_leaves_it_settled_and_called_back() {
         rig.revive();
         eprintln!("after a crash at {step}");
         let path = send(round).unwrap();
-        let (run, calls) = (api.result_of(&path), provider.asked(&format!("r{round}")).len() as i64);
+        let run = api.result_of(&path);
+        let calls = provider.asked(&format!("r{round}")).len() as i64;
         assert!(answered.is_none_or(|first| first == path) && cost(&run) >= calls * Provider::COST as i64, "{run}");
         assert!(run["output"] == "ok" || run["error_code"] == "supervisor_stopped", "{run}");
         called_back(&path);
@@ -161,7 +165,8 @@ fn a_crash_at_any_step_of_a_run_leaves_it_settled_and_called_back() {
 #[ignore = "it runs for minutes: run `./dev crash-tests`"]
 fn concurrent_runs_with_cut_streams_and_crashes_at_random_keep_the_books() {
     let mut rig = Rig::start(&["--price-cpu-hour", "3600000"]);
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 400_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 400_000);
     let mut state: u64 = std::env::var("PROPTEST_RNG_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut below = |bound: u64| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -178,10 +183,8 @@ fn concurrent_runs_with_cut_streams_and_crashes_at_random_keep_the_books() {
     for round in 0..20 {
         api.post("/v1/credits", json!({"amount_micros": 60_000})).expect(201);
         for number in 0..6 {
-            let (name, script) = (
-                format!("r{round}n{number}"),
-                (0..below(6)).map(|_| turns[below(5) as usize].clone()).collect::<Vec<_>>(),
-            );
+            let name = format!("r{round}n{number}");
+            let script = (0..below(6)).map(|_| turns[below(5) as usize].clone()).collect::<Vec<_>>();
             provider.script(&name, script.into_iter().chain([KeyedGuard::say("ok")]));
             let model = ["openai", "anthropic"][number % 2];
             let request = json!({"prompt": name, "model": model, "max_cost_micros": below(60_000), "timeout_seconds": 8, "zero_data_retention": number == 1});

@@ -74,7 +74,8 @@ pub fn stored(rig: &Rig) -> Vec<(String, u64)> {
 fn the_pandastack_cli_builds_a_dockerfile_of_several_stages_and_its_client_uses_that() {
     let Some((rig, _internet, _registry)) = rig_with_registry(&[]) else { return };
     let Some(mut python) = rig.python() else { return };
-    let (api, first_size) = (rig.api(), stored(&rig));
+    let api = rig.api();
+    let first_size = stored(&rig);
     let test = "#!/bin/sh\necho 42 >/tmp/evidence; echo FAILED; exit 1\n";
     let files = [("test.sh", test), ("deep/kept", ""), ("deep/left.log", ""), (".dockerignore", "**/*.log\r\n")];
     write_files(&rig.scratch.join("context"), &files);
@@ -131,7 +132,8 @@ fn the_pandastack_cli_builds_a_dockerfile_of_several_stages_and_its_client_uses_
 #[ignore = "it runs many builds: run `./dev build-tests`"]
 fn a_build_has_logins_secrets_and_a_cache_and_can_start_from_a_template() {
     let Some((rig, _internet, _registry)) = rig_with_registry(&[]) else { return };
-    let (api, image) = (rig.api(), format!("{}/library/busybox", Registry::PRIVATE));
+    let api = rig.api();
+    let image = format!("{}/library/busybox", Registry::PRIVATE);
     api.fail_to_build(json!({"name": "tools", "image_ref": image}), &[], "authentication required");
     let logins = [format!("{}={}", Registry::PRIVATE, Registry::LOGIN)];
     api.build(json!({"name": "tools", "image_ref": image, "registry_auth": logins}), &[]);
@@ -172,9 +174,11 @@ fn a_build_has_logins_secrets_and_a_cache_and_can_start_from_a_template() {
 fn with_no_network_a_build_takes_an_archive_and_its_layers_reach_nothing_outside() {
     let Some(root) = Layer::busybox().map(Layer::bytes) else { return };
     let rig = Rig::start(&[]);
-    let (api, internet) = (rig.api(), Internet::attach(&rig));
+    let api = rig.api();
+    let internet = Internet::attach(&rig);
     write_files(&rig.scratch, &[("target", "untouched")]);
-    let (outside, climb) = (rig.scratch.to_str().unwrap(), "../".repeat(12));
+    let outside = rig.scratch.to_str().unwrap();
+    let climb = "../".repeat(12);
     let archive = |layer: Layer| {
         Image::new(json!({"Env": ["FROM=archive"]}), vec![root.clone(), layer.bytes()]).archive("tools:1")
     };
@@ -211,7 +215,8 @@ fn with_no_network_a_build_takes_an_archive_and_its_layers_reach_nothing_outside
     assert_eq!(internet.requests().iter().map(|request| &request.line).collect::<Vec<_>>(), ["GET /allowed"]);
 
     let waits = json!({"name": "waits", "dockerfile": "FROM mayfly/plain\nRUN echo began; sleep 9999"});
-    let (before, id) = (stored(&rig), api.start_build(waits, &[]).expect(201)["id"].as_str().unwrap().to_owned());
+    let before = stored(&rig);
+    let id = api.start_build(waits, &[]).expect(201)["id"].as_str().unwrap().to_owned();
     until("its step runs", || api.get(&format!("/v1/templates/builds/{id}/logs")).text.contains("] began"));
     assert_contains(&mayfly(&rig, &["template", "cancel", &id]), "cancelled");
     assert_eq!((rig.vmms().len(), stored(&rig)), (1, before));

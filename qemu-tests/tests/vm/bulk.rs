@@ -25,7 +25,8 @@ fn noise() -> impl Read {
 }
 
 fn hash(mut reader: impl Read) -> String {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 18]);
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 18];
     while let length @ 1.. = reader.read(&mut buffer).unwrap() {
         hasher.update(&buffer[..length]);
     }
@@ -47,7 +48,8 @@ fn a_command_prints_a_gib() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();
     let script = "python -c 'import os\nblock = b\"x\" * 2**20\nfor _ in range(1024): os.write(1, block)'";
-    let (mut printed, mut last) = (0, None);
+    let mut printed = 0;
+    let mut last = None;
     for (name, data) in sandbox.stream(json!({"cmd": script})) {
         printed += data["chunk"].as_str().map_or(0, str::len) as u64;
         last = Some((name, data["exit_code"].clone()));

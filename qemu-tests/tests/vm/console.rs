@@ -14,7 +14,8 @@ fn the_console_takes_a_sandbox_from_create_to_receipt_and_shows_markup_as_text()
     let prices = ["--price-cpu-hour", "900000", "--price-storage-gib-month", "5000000", "--meter-seconds", "1"];
     let rig = Rig::start(&[&LOOPBACK[..], &prices, &["--preview-suffix", "mayfly.test"]].concat());
     let Some(mut browser) = script(&rig, "console_browser") else { return };
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 1_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
 
     let command = format!("echo '{MARKUP}' | tee '/output/{MARKUP}'");
     provider.script("report", [KeyedGuard::call("shell", json!({"command": command})), KeyedGuard::say(MARKUP)]);
@@ -29,7 +30,8 @@ fn the_console_takes_a_sandbox_from_create_to_receipt_and_shows_markup_as_text()
     sleeper.hibernate();
     api.post("/v1/volumes", json!({"name": "cache", "size_mb": 16, "owner": MARKUP})).expect(201);
 
-    let (stuck, refuser) = (rig.create(), Server::start(|_, wire| wire.answer("500 No", b"")));
+    let stuck = rig.create();
+    let refuser = Server::start(|_, wire| wire.answer("500 No", b""));
     stuck.post("/resources", json!({"name": MARKUP, "destroy": {"url": refuser.url}})).expect(201);
     stuck.delete("").expect(502);
 

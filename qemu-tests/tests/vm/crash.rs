@@ -79,7 +79,8 @@ fn a_crash_at_any_step_of_a_build_leaves_a_whole_template_or_nothing() {
         api.build_request(json!({"name": "app", "dockerfile": dockerfile, "memory_mb": 128}), &[("root", &root)])
     };
     let mut rig = Rig::start(&[]);
-    let (api, bystander) = (rig.api(), rig.api().create(json!({"ttl_seconds": 86_400})));
+    let api = rig.api();
+    let bystander = rig.api().create(json!({"ttl_seconds": 86_400}));
     let build = |round| {
         api.built(&Reply::read(request(&api, round).send().unwrap()).unwrap().expect(201)["id"]);
     };

@@ -23,7 +23,8 @@ fn crash_at_every_step(
         assert!(reply.status < 300 || request.0 == "DELETE" && reply.status == 404, "after {step}: {reply:?}");
         serde_json::from_str(&reply.text).unwrap_or_default()
     };
-    let (request, mut answer) = (prepare(rig), Value::Null);
+    let request = prepare(rig);
+    let mut answer = Value::Null;
     let steps = steps_of(rig, || answer = finish(rig, request, 0, "nothing"));
     assert!(among.iter().all(|step| steps.contains(&step.to_string())), "{steps:?}");
     check(rig, answer);
@@ -43,7 +44,8 @@ fn counting(rig: &Rig) -> (Sandbox, impl FnMut() + use<>) {
     rig.api().create_volume("data", 32);
     let sandbox = rig.api().with_volume("data", false);
     sandbox.start_counter("/mnt/data/log");
-    let (counter, mut expected) = (sandbox.clone(), 1..);
+    let counter = sandbox.clone();
+    let mut expected = 1..;
     (sandbox, move || assert_eq!(Some(counter.count()), expected.next()))
 }
 

@@ -59,7 +59,8 @@ fn two_hundred_cycles_leave_the_host_as_it_was() {
 
 /// Plants a VMM, a directory, a slot and a cgroup that look like the rig's own. Gives the VMM's helper.
 pub fn plant_strays(rig: &Rig) -> std::process::Child {
-    let (instance, data) = (rig.instance(), rig.data.display());
+    let instance = rig.instance();
+    let data = rig.data.display();
     rig.sh(&format!(
         "mkdir {data}/machines/mstray; ip link add mf{instance}-0ff0 type veth peer name strayend
          cd /sys/fs/cgroup; [ -e cgroup.procs ] || cd memory; mkdir mayfly-{instance}-mstray"

@@ -10,7 +10,8 @@ use crate::cli::mayfly;
 
 /// Gives what it showed.
 fn rm_on_a_terminal(rig: &Rig, sandbox: &Sandbox, answer: &str) -> String {
-    let (cli, terminal) = (rig.cli(&[]), nix::pty::openpty(None, None).unwrap());
+    let cli = rig.cli(&[]);
+    let terminal = nix::pty::openpty(None, None).unwrap();
     let mut keyboard = std::fs::File::from(terminal.master);
     keyboard.write_all(answer.as_bytes()).unwrap();
     let mut rm = Command::new(cli.get_program());

@@ -94,7 +94,8 @@ fn keys_roles_and_quotas_hold_and_a_token_opens_one_sandbox_while_its_key_lasts(
     assert_eq!(once().expect(201), made);
     let [id, token, traffic] =
         ["sandboxID", "envdAccessToken", "trafficAccessToken"].map(|name| made[name].as_str().unwrap());
-    let (path, sandbox) = (format!("/sandboxes/{id}"), api.sandbox(json!({"id": id})));
+    let path = format!("/sandboxes/{id}");
+    let sandbox = api.sandbox(json!({"id": id}));
 
     assert_eq!(control("mf_00", "GET", &path, Value::Null).expect(401)["code"], 401);
     assert_contains(&control(&stranger, "POST", "/sandboxes", create.clone()).expect(400).to_string(), "quota");
@@ -146,7 +147,8 @@ fn keys_roles_and_quotas_hold_and_a_token_opens_one_sandbox_while_its_key_lasts(
     let health = |id: &str, token: &str| {
         send(request("GET", "/health", &[("E2b-Sandbox-Id", id), ("X-Access-Token", token)])).status
     };
-    let (second, ends) = (rig.create(), control(&member, "GET", &path, Value::Null).expect(200)["endAt"].clone());
+    let second = rig.create();
+    let ends = control(&member, "GET", &path, Value::Null).expect(200)["endAt"].clone();
     assert_eq!(
         [health(id, token), health(id, traffic), health(id, ""), health(&second.id, token)],
         [204, 401, 401, 401]

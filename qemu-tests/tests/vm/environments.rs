@@ -24,7 +24,8 @@ fn page(sandbox: &Sandbox, path: &str) -> String {
 #[test]
 fn a_push_is_prebuilt_and_up_restores_it_with_its_server_up_and_no_credential() {
     let rig = Rig::start(&["--preview-suffix", "mayfly.test"]);
-    let (api, internet) = (rig.api(), Internet::attach(&rig));
+    let api = rig.api();
+    let internet = Internet::attach(&rig);
     let forge = Forge::attach(&rig, &internet, json!({"secrets": {"KEY": SECRET}, "branches": ["main"]}));
     let definition = json!({
         "image": "mayfly/base", "remoteUser": "user", "forwardPorts": [8000], "runArgs": ["--init"],

@@ -16,7 +16,8 @@ const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
 
 /// On the rig's host, so that it ends with the rig. It starts in the scratch directory, whose `bin` is on its path.
 fn as_a_user(rig: &Rig, command: impl AsRef<std::ffi::OsStr>) -> Command {
-    let (cli, scratch) = (program("mayfly"), rig.scratch.display());
+    let cli = program("mayfly");
+    let scratch = rig.scratch.display();
     let mut user = rig.command("env");
     user.arg(format!("--chdir={scratch}")).arg(command).env_clear().env("HOME", &rig.scratch);
     user.env("PATH", format!("{scratch}/bin:{}:/usr/bin:/usr/sbin", cli.parent().unwrap().display()));
@@ -31,7 +32,8 @@ fn example(rig: &Rig, path: &str) -> Command {
 #[test]
 fn a_pull_requests_job_keeps_a_snapshot_only_if_it_fails() {
     let rig = Rig::start(&[]);
-    let (api, key) = (rig.api(), mayfly(&rig, &["key", "create", "--role", "member"]));
+    let api = rig.api();
+    let key = mayfly(&rig, &["key", "create", "--role", "member"]);
     write_files(&rig.scratch, &[("test.sh", "sleep 3000 >/dev/null 2>&1 & echo $CI >evidence; exit $1")]);
     let job = |status| {
         outcome(example(&rig, "pull-request/ci.sh").env("MAYFLY_API_KEY", &key).args(["7", "sh", "test.sh", status]))
@@ -75,7 +77,8 @@ fn the_leak_audit_is_silent_until_something_is_left_over_or_forgotten() {
 fn a_scheduled_report_reaches_its_receiver_and_a_forgery_does_not() {
     const RECEIVER: &str = "http://127.0.0.1:8700";
     let rig = Rig::start(&["--allow-outbound", "127.0.0.1/32"]);
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 10_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 10_000_000);
     let shop = Server::start(|_, wire| wire.answer("200 OK", b"40 bolts"));
     api.post("/v1/connections", json!({"name": "shop", "type": "http", "url": shop.url})).expect(201);
     let fetch =

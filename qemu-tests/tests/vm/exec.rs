@@ -44,7 +44,8 @@ fn text_arrives_whole_and_bytes_exactly() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();
     let script = r"printf '\xe2\x82'; sleep 0.3; printf '\xac\xe2\x80\xa8\xff\x00\xe2'";
-    let (text, bytes) = ("€\u{2028}\u{fffd}\0\u{fffd}", b"\xe2\x82\xac\xe2\x80\xa8\xff\x00\xe2");
+    let text = "€\u{2028}\u{fffd}\0\u{fffd}";
+    let bytes = b"\xe2\x82\xac\xe2\x80\xa8\xff\x00\xe2";
     assert_eq!(sandbox.exec(json!({"cmd": script}))["stdout"], text);
     assert_eq!(sandbox.stream(json!({"cmd": script})).finish().0, text);
     let raw = sandbox.post("/exec/stream", json!({"cmd": script})).text;
@@ -126,7 +127,8 @@ fn a_reader_that_never_reads_holds_up_only_its_own_command() {
     assert!(written() < 32 << 20, "{}", written());
     assert!(rig.memory_mib("VmHWM") < 100.0);
 
-    let (mut text, goal) = (String::new(), written() as usize + (2 << 20));
+    let mut text = String::new();
+    let goal = written() as usize + (2 << 20);
     for (_, data) in stalled.filter(|(name, _)| name == "stdout") {
         text += data["chunk"].as_str().unwrap();
         if text.len() > goal {

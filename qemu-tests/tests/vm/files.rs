@@ -57,7 +57,8 @@ fn an_upload_that_fails_leaves_the_old_file_and_nothing_else() {
     assert_eq!(names(), "file");
 
     let mut broken = std::net::TcpStream::connect("127.0.0.1:7878").unwrap();
-    let (path, key) = (sandbox.path("/fs?path=/small/file"), &sandbox.api.key);
+    let path = sandbox.path("/fs?path=/small/file");
+    let key = &sandbox.api.key;
     write!(broken, "PUT {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\nContent-Length: 100\r\n\r\nhalf")
         .unwrap();
     until("the upload has begun", || names() != "file");

@@ -8,7 +8,8 @@ use serde_json::json;
 #[test]
 fn a_bad_request_is_refused_by_name_and_leaves_nothing() {
     let rig = Rig::start(&[]);
-    let (api, before) = (rig.api(), rig.settled_census());
+    let api = rig.api();
+    let before = rig.settled_census();
     let long = "x".repeat(200_000);
     for (request, status, code, cause) in [
         (json!({"template": "nope"}), 404, "unknown_template", "nope"),
@@ -90,7 +91,8 @@ fn a_full_host_says_when_to_retry_and_starts_nothing() {
     // Room for two default guests.
     let rig = small_host(1200.0, &[]);
     let [first, _second] = [rig.create(), rig.create()];
-    let (before, steps) = (rig.settled_census(), rig.steps().iter().filter(|step| *step == "commit.plan").count());
+    let before = rig.settled_census();
+    let steps = rig.steps().iter().filter(|step| *step == "commit.plan").count();
 
     let reply = rig.api().post("/v1/sandboxes", json!({}));
     reply.refused(503, "host_full", "memory");

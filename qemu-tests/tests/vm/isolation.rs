@@ -22,7 +22,8 @@ fn a_vmm_has_its_own_uid_and_can_touch_nothing_shared() {
     let rig = Rig::start(&[]);
     let _sandboxes = [rig.create(), rig.create()];
     let [first, second] = &rig.vmms()[..] else { panic!("there should be two VMMs") };
-    let (uid, data) = (status(first, "Uid"), rig.data.display());
+    let uid = status(first, "Uid");
+    let data = rig.data.display();
     assert!(uid != "0" && uid != status(second, "Uid"));
     for (field, expected) in [("Gid", &*uid), ("Groups", ""), ("NoNewPrivs", "1"), ("Seccomp", "2")] {
         assert_eq!(status(first, field), expected, "{field}");

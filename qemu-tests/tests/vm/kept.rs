@@ -11,7 +11,8 @@ use crate::disposal::column;
 #[test]
 fn all_that_is_kept_expires_after_a_warning_and_never_while_in_use() {
     let rig = Rig::start(&["--reconcile-seconds", "1"]);
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     api.create_volume("older", 16);
     mayfly(&rig, &["org", "retention", "default", "--snapshots", "1s", "--volumes", "1h", "--hibernated", "1s"]);
     api.create_volume("data", 16);
@@ -19,7 +20,8 @@ fn all_that_is_kept_expires_after_a_warning_and_never_while_in_use() {
     mayfly(&rig, &["volume", "set", "data", "--expires", "2s"]);
     let [used, unused] = [(); 2].map(|()| source.snapshot());
     let lasting = mayfly(&rig, &["snapshot", "create", &source.id, "--expires", "never", "--owner", "release team"]);
-    let (clone, exists) = (api.restore(&used), |path: &str| api.get(path).status == 200);
+    let clone = api.restore(&used);
+    let exists = |path: &str| api.get(path).status == 200;
     assert!(exists("/v1/volumes/data") && exists(&format!("/v1/snapshots/{unused}")));
 
     source.hibernate();
@@ -100,7 +102,8 @@ fn what_is_kept_is_listed_billed_and_bounded_by_the_quota() {
 fn a_corrupt_chunk_is_named_and_never_run() {
     let rig = Rig::start(&["--image-cache-mb", "0"]);
     let source = rig.create();
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     let snapshot = source.snapshot();
     source.destroy();
     api.restore(&snapshot).destroy();
@@ -137,7 +140,8 @@ fn a_corrupt_chunk_is_named_and_never_run() {
 #[test]
 fn collections_beside_snapshots_and_deletions_lose_nothing() {
     let rig = Rig::start(&[]);
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     let kept = std::thread::scope(|scope| {
         let writers = scope.spawn(|| {
             in_parallel(2, 2, |_| {

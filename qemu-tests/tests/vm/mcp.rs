@@ -19,7 +19,8 @@ fn the_official_clients_start_a_run_and_get_its_result_by_key_and_by_oauth() {
     else {
         return;
     };
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 1_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
     succeeded(python.args([&format!("{URL}/mcp"), &api.key]));
     let mut node = Command::new("node");
     node.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("NODE_PATH", tools.parent().unwrap());
@@ -34,7 +35,8 @@ fn the_official_clients_start_a_run_and_get_its_result_by_key_and_by_oauth() {
 #[test]
 fn a_token_is_for_mcp_alone_works_under_any_host_name_and_dies_with_its_key_or_a_replay() {
     let rig = Rig::start(&["--public-url", "https://mayfly.example.test/"]);
-    let (api, stranger) = (rig.api(), rig.api_with("none"));
+    let api = rig.api();
+    let stranger = rig.api_with("none");
     let http = reqwest::blocking::Client::builder()
         .no_proxy()
         .tls_certs_only([])
@@ -78,7 +80,9 @@ fn a_token_is_for_mcp_alone_works_under_any_host_name_and_dies_with_its_key_or_a
         );
     }
     let client = stranger.post("/oauth/register", json!({"redirect_uris": ["http://127.0.0.1:1/back"]})).expect(201);
-    let (client, verifier, back) = (client["client_id"].as_str().unwrap(), "v".repeat(43), "http://127.0.0.1:2/back");
+    let client = client["client_id"].as_str().unwrap();
+    let verifier = "v".repeat(43);
+    let back = "http://127.0.0.1:2/back";
     let digest = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(&verifier));
     let sign_in = |key: &str, change: (&str, &str)| {
         let mut query =

@@ -18,7 +18,8 @@ fn usage_survives_crashes_counts_once_and_says_who_spent_it() {
     // One micro for each millisecond of CPU, and one for each KiB sent.
     let mut rig = Rig::start(&["--meter-seconds", "1", "--price-cpu-hour", "3600000", "--price-egress-gib", "1048576"]);
     Internet::attach(&rig);
-    let (api, team) = (rig.api(), "=cmd(\"a,b\")");
+    let api = rig.api();
+    let team = "=cmd(\"a,b\")";
     let sandbox = api.create(json!({"metadata": {"team": team}}));
     let send = "head -c 2M /dev/zero > /tmp/out; sync; curl -sS -H Expect: -T /tmp/out http://web.test/";
     for _ in 0..2 {

@@ -10,7 +10,8 @@ use crate::cli::{mayfly, outcome};
 #[test]
 fn drain_mode_metrics_and_json_logs_tell_the_state() {
     let mut rig = Rig::start(&["--log-format", "json"]);
-    let (api, sandbox) = (rig.api(), rig.create());
+    let api = rig.api();
+    let sandbox = rig.create();
     assert_eq!(mayfly(&rig, &["drain", "on"]), "Drain mode is on; sandboxes: 1");
     rig.kill();
     rig.serve();

@@ -28,7 +28,8 @@ fn assert_gone(rig: &Rig, instance: &str, before: &str) {
 
 #[track_caller]
 fn assert_there(rig: &Rig) {
-    let (state, instance) = (kernel_state(rig), rig.instance());
+    let state = kernel_state(rig);
+    let instance = rig.instance();
     for part in ["qemu", &format!("mf{instance}-"), &format!("table inet mayfly_{instance}")] {
         assert_contains(&state, part);
     }
@@ -93,7 +94,8 @@ fn dispose_leaves_nothing_after_a_crash_and_says_what_survives() {
     assert_exit(&mut rig.mayflyd("dispose"), 0, "No supervisor has used");
 
     rig.serve();
-    let (plain, persistent) = (rig.create(), rig.api().create(json!({"persistent": true})));
+    let plain = rig.create();
+    let persistent = rig.api().create(json!({"persistent": true}));
     let record = json!({"name": "record", "destroy": {"url": "http://web.test/record"}});
     persistent.post("/resources", record).expect(201);
     assert_exit(&mut rig.mayflyd("dispose"), 1, "another supervisor is using it");
@@ -103,7 +105,8 @@ fn dispose_leaves_nothing_after_a_crash_and_says_what_survives() {
     rig.arm("release.vmm", "fail");
     assert_exit(&mut rig.mayflyd("dispose"), 1, &format!("of {}: injected fault", plain.id));
     rig.disarm("release.vmm");
-    let (instance, note) = (rig.instance(), rig.data.join("outside"));
+    let instance = rig.instance();
+    let note = rig.data.join("outside");
     rig.sh(&format!("ip link add mf{instance}-999 type veth peer name planted"));
     assert_exit(&mut rig.mayflyd("dispose"), 0, "outside this host (1)");
     assert_gone(&rig, &instance, &before);
@@ -193,7 +196,8 @@ fn the_deb_serves_keeps_sandboxes_through_an_upgrade_and_leaves_nothing() {
 fn an_install_by_cargo_builds_its_guest_and_serves() {
     let Some(install) = given("MAYFLY_TEST_INSTALL") else { return };
     let mut rig = Rig::empty(&[]);
-    let (bin, target) = (rig.scratch.join("bin"), rig.scratch.join("target"));
+    let bin = rig.scratch.join("bin");
+    let target = rig.scratch.join("target");
     rig.sh(&format!(
         "mkdir {bin:?} {target:?}; cp {install:?}/bin/* {bin:?}; mount --bind {install:?}/target {target:?}"
     ));
@@ -223,7 +227,8 @@ fn an_install_by_cargo_builds_its_guest_and_serves() {
 #[test]
 fn build_guest_names_a_place_that_it_cannot_use() {
     let scratch = tempfile::tempdir().unwrap();
-    let (file, config) = (scratch.path().join("file"), scratch.path().join("mayflyd.toml"));
+    let file = scratch.path().join("file");
+    let config = scratch.path().join("mayflyd.toml");
     fs::write(&file, "").unwrap();
     fs::write(&config, format!("guest_dir = {:?}", file.join("guest"))).unwrap();
     let cause = format!("cannot build the guest in {}/guest: Not a directory", file.display());
@@ -233,7 +238,8 @@ fn build_guest_names_a_place_that_it_cannot_use() {
 #[test]
 fn a_sandbox_can_be_saved_after_an_upgrade_has_replaced_its_root() {
     let mut rig = Rig::seeded(&[]);
-    let (guest, scratch) = (program("guest"), rig.scratch.display().to_string());
+    let guest = program("guest");
+    let scratch = rig.scratch.display().to_string();
     let install_root = |rig: &Rig, padding: &str| {
         rig.sh(&format!(
             "cd {scratch}; ln -sf {guest:?}/{{kernel,initramfs,base.erofs}} .

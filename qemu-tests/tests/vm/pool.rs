@@ -129,7 +129,8 @@ fn a_create_over_its_quota_costs_no_spare() {
 #[test]
 fn an_organizations_template_has_its_own_pool_until_it_is_deleted() {
     let rig = Rig::start(&["--pool", "warm", "--pool-size", "1", "--pool-seconds", "3600"]);
-    let (api, request) = (rig.api(), json!({"template": "app"}));
+    let api = rig.api();
+    let request = json!({"template": "app"});
     let before = rig.stored_files();
     api.build(json!({"name": "app", "image_ref": "mayfly/base", "start": "sleep 3000"}), &[]);
     make_busy(&rig, &request, 2);

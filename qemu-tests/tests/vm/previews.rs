@@ -33,9 +33,10 @@ fn send(request: RequestBuilder) -> Reply {
 #[test]
 fn a_preview_is_private_until_it_is_opened_and_its_guest_sees_no_credential() {
     let rig = Rig::start(&SUFFIX);
-    let (sandbox, key) = (serving(&rig), rig.api().key);
-    let (origin, get) =
-        (format!("http://3000-{}.mayfly.test:7878", sandbox.id), |path: &str| visit("GET", &sandbox, 3000, path));
+    let sandbox = serving(&rig);
+    let key = rig.api().key;
+    let origin = format!("http://3000-{}.mayfly.test:7878", sandbox.id);
+    let get = |path: &str| visit("GET", &sandbox, 3000, path);
     assert_eq!(sandbox.get("/ports").expect(200), json!([{"port": 3000, "url": origin}]));
     send(get("/echo")).refused(401, "unauthorized", "private");
     mayfly(&rig, &["org", "create", "other"]);
@@ -57,7 +58,8 @@ fn a_preview_is_private_until_it_is_opened_and_its_guest_sees_no_credential() {
             rig.api_with(issuer["key"].as_str().unwrap()).post(&sandbox.path("/previews/link"), request).expect(200);
         link["url"].as_str().unwrap().split_once('?').unwrap().1.to_owned()
     };
-    let (pass, brief) = (link(json!({"port": 3000})), link(json!({"port": 3000, "expires_in_seconds": 1})));
+    let pass = link(json!({"port": 3000}));
+    let brief = link(json!({"port": 3000, "expires_in_seconds": 1}));
     send(visit("GET", &sandbox, 3001, &format!("/?{pass}"))).refused(401, "unauthorized", "not for it");
     let opened = send(get(&format!("//elsewhere/page?a=1&{pass}")));
     assert_eq!(

@@ -22,7 +22,8 @@ fn each_release_that_fails_drains_alone_and_ends_unasked() {
     assert_eq!(kinds.len(), 7, "{steps:?}");
 
     for kind in &kinds {
-        let (sandbox, step) = (furnished(&rig), format!("release.{kind}"));
+        let sandbox = furnished(&rig);
+        let step = format!("release.{kind}");
         rig.arm(&step, "fail");
         let reply = sandbox.delete("");
         reply.refused(502, "draining", kind);
@@ -59,7 +60,9 @@ fn each_release_that_fails_drains_alone_and_ends_unasked() {
 fn a_repair_removes_what_is_ours_and_nothing_else() {
     let rig = Rig::start(&["--reconcile-seconds", "1"]);
     let [broken, healthy] = [rig.create(), rig.create()];
-    let (data, scratch, instance) = (rig.data.display(), rig.scratch.display(), rig.instance());
+    let data = rig.data.display();
+    let scratch = rig.scratch.display();
+    let instance = rig.instance();
     let mut stray = plant_strays(&rig);
     // Another instance's VMM and link, a program that merely mentions our name, and a link out of our directory.
     let mut foreign = rig.command("qemu-system-x86_64");
@@ -101,7 +104,8 @@ fn a_repair_removes_what_is_ours_and_nothing_else() {
 #[test]
 fn on_a_full_disk_creates_fail_clearly_and_destroys_still_work() {
     let mut rig = Rig::seeded(&["--reserve-disk-mb", "0", "--meter-seconds", "1"]);
-    let (data, scratch) = (rig.data.display().to_string(), rig.scratch.display().to_string());
+    let data = rig.data.display().to_string();
+    let scratch = rig.scratch.display().to_string();
     rig.sh(&format!("cd {scratch}; mkfs.ext4 -q -m 0 -d {data} small.img 700M; mount -o loop small.img {data}"));
     rig.serve();
     let sandboxes = [(); 3].map(|()| rig.api().create(json!({"secret_env": {"A": "secret"}})));

@@ -48,12 +48,14 @@ fn download(api: &Api, file: &Value) -> String {
 fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_that_fits() {
     let mut rig = Rig::start(&[&LOOPBACK[..], &["--price-connection-call", "7"]].concat());
     let Some(_crm) = mcp_server(&rig) else { return };
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 1_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
     let rates = Server::start(|_, wire| wire.answer("200 OK", br#"{"eur": 2}"#));
     let connection =
         json!({"name": "rates", "type": "http", "url": format!("{}/v2", rates.url), "headers": {"X-Key": TOKEN}});
     assert!(!api.post("/v1/connections", connection).text.contains("127.0.0.1"));
-    let (tries, secret) = (AtomicUsize::new(0), "whsec_c2lnbmluZy1rZXktZm9yLXRlc3Rz");
+    let tries = AtomicUsize::new(0);
+    let secret = "whsec_c2lnbmluZy1rZXktZm9yLXRlc3Rz";
     let receiver = Server::start(move |_, wire| {
         wire.answer(if tries.fetch_add(1, Ordering::Relaxed) < 2 { "500 No" } else { "200 OK" }, b"")
     });
@@ -80,7 +82,8 @@ fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_
     for (model, callback) in [("anthropic", Value::Null), ("openai", json!({"url": receiver.url, "secret": secret}))] {
         provider.script("sum", turns.clone());
         let mut task = task.clone();
-        (task["model"], task["callback"]) = (model.into(), callback);
+        task["model"] = model.into();
+        task["callback"] = callback;
         path = api.start_run(task);
         let run = api.result_of(&path);
         assert_eq!((&run["error"], &run["output"], &run["steps"]), (&Value::Null, &json!({"total": 84}), &json!(3)));
@@ -133,7 +136,8 @@ fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_
 #[test]
 fn a_run_retries_what_may_help_and_otherwise_ends_in_a_known_state() {
     let rig = Rig::start(&[]);
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 1_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
     let too_long = KeyedGuard::Fail("400 Bad Request", "prompt is too long: 9 tokens > 8 maximum".into());
     let long = KeyedGuard::call("read_file", json!({"path": "/etc/passwd"}));
     provider.script(
@@ -152,7 +156,9 @@ fn a_run_retries_what_may_help_and_otherwise_ends_in_a_known_state() {
     provider.script("slow", [KeyedGuard::Hang]);
     let start = |prompt: &str| api.start_run(json!({"prompt": prompt, "model": "anthropic"}));
     let schema = json!({"properties": {"total": {"type": "integer"}}});
-    let (busy, long, cancelled) = (start("busy"), start("long"), start("slow"));
+    let busy = start("busy");
+    let long = start("long");
+    let cancelled = start("slow");
     for (run, code, cause) in [
         (start("longer"), "context_exceeded", "too long"),
         (start("locked"), "model_failed", "401: the key [secret] is wrong"),
@@ -203,7 +209,8 @@ fn a_run_retries_what_may_help_and_otherwise_ends_in_a_known_state() {
 fn a_zero_retention_run_leaves_its_marker_nowhere_and_gives_its_output_once() {
     const MARKER: &str = "marker-7f3a9c";
     let rig = Rig::start(&[&LOOPBACK[..], &["--zero-retention-events-seconds", "2", "--meter-seconds", "1"]].concat());
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 1_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
     let receiver = Server::start(|_, wire| wire.answer("200 OK", b""));
     // The API answers only once the test has searched the host, so that the guest is searched while it runs.
     let gate = std::sync::Arc::new(std::sync::Barrier::new(2));
@@ -218,7 +225,8 @@ fn a_zero_retention_run_leaves_its_marker_nowhere_and_gives_its_output_once() {
     ];
     let start = |is_zero: bool| {
         provider.script("keep", turns.clone());
-        let (before, files) = (slow.received().len(), json!([{"name": MARKER, "content": MARKER}]));
+        let before = slow.received().len();
+        let files = json!([{"name": MARKER, "content": MARKER}]);
         let run = api.start_run(json!({
             "prompt": format!("keep {MARKER}"), "model": "anthropic", "files": files, "shell": true, "connections": ["slow"],
             "zero_data_retention": is_zero, "callback": {"url": receiver.url, "secret": "a-long-secret"},
@@ -327,7 +335,8 @@ fn a_run_completes_against_llama_cpp_with_a_real_model() {
     server.args(
         "--host 127.0.0.1 --port 8080 --ctx-size 2048 --parallel 1 --temp 0 --offline --log-disable --model".split(' '),
     );
-    let (_server, api) = (Owned::start(server.arg(home.join("model.gguf"))), rig.api());
+    let _server = Owned::start(server.arg(home.join("model.gguf")));
+    let api = rig.api();
     until("the model is loaded", || {
         Api::at("http://127.0.0.1:8080", "none", None).try_get("/health").is_some_and(|reply| reply.status == 200)
     });

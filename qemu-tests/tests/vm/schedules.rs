@@ -9,7 +9,8 @@ use crate::disposal::column;
 #[test]
 fn a_schedule_fires_within_its_cap_pauses_and_survives_a_restart_and_bad_input_reserves_nothing() {
     let mut rig = Rig::start(&[]);
-    let (api, provider) = (rig.api(), Provider::attach(&rig.api(), 1_000_000));
+    let api = rig.api();
+    let provider = Provider::attach(&rig.api(), 1_000_000);
     let schema = r#"{"required": ["day"], "properties": {"day": {"type": "string", "format": "date"}}}"#;
     let save = ["workflow", "save", "report", "report", "-m", "openai", "--budget", "0.1", "--input-schema", schema];
     mayfly(&rig, &save);

@@ -107,7 +107,8 @@ fn a_paused_sandbox_stands_still_even_across_a_restart() {
     rig.serve();
     sandbox.post("/exec", json!({"cmd": "true"})).refused(409, "conflict", "is paused");
     let cpu_ms = || sandbox.get("/metrics").expect(200)["cpu_ms"].as_u64().unwrap();
-    let (before, fork) = (cpu_ms(), sandbox.fork());
+    let before = cpu_ms();
+    let fork = sandbox.fork();
     assert_eq!(fork.count(), 1);
     fork.destroy();
     assert!(sandbox.status() == "paused" && cpu_ms() - before < 200);

@@ -12,14 +12,16 @@ const MIB: u64 = 1 << 20;
 #[test]
 fn a_snapshot_carries_on_from_its_instant_and_outlives_its_source_and_its_parent() {
     let mut rig = Rig::start(&[]);
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     let source = api.create(json!({"env": {"A": "kept", "B": "old"}, "network": {"egress": "none"}}));
     source.start_counter("/log");
     assert_eq!([source.count(), source.count()], [1, 2]);
     let sum = source.sh("head -c 10M /dev/urandom | tee /data | cksum");
 
     let taken = source.post("/snapshots", Value::Null).expect(201);
-    let (parent, size) = (taken["id"].as_str().unwrap(), taken["size_bytes"].as_u64().unwrap());
+    let parent = taken["id"].as_str().unwrap();
+    let size = taken["size_bytes"].as_u64().unwrap();
     assert!((10 * MIB..30 * MIB).contains(&size), "{taken}");
     assert_eq!(
         (&taken["synced"], &taken["expires_at"], &taken["owner"]),
@@ -107,7 +109,8 @@ fn a_destroy_waits_for_a_snapshot_under_way_and_keeps_it() {
 #[test]
 fn forks_carry_on_apart_with_nothing_that_was_tied_to_their_source() {
     let rig = Rig::start(&[]);
-    let (internet, first_size) = (Internet::attach(&rig), rig.stored_files());
+    let internet = Internet::attach(&rig);
+    let first_size = rig.stored_files();
     let source =
         rig.api().create(json!({"metadata": {"a": "1"}, "secret_env": {"TOKEN": "hunter2"}, "persistent": true}));
     source.post("/resources", json!({"name": "db", "destroy": {"url": "http://web.test/db"}})).expect(201);

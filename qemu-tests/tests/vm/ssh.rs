@@ -11,7 +11,8 @@ use crate::cli::mayfly;
 
 /// A script with the CLI's variables, in its directory.
 fn at_home(rig: &Rig, script: &str) -> Command {
-    let (cli, mut bash) = (rig.cli(&[]), Command::new("bash"));
+    let cli = rig.cli(&[]);
+    let mut bash = Command::new("bash");
     bash.env_clear().envs(cli.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("PATH", "/usr/bin:/bin");
     bash.current_dir(&rig.scratch).stdin(Stdio::null()).args(["-euo", "pipefail", "-c", script]).arg(cli.get_program());
     bash
@@ -22,7 +23,8 @@ fn ssh_scp_and_rsync_work_and_each_sandbox_has_keys_of_its_own() {
     let rig = Rig::start(&[]);
     let odd = "a \"b\" \\ $c\n#d";
     let sandbox = rig.api().create(json!({"network": {"egress": "none"}, "secret_env": {"ODD": odd}}));
-    let (id, run) = (&sandbox.id, |script: &str| succeeded(&mut at_home(&rig, script)));
+    let id = &sandbox.id;
+    let run = |script: &str| succeeded(&mut at_home(&rig, script));
     std::fs::write(rig.scratch.join("config"), mayfly(&rig, &["ssh-config"])).unwrap();
     assert_eq!(
         run(&format!("echo in | ssh -F config {id}.mayfly 'cat; printenv ODD; exit 7' || echo $?")),
@@ -85,8 +87,9 @@ while True:
     let addresses: std::collections::HashMap<String, String> = lines.take(2).map(Result::unwrap).map(words).collect();
     let connect = || TcpStream::connect(&addresses["5432"]).unwrap();
     in_parallel(3, 3, |number| {
-        let (mut stream, sent, mut back) =
-            (connect(), Vec::from_iter((0..number * 1_000_000).map(|at| (at % 251) as u8)), Vec::new());
+        let mut stream = connect();
+        let sent = Vec::from_iter((0..number * 1_000_000).map(|at| (at % 251) as u8));
+        let mut back = Vec::new();
         stream.write_all(&sent).and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
         stream.read_to_end(&mut back).unwrap();
         assert!(back.into_iter().rev().eq(sent));

@@ -21,22 +21,22 @@ fn ask(sandbox: &mayfly_qemu_tests::Sandbox) -> String {
 #[test]
 fn a_warm_template_has_its_server_up_and_a_rebuild_disturbs_nothing() {
     let mut rig = Rig::start(&["--reconcile-seconds", "1"]);
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     let first = api.build(warm("first"), &[])["digest"].as_str().unwrap().to_owned();
     let [one, other] = [(); 2].map(|()| api.create(json!({"template": "warm"})));
     assert_eq!((&one.created["previews"], &one.created["memory_mb"]), (&json!("public"), &json!(256)));
     assert_eq!(one.get("/diff").expect(200)["files"], json!([]));
-    let (answer, snapshot) = (ask(&one), other.snapshot());
+    let answer = ask(&one);
+    let snapshot = other.snapshot();
     assert!(answer.starts_with("first") && answer == ask(&other), "the server was started again");
     other.destroy();
 
     api.build(warm("second"), &[]);
     rig.kill();
     rig.serve();
-    let (newer, older) = (
-        api.create(json!({"template": "warm", "memory_mb": 300})),
-        api.create(json!({"template": format!("warm@{:.19}", first)})),
-    );
+    let newer = api.create(json!({"template": "warm", "memory_mb": 300}));
+    let older = api.create(json!({"template": format!("warm@{:.19}", first)}));
     assert_eq!(newer.created["boot_mode"], "bake");
     assert!(ask(&newer).starts_with("second") && ask(&older) == answer);
     let versions = api.list("/v1/templates?versions=1");
@@ -83,7 +83,8 @@ fn a_warm_template_has_its_server_up_and_a_rebuild_disturbs_nothing() {
 #[test]
 fn a_build_that_cannot_work_says_why_and_nobody_else_can_enter_or_see_it() {
     let rig = Rig::start(&[]);
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     for (fields, status, cause) in [
         (json!({"name": "Upper", "image_ref": "a"}), 400, "lower-case"),
         (json!({"name": "base", "image_ref": "a"}), 400, "taken"),

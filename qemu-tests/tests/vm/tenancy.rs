@@ -70,7 +70,8 @@ fn valid_body(operation: &Value) -> Value {
 #[test]
 fn no_route_shows_or_changes_anything_of_another_organization() {
     let rig = Rig::start(&[]);
-    let (victim, intruder) = (new_org(&rig, "victim", &[]), new_org(&rig, "intruder", &[]));
+    let victim = new_org(&rig, "victim", &[]);
+    let intruder = new_org(&rig, "intruder", &[]);
     let ended = victim.create(json!({"metadata": {"a": "marker"}}));
     ended.destroy();
     let sandbox = victim.create(json!({"metadata": {"a": "marker"}}));
@@ -90,7 +91,8 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
     let id_of = |made: Value| made["id"].as_str().unwrap().to_owned();
     let file = id_of(victim.post("/v1/files?name=marker", json!("marker")).expect(201));
     let run = id_of(victim.result_of(&victim.start_run(task())));
-    let (me, events) = (victim.get("/v1/me").expect(200), victim.list("/v1/events"));
+    let me = victim.get("/v1/me").expect(200);
+    let events = victim.list("/v1/events");
     let [key, org] = ["key", "org"].map(|part| me[part]["id"].as_str().unwrap());
 
     let all = operations(&intruder);
@@ -207,7 +209,9 @@ fn schemathesis_finds_no_server_error() {
 fn roles_expiry_and_revocation_hold() {
     let mut rig = Rig::start(&[]);
     let key = |flags: &[&str]| rig.api_with(&mayfly(&rig, &[&["key", "create"], flags].concat()));
-    let (reader, member, brief) = (key(&["--role", "read-only"]), key(&[]), key(&["--expires-in", "1"]));
+    let reader = key(&["--role", "read-only"]);
+    let member = key(&[]);
+    let brief = key(&["--expires-in", "1"]);
     let sandbox = member.create(json!({}));
     for (method, path, operation) in operations(&reader) {
         let enters =

@@ -22,7 +22,8 @@ fn cold_state_goes_to_the_bucket_encrypted_comes_back_and_leaves_nothing() {
     let Some((mut rig, bucket)) = rig_with_bucket(&["--tier-after-seconds", "2", "--reconcile-seconds", "1"]) else {
         return;
     };
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     let sleeper = rig.create();
     sleeper.start_counter("/log");
     sleeper.sh("head -c 6M /dev/urandom >/file");
@@ -53,7 +54,8 @@ fn cold_state_goes_to_the_bucket_encrypted_comes_back_and_leaves_nothing() {
 
     sleeper.hibernate();
     tier_now(&rig);
-    let (urls, receipt) = (remote(), sleeper.delete("?snapshots=delete").expect(200));
+    let urls = remote();
+    let receipt = sleeper.delete("?snapshots=delete").expect(200);
     assert!(urls.len() == 2 && urls.iter().all(|url| column(&receipt["resources"], "name").contains(url)), "{receipt}");
     assert_eq!((bucket.objects(), rig.stored_files()), (vec![], first_size));
     assert!(!rig.log().contains(Bucket::SECRET));
@@ -63,7 +65,8 @@ fn cold_state_goes_to_the_bucket_encrypted_comes_back_and_leaves_nothing() {
 #[test]
 fn with_the_bucket_down_a_tiered_sleepers_destroy_drains_until_it_is_back() {
     let Some((mut rig, bucket)) = rig_with_bucket(&["--reconcile-seconds", "1"]) else { return };
-    let (api, sleeper) = (rig.api(), rig.create());
+    let api = rig.api();
+    let sleeper = rig.create();
     let snapshot = format!("/v1/snapshots/{}", sleeper.snapshot());
     sleeper.hibernate();
     tier_now(&rig);
@@ -91,12 +94,14 @@ fn with_the_bucket_down_a_tiered_sleepers_destroy_drains_until_it_is_back() {
 #[test]
 fn the_audit_lists_the_bucket_itself_and_a_changed_object_is_never_run() {
     let Some((rig, bucket)) = rig_with_bucket(&[]) else { return };
-    let (api, sleeper) = (rig.api(), rig.create());
+    let api = rig.api();
+    let sleeper = rig.create();
     sleeper.start_counter("/log");
     sleeper.hibernate();
     tier_now(&rig);
 
-    let (object, own) = (bucket.objects().remove(0), format!("/buckets/cold/tier/{}", rig.instance()));
+    let object = bucket.objects().remove(0);
+    let own = format!("/buckets/cold/tier/{}", rig.instance());
     let neighbour = "/buckets/cold/tier/0therone/pack/1";
     [&format!("{own}/forgotten/1"), &format!("{own}/loose"), neighbour]
         .iter()

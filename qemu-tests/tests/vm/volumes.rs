@@ -94,7 +94,8 @@ fn a_volume_grows_and_is_cloned_even_under_a_writer() {
 #[test]
 fn a_snapshot_or_fork_has_its_own_copy_of_each_volume() {
     let rig = Rig::start(&[]);
-    let (api, first_size) = (rig.api(), rig.stored_files());
+    let api = rig.api();
+    let first_size = rig.stored_files();
     let _made = ["db", "reference"].map(|name| api.create_volume(name, 64));
     let seeder = api.with_volume("reference", false);
     seeder.sh("echo first >/mnt/reference/file");
@@ -103,7 +104,8 @@ fn a_snapshot_or_fork_has_its_own_copy_of_each_volume() {
     source.start_counter("/mnt/db/log");
     source.count();
 
-    let (fork, snapshot) = (source.fork(), source.snapshot());
+    let fork = source.fork();
+    let snapshot = source.snapshot();
     assert_eq!([fork.count(), fork.count(), source.count()], [2, 3, 2]);
     assert_eq!(fork.created["volumes"][0]["copy"], true);
     assert_eq!(api.get("/v1/volumes/db").expect(200)["attached_to"], json!([source.id]));

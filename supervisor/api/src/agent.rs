@@ -51,7 +51,9 @@ impl Agent {
 
     /// The agent may refuse before it has read everything. The rest is still taken, so that the caller hears why.
     pub async fn upload<T: DeserializeOwned>(mut self, body: Body) -> Result<T> {
-        let (mut pieces, mut left, mut is_heard) = (std::pin::pin!(extract::pieces(body)), MAX_BUNDLE_BYTES, true);
+        let mut pieces = std::pin::pin!(extract::pieces(body));
+        let mut left = MAX_BUNDLE_BYTES;
+        let mut is_heard = true;
         let late = |_| Code::RequestTimeout.with(format!("the upload stalled for {PIECE_TIMEOUT:?}"));
         while let Some(piece) = tokio::time::timeout(PIECE_TIMEOUT, pieces.next()).await.map_err(late)?.transpose()? {
             left = left.checked_sub(piece.len() as u64).ok_or_else(too_large)?;

@@ -65,7 +65,8 @@ pub async fn host_status(who: Who<Monitor>) -> Result<axum::Json<HostStatus>> {
 #[utoipa::path(get, path = "/v1/host/logs", params(JournalFilter),
     responses((status = 200, description = "Lines of text", content_type = "text/plain")))]
 pub async fn host_logs(who: Who<Operate>, Query(filter): Query<JournalFilter>) -> Result<Response> {
-    let (lines, JournalFilter { unit, sandbox, follow, .. }) = (filter.lines.unwrap_or(200), filter);
+    let lines = filter.lines.unwrap_or(200);
+    let JournalFilter { unit, sandbox, follow, .. } = filter;
     limits::within("lines", lines, LINES)?;
     for (name, value) in [("unit", &unit), ("sandbox", &sandbox)] {
         value.as_ref().map(|value| limits::filled(name, value, limits::NAME_BYTES)).transpose()?;

@@ -49,8 +49,10 @@ impl Write for Sink {
 }
 
 async fn download(org: Option<&OrgId>, export: impl Future<Output = mayfly_types::Result<Export>>) -> Result<Response> {
-    let (turn, (sender, mut receiver)) = (turn(org)?, mpsc::channel(4));
-    let (export, sink) = (export.await?, Sink(sender, Handle::current()));
+    let turn = turn(org)?;
+    let (sender, mut receiver) = mpsc::channel(4);
+    let export = export.await?;
+    let sink = Sink(sender, Handle::current());
     let writer = tokio::task::spawn_blocking(move || (export(Box::new(sink)), turn).0);
     let outcome = async {
         let failure = writer.await.map_err(Error::internal).and_then(|written| written.map_err(explain)).err();
@@ -62,7 +64,8 @@ async fn download(org: Option<&OrgId>, export: impl Future<Output = mayfly_types
 
 impl<G> Scope<G> {
     async fn arrival(&self, org: Option<String>, idempotency_key: IdempotencyKey, body: Body) -> Result<Arrival> {
-        let (turn, org) = (turn(Some(&self.caller.org.id))?, self.tenancy.org_for(&self.caller, org).await?);
+        let turn = turn(Some(&self.caller.org.id))?;
+        let org = self.tenancy.org_for(&self.caller, org).await?;
         self.sandboxes.catalog().admit_archive(hyper::body::Body::size_hint(&body).lower())?;
         let pieces = steady_pieces(body).map(move |piece| (piece.map_err(io::Error::other), &turn).0);
         let source = Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(pieces))));

@@ -92,7 +92,8 @@ impl<G: Gate> FromRequestParts<Arc<Backend>> for Who<G> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
-        let (tenancy, caller) = (backend.tenancy.clone(), identify(parts, backend).await?);
+        let tenancy = backend.tenancy.clone();
+        let caller = identify(parts, backend).await?;
         caller.require(G::NEED)?;
         parts.extensions.insert(caller.clone());
         let name = parameter(parts, "name").await?;
@@ -105,10 +106,13 @@ impl<G: Gate> FromRequestParts<Arc<Backend>> for Scope<G> {
 
     async fn from_request_parts(parts: &mut Parts, backend: &Arc<Backend>) -> Result<Self> {
         let Who { tenancy, caller, name, gate, .. } = Who::from_request_parts(parts, backend).await?;
-        let (id, process) = (parameter(parts, "id").await?.into(), parameter(parts, "process").await?.into());
+        let id = parameter(parts, "id").await?.into();
+        let process = parameter(parts, "process").await?.into();
         let services = backend.services()?;
-        let (sandboxes, templates) = (services.sandboxes.clone(), services.templates.clone());
-        let (broker, runs) = (services.broker.clone(), services.runs.clone());
+        let sandboxes = services.sandboxes.clone();
+        let templates = services.templates.clone();
+        let broker = services.broker.clone();
+        let runs = services.runs.clone();
         Ok(Self { sandboxes, templates, broker, runs, tenancy, caller, id, process, name, gate })
     }
 }

@@ -57,7 +57,8 @@ pub async fn deliver(
     headers: HeaderMap,
     body: Body,
 ) -> Result<axum::Json<Delivery>> {
-    let (Path(id), body) = (id.map_err(Error::invalid)?, whole(body, limits::WEBHOOK_BYTES));
+    let Path(id) = id.map_err(Error::invalid)?;
+    let body = whole(body, limits::WEBHOOK_BYTES);
     Ok(axum::Json(backend.templates()?.deliver(id, &headers, body).await?))
 }
 

@@ -35,7 +35,8 @@ async fn run(scope: &Scope<Use>, mut exec: Exec) -> Result<(Output, Encoding)> {
     if exec.open_stdin == Some(true) || exec.hold == Some(true) {
         return Err(Error::invalid("`open_stdin` and `hold` are for background commands: use /processes").into());
     }
-    let (stdin, encoding) = (take_stdin(&mut exec)?, exec.encoding.unwrap_or_default());
+    let stdin = take_stdin(&mut exec)?;
+    let encoding = exec.encoding.unwrap_or_default();
     Ok((scope.access().await?.run(exec, stdin).await?, encoding))
 }
 
@@ -58,7 +59,8 @@ impl Captured {
 
     /// The inside of a JSON string, in pieces: escaped whole, it could be six times the size.
     fn escaped(self, encoding: Encoding) -> impl Iterator<Item = mayfly_types::Result<String>> {
-        let (mut decoder, length) = (Decoder::new(encoding), self.start.len());
+        let mut decoder = Decoder::new(encoding);
+        let length = self.start.len();
         (0..length).step_by(PIECE).map(move |at| {
             let mut piece = decoder.push(&self.start[at..length.min(at + PIECE)]);
             if at + PIECE >= length {
@@ -77,7 +79,10 @@ struct Finished {
 }
 
 async fn capture(mut output: Output) -> Finished {
-    let (mut stdout, mut stderr, began, mut lost) = (Captured::default(), Captured::default(), Instant::now(), None);
+    let mut stdout = Captured::default();
+    let mut stderr = Captured::default();
+    let began = Instant::now();
+    let mut lost = None;
     loop {
         let (exit, error) = match output.next().await {
             Ok(OutputEvent::Stdout(bytes)) => {
@@ -109,10 +114,12 @@ impl Finished {
     fn json(self, encoding: Encoding) -> impl Iterator<Item = mayfly_types::Result<String>> {
         let Self { stdout, stderr, exit, error } = self;
         let truncated = stdout.length.max(stderr.length) > limits::EXEC_OUTPUT_BYTES as u64;
-        let (stdout_bytes, stderr_bytes) = (ByteCount(stdout.length), ByteCount(stderr.length));
+        let stdout_bytes = ByteCount(stdout.length);
+        let stderr_bytes = ByteCount(stderr.length);
         let mut rest = json!(ExecSummary { exit, truncated, stdout_bytes, stderr_bytes });
         if let Some(Error { error, code }) = error {
-            (rest["error"], rest["code"]) = (json!(error), json!(code));
+            rest["error"] = json!(error);
+            rest["code"] = json!(code);
         }
         let just = |text: String| std::iter::once(Ok(text));
         let stdout = just(r#"{"stdout":""#.into()).chain(stdout.escaped(encoding));

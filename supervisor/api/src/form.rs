@@ -19,7 +19,8 @@ pub struct BuildForm(pub BuildTemplate, pub Uploads, pub IdempotencyKey);
 
 /// Gives the text fields, URL-encoded.
 async fn read_parts(mut parts: mayfly_body::Parts, uploads: &mut Uploads) -> Result<String> {
-    let (mut fields, mut room) = (Vec::new(), limits::JSON_BODY_BYTES);
+    let mut fields = Vec::new();
+    let mut room = limits::JSON_BODY_BYTES;
     while let Some(mayfly_body::Part { name, file_name, content }) = parts.next().await? {
         if file_name.is_some() {
             uploads.add(&name, content).await?;
@@ -37,7 +38,8 @@ async fn read_parts(mut parts: mayfly_body::Parts, uploads: &mut Uploads) -> Res
 
 async fn read(parts: &Parts, body: axum::body::Body, backend: &Backend) -> Result<(BuildTemplate, Uploads)> {
     let kind = parts.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-    let (mut uploads, pieces) = (backend.templates()?.uploads(), steady_pieces(body));
+    let mut uploads = backend.templates()?.uploads();
+    let pieces = steady_pieces(body);
     let fields = match mayfly_body::Parts::boundary(kind) {
         Some(boundary) => read_parts(mayfly_body::Parts::new(pieces, boundary), &mut uploads).await?.into(),
         None if kind.starts_with("application/x-www-form-urlencoded") => {
@@ -54,7 +56,8 @@ impl FromRequest<Arc<Backend>> for BuildForm {
     type Rejection = Response;
 
     async fn from_request(request: Request, backend: &Arc<Backend>) -> Result<Self, Response> {
-        let ((parts, body), refuse) = (request.into_parts(), |error| Failure(error).into_response());
+        let (parts, body) = request.into_parts();
+        let refuse = |error| Failure(error).into_response();
         let (form, uploads) = read(&parts, body, backend).await.map_err(refuse)?;
         let same = serde_json::json!([parts.uri.path(), form, uploads.digests().map_err(refuse)?]);
         Ok(Self(form, uploads, claim(&parts, backend, same).await.map_err(|reply| *reply)?))
@@ -68,7 +71,8 @@ impl<T: serde::de::DeserializeOwned + Send> FromRequest<Arc<Backend>> for Spoole
     type Rejection = Response;
 
     async fn from_request(request: Request, backend: &Arc<Backend>) -> Result<Self, Response> {
-        let ((parts, body), refuse) = (request.into_parts(), |error| Failure(error).into_response());
+        let (parts, body) = request.into_parts();
+        let refuse = |error| Failure(error).into_response();
         let query = parse_form("the query", parts.uri.query().unwrap_or_default().as_bytes()).map_err(refuse)?;
         let spool = backend.templates().map_err(refuse)?.uploads().spool(steady_pieces(body)).await.map_err(refuse)?;
         let same = serde_json::json!([parts.uri.to_string(), spool.digest]);

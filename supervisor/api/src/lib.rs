@@ -60,8 +60,8 @@ pub struct Services {
 
 impl Services {
     pub async fn start(sandboxes: Arc<Sandboxes>, tenancy: Arc<Tenancy>) -> anyhow::Result<Arc<Self>> {
-        let (templates, broker) =
-            (Templates::start(sandboxes.clone(), tenancy.clone()).await?, Broker::new(sandboxes.clone()));
+        let templates = Templates::start(sandboxes.clone(), tenancy.clone()).await?;
+        let broker = Broker::new(sandboxes.clone());
         let e2b = mayfly_e2b::E2b::new(sandboxes.clone(), templates.clone(), tenancy.clone());
         let runs = Runs::start(sandboxes.clone(), tenancy, broker.clone()).await?;
         let services = Arc::new(Self { sandboxes, templates, broker, runs, e2b });

@@ -37,7 +37,8 @@ pub async fn logs(scope: Scope<Look>, Query(options): Query<Options>) -> Result<
         return Ok(reply::streamed("text/plain; charset=utf-8", stream::iter([Ok(text)])));
     }
     Ok(sse::respond(async_stream::try_stream! {
-        let (mut decoder, mut line) = (Decoder::new(Encoding::Utf8), String::new());
+        let mut decoder = Decoder::new(Encoding::Utf8);
+        let mut line = String::new();
         while let Some(bytes) = console.follow().await? {
             for piece in decoder.push(&bytes).split_inclusive('\n') {
                 line += piece;

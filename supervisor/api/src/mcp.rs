@@ -94,10 +94,11 @@ fn operation(name: &str, path: &str, method: &str, found: &Value, document: &Val
     let content = &found["requestBody"]["content"];
     let body = inlined(&content["application/json"]["schema"], document);
     let mut properties = body["properties"].as_object().cloned().unwrap_or_default();
-    let (mut required, mut query) = (body["required"].as_array().cloned().unwrap_or_default(), Vec::new());
+    let mut required = body["required"].as_array().cloned().unwrap_or_default();
+    let mut query = Vec::new();
     for parameter in found["parameters"].as_array().into_iter().flatten() {
-        let (name, mut schema) =
-            (parameter["name"].as_str()?.to_lowercase().replace('-', "_"), inlined(&parameter["schema"], document));
+        let name = parameter["name"].as_str()?.to_lowercase().replace('-', "_");
+        let mut schema = inlined(&parameter["schema"], document);
         schema.as_object_mut()?.extend(parameter.get("description").map(|text| ("description".into(), text.clone())));
         required.extend((parameter["required"] == true).then(|| name.clone().into()));
         query.extend((parameter["in"] == "query").then(|| name.clone()));

@@ -69,7 +69,8 @@ pub fn origin(backend: &Backend, headers: &HeaderMap) -> String {
 }
 
 async fn resource(State(backend): Shared, uri: Uri, headers: HeaderMap) -> Json<Value> {
-    let (origin, slash) = (origin(&backend, &headers), if uri.path().ends_with("/mcp/") { "/" } else { "" });
+    let origin = origin(&backend, &headers);
+    let slash = if uri.path().ends_with("/mcp/") { "/" } else { "" };
     Json(json!({
         "resource": format!("{origin}/mcp{slash}"), "authorization_servers": [origin], "resource_name": "Mayfly",
         "bearer_methods_supported": ["header"],
@@ -149,7 +150,8 @@ struct SignIn {
 impl SignIn {
     /// Anybody can register a client, so a mistake is shown, and sends nobody anywhere.
     fn read(backend: &Backend, uri: &Uri, headers: &HeaderMap) -> Result<Self, Refusal> {
-        let (mut fields, origin) = (fields(uri.query().unwrap_or_default().as_bytes()), origin(backend, headers));
+        let mut fields = fields(uri.query().unwrap_or_default().as_bytes());
+        let origin = origin(backend, headers);
         let invalid = |why: &str| Refusal("invalid_request", why.into());
         let client_id = fields.remove("client_id").unwrap_or_default();
         let client = backend.tenancy.client(&client_id).ok_or_else(|| invalid("the client is not registered"))?;
@@ -204,7 +206,8 @@ async fn ask(State(backend): Shared, uri: Uri, headers: HeaderMap) -> Result<Res
 
 /// There is no cookie, so another site's form can do nothing that it could not do with the key anyway.
 async fn answer(State(backend): Shared, uri: Uri, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
-    let (sign_in, form) = (SignIn::read(&backend, &uri, &headers)?, fields(&whole(body, MAX_BODY_BYTES).await?));
+    let sign_in = SignIn::read(&backend, &uri, &headers)?;
+    let form = fields(&whole(body, MAX_BODY_BYTES).await?);
     if form.contains_key("deny") {
         return Ok(sign_in.send_back("error", "access_denied"));
     }

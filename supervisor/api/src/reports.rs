@@ -48,14 +48,17 @@ pub async fn usage(scope: Scope<Review>, headers: HeaderMap, Query(filter): Quer
 #[utoipa::path(get, path = "/v1/events", params(EventFilter),
     responses((status = 200, description = "Oldest first", content((Vec<Event> = "application/json"), ("text/event-stream")))))]
 pub async fn events(scope: Scope<Review>, headers: HeaderMap, Query(filter): Query<EventFilter>) -> Result<Response> {
-    let (Scope { tenancy, caller, .. }, resumed) = (scope, sse::resumed(&headers)?);
-    let (org, after) = (tenancy.org_for(&caller, filter.org).await?.id, resumed.or(filter.after).unwrap_or(0));
+    let Scope { tenancy, caller, .. } = scope;
+    let resumed = sse::resumed(&headers)?;
+    let org = tenancy.org_for(&caller, filter.org).await?.id;
+    let after = resumed.or(filter.after).unwrap_or(0);
     let events = tenancy.events(org, after, filter.subject, filter.follow).take(limits::page(filter.limit)?);
     if !filter.follow {
         return Ok(reply::json_array(events));
     }
     Ok(sse::respond(events.and_then(move |event| {
-        let (tenancy, key) = (tenancy.clone(), caller.key.id.clone());
+        let tenancy = tenancy.clone();
+        let key = caller.key.id.clone();
         async move {
             // A revoked key must not go on reading.
             tenancy.caller(key).await?;

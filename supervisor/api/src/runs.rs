@@ -78,7 +78,8 @@ pub async fn run_events(
 ) -> Result<Response> {
     let events = scope.runs.events(&scope.caller, scope.id.as_str(), sse::resumed(&headers)?.unwrap_or(after)).await?;
     Ok(sse::respond(events.and_then(move |event| {
-        let (tenancy, key) = (scope.tenancy.clone(), scope.caller.key.id.clone());
+        let tenancy = scope.tenancy.clone();
+        let key = scope.caller.key.id.clone();
         async move {
             // A revoked key must not go on reading.
             tenancy.caller(key).await?;

@@ -35,13 +35,16 @@ pub async fn serve(
     backend: Arc<Backend>,
     stop: CancellationToken,
 ) {
-    let (router, connections, room) =
-        (routes::router(backend), TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let router = routes::router(backend);
+    let connections = TaskTracker::new();
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let accept = || async { (room.clone().acquire_owned().await, listener.accept().await) };
     while let Some((permit, accepted)) = stop.run_until_cancelled(accept()).await {
         match accepted.and_then(|(stream, _)| tune(&stream).map(|()| stream)) {
             Ok(stream) => {
-                let (router, tls, stop) = (router.clone(), tls.clone(), stop.clone());
+                let router = router.clone();
+                let tls = tls.clone();
+                let stop = stop.clone();
                 connections.spawn(async move {
                     if let Err(error) = greet(stream, tls, router, stop).await {
                         tracing::debug!("a connection ended badly: {error}");
@@ -85,7 +88,8 @@ async fn converse<S>(stream: S, router: Router, stop: CancellationToken) -> Resu
 where
     S: AsyncRead + AsyncWrite + Unpin + 'static,
 {
-    let (takeover, router) = (Takeover::default(), TowerToHyperService::new(router));
+    let takeover = Takeover::default();
+    let router = TowerToHyperService::new(router);
     let offered = takeover.clone();
     let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(offered.clone());

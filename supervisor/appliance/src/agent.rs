@@ -183,7 +183,8 @@ fn configure(boot: &Boot, HostConfigText { toml, signature }: &HostConfigText) -
 }
 
 fn reset(boot: &Boot, Reset { hostname, toml, signature, .. }: Reset, go: bool) -> Outcome {
-    let (state, name) = (state::read()?, status::hostname()?);
+    let state = state::read()?;
+    let name = status::hostname()?;
     ensure!(hostname == name, Error::invalid(format!("`hostname` is not this host's, which is {name:?}")));
     let disk = state.data_disk.ok_or(Code::Unsupported.with("this host runs from memory: a reboot resets it"))?;
     let medium = boot.medium.as_ref().filter(|_| state.is_installed);
@@ -191,7 +192,8 @@ fn reset(boot: &Boot, Reset { hostname, toml, signature, .. }: Reset, go: bool) 
         medium.is_some() || toml.is_none(),
         Error::invalid("this host is not installed, so it takes its configuration at boot")
     );
-    let (mut history, current) = (History::stored()?.unwrap_or_default(), Settings::current()?);
+    let mut history = History::stored()?.unwrap_or_default();
+    let current = Settings::current()?;
     ensure!(
         toml.is_some() || state.data != DataPlace::EncryptedDisk || current.config.data.encrypt,
         Error::invalid("the configuration no longer sets `data.encrypt`: give the one to start again with")

@@ -41,8 +41,8 @@ fn switch(unit: &str, is_on: bool) -> Result<()> {
 }
 
 fn ssh(config: &HostConfig) -> Result<()> {
-    let (keys, host_key) =
-        (Some(config.ssh_authorized_keys.join("\n")).filter(|keys| !keys.is_empty()), data::kept("ssh-host-key"));
+    let keys = Some(config.ssh_authorized_keys.join("\n")).filter(|keys| !keys.is_empty());
+    let host_key = data::kept("ssh-host-key");
     if keys.is_some() && !host_key.exists() {
         let fresh = tempfile::tempdir()?;
         tool::run("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f", &fresh.path().join("key").to_string_lossy()])?;

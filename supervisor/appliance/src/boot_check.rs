@@ -16,7 +16,8 @@ const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Runs `work` on the boot disk's ESP, and notes what is installed after it.
 pub fn on_esp<T>(device: &str, work: impl FnOnce(&Esp<'_>) -> Result<T>) -> Result<T> {
     esp::writing(device, |esp| {
-        let (result, installed) = (work(&esp), esp.installed()?);
+        let result = work(&esp);
+        let installed = esp.installed()?;
         state::change(|state| state.installed = installed).and(result)
     })
 }
@@ -24,7 +25,8 @@ pub fn on_esp<T>(device: &str, work: impl FnOnce(&Esp<'_>) -> Result<T>) -> Resu
 fn await_sandbox() -> Result<()> {
     let began = Instant::now();
     loop {
-        let (state, supervisor) = (state::read()?, status::supervisor()?);
+        let state = state::read()?;
+        let supervisor = status::supervisor()?;
         match supervisor.problem {
             _ if supervisor.proven => return Ok(()),
             _ if state.failed => bail!("{}", state.problems.join("; ")),

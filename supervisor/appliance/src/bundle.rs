@@ -40,7 +40,9 @@ pub struct Part {
 impl Part {
     /// Fails unless `source` holds exactly this part.
     pub fn copy(&self, source: impl Read, mut target: impl Write) -> Result<()> {
-        let (mut source, mut hash, mut buffer) = (source.take(self.bytes + 1), Sha256::new(), vec![0; 1 << 20]);
+        let mut source = source.take(self.bytes + 1);
+        let mut hash = Sha256::new();
+        let mut buffer = vec![0; 1 << 20];
         while let length @ 1.. = source.read(&mut buffer)? {
             hash.update(&buffer[..length]);
             target.write_all(&buffer[..length])?;
@@ -77,7 +79,8 @@ pub fn unpack(
     let manifest: Manifest = serde_json::from_slice(&manifest)?;
     admit(&manifest)?;
 
-    let ([root, verity], version) = (boot::partition_uuids(&manifest.root_hash)?, &manifest.version);
+    let [root, verity] = boot::partition_uuids(&manifest.root_hash)?;
+    let version = &manifest.version;
     for (name, part, file) in [
         ("verity", &manifest.verity, format!("mayfly_{version}_{verity}.verity")),
         ("root", &manifest.root, format!("mayfly_{version}_{root}.root")),

@@ -92,7 +92,8 @@ pub fn run(name: &str) -> Result<()> {
     modes.set_speed(115_200)?;
     modes.control_modes.insert(ControlModes::CLOCAL);
 
-    let ((typed, lines), keyboard) = (mpsc::sync_channel(1), BufReader::new(terminal.try_clone()?));
+    let (typed, lines) = mpsc::sync_channel(1);
+    let keyboard = BufReader::new(terminal.try_clone()?);
     std::thread::spawn(move || keyboard.split(b'\n').map_while(Result::ok).try_for_each(|line| typed.send(line)));
     let mut shown = String::new();
     loop {

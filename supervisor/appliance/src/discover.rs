@@ -31,7 +31,8 @@ fn discovery(id: [u8; 4], mac: &[u8]) -> Vec<u8> {
 fn url_in(packet: &[u8], id: [u8; 4]) -> Option<String> {
     let mut options =
         packet.get(BOOT_FILE.end..)?.strip_prefix(&MAGIC).filter(|_| packet[0] == 2 && packet[4..8] == id)?;
-    let (mut file, mut is_ours) = (&packet[BOOT_FILE], false);
+    let mut file = &packet[BOOT_FILE];
+    let mut is_ours = false;
     loop {
         options = match options {
             [0, rest @ ..] => rest,
@@ -55,7 +56,9 @@ pub fn ask(link: &str, mac: &str) -> Result<Option<String>> {
     setsockopt(&socket, sockopt::Broadcast, &true)?;
     setsockopt(&socket, sockopt::BindToDevice, &link.into())?;
     bind(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 68)))?;
-    let (socket, id, mut answer) = (UdpSocket::from(socket), mayfly_types::random_bytes(), [0; 1500]);
+    let socket = UdpSocket::from(socket);
+    let id = mayfly_types::random_bytes();
+    let mut answer = [0; 1500];
     socket.set_read_timeout(Some(Duration::from_millis(200)))?;
     socket.send_to(&discovery(id, &hex::decode(mac.replace(':', ""))?), (Ipv4Addr::BROADCAST, 67))?;
     let began = Instant::now();

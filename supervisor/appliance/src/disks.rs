@@ -149,7 +149,8 @@ mod tests {
     use super::*;
 
     fn disk(name: &str, gigabytes: u64, transport: &str) -> Device {
-        let (serial, tran) = (Some(name.to_uppercase()), Some(transport.into()));
+        let serial = Some(name.to_uppercase());
+        let tran = Some(transport.into());
         Device {
             path: format!("/dev/{name}"),
             kind: "disk".into(),
@@ -170,7 +171,8 @@ mod tests {
             prop_assert_eq!(by_serial("B"), Ok("/dev/b".into()));
             prop_assert_eq!(by_serial("D"), Ok("/dev/d".into()));
             prop_assert!(by_serial("E").unwrap_err().starts_with("no disk matches"));
-            let (large, small) = (DiskSelector { min_gb: Some(481), ..DiskSelector::default() }, DiskSelector { max_gb: Some(480), ..DiskSelector::default() });
+            let large = DiskSelector { min_gb: Some(481), ..DiskSelector::default() };
+            let small = DiskSelector { max_gb: Some(480), ..DiskSelector::default() };
             prop_assert_eq!(choice(large), Ok("/dev/c".into()));
             prop_assert!(choice(small).unwrap_err().contains("ambiguous"));
         }

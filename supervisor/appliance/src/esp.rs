@@ -147,7 +147,8 @@ mod tests {
             for (version, tries) in versions.iter().zip(tries) {
                 fs::write(root.path().join(format!("{UKIS}/mayfly_{version}{tries}.efi")), "").unwrap();
             }
-            let (esp, version) = (Esp(root.path()), &versions[running]);
+            let esp = Esp(root.path());
+            let version = &versions[running];
             let before = next(&esp);
             if passes {
                 esp.bless(version).unwrap();

@@ -122,9 +122,11 @@ fn load_drivers(tried: &mut BTreeSet<String>) -> Result<()> {
 
 /// On the disk that was booted: an installer's stick may hold the same root, and may be pulled out.
 fn find_root(version: Version, root_hash: String) -> Result<Boot> {
-    let ([root, verity], loader) = (boot::partition_uuids(&root_hash)?, boot::loader_partition());
+    let [root, verity] = boot::partition_uuids(&root_hash)?;
+    let loader = boot::loader_partition();
     let loader = loader.context("this is the disk's kernel, and it was not booted from a disk: use netboot.efi")?;
-    let (began, mut tried) = (Instant::now(), BTreeSet::new());
+    let began = Instant::now();
+    let mut tried = BTreeSet::new();
     while began.elapsed() < DISK_TIMEOUT {
         load_drivers(&mut tried)?;
         for disk in disks::list("blkid")? {

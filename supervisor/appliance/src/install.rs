@@ -118,7 +118,9 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
     let partition = |kind| {
         Ok::<_, anyhow::Error>(disk.of_type(kind).next().context("the disk did not keep its partitions")?.path.clone())
     };
-    let (esp, root, verity) = (partition(layout::ESP)?, partition(layout::ROOT)?, partition(layout::VERITY)?);
+    let esp = partition(layout::ESP)?;
+    let root = partition(layout::ROOT)?;
+    let verity = partition(layout::VERITY)?;
     esp::writing(&esp, |esp| {
         contents.iter().try_for_each(|(name, bytes)| files::publish(&esp.0.join(name), &bytes[..], None))
     })?;

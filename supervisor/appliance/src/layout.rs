@@ -51,10 +51,8 @@ fn repart(disk: &Device, is_fresh: bool, partitions: impl IntoIterator<Item = St
     for (index, partition) in partitions.into_iter().enumerate() {
         fs::write(definitions.path().join(format!("{index}.conf")), format!("[Partition]\n{partition}\n"))?;
     }
-    let (definitions, empty) = (
-        format!("--definitions={}", definitions.path().display()),
-        if is_fresh { "--empty=force" } else { "--empty=refuse" },
-    );
+    let definitions = format!("--definitions={}", definitions.path().display());
+    let empty = if is_fresh { "--empty=force" } else { "--empty=refuse" };
     // The seed would otherwise come from the machine's id, which two machines can share.
     tool::run(
         "systemd-repart",
@@ -88,8 +86,8 @@ pub fn relabel(disk: &Device, partition: &Device, label: &str) -> Result<()> {
 
 /// Every copy of an image has the same UUIDs, and the initrd knows the disk that was booted by its ESP's.
 pub fn make_unique(disk: &Device) -> Result<()> {
-    let (esp, uuid) =
-        (disk.of_type(ESP).next().context("the disk has no ESP")?, fs::read_to_string("/proc/sys/kernel/random/uuid")?);
+    let esp = disk.of_type(ESP).next().context("the disk has no ESP")?;
+    let uuid = fs::read_to_string("/proc/sys/kernel/random/uuid")?;
     tool::run("sfdisk", ["--no-reread", "--no-tell-kernel", "--part-uuid", &disk.path, &esp.number()?, uuid.trim()])
         .map(drop)
 }

@@ -23,7 +23,8 @@ fn addressing(config: &HostConfig, link: Option<&Link>) -> String {
     match link.filter(|link| !link.addresses.is_empty()) {
         Some(link) => lines("Address", &link.addresses) + &lines("Gateway", &link.gateways),
         None => {
-            let (dns, ntp) = (config.network.dns.is_empty(), config.network.ntp.is_empty());
+            let dns = config.network.dns.is_empty();
+            let ntp = config.network.ntp.is_empty();
             let servers = format!("UseDNS={dns}\nUseNTP={ntp}\nUseHostname=no\n");
             format!(
                 "DHCP=yes\n[DHCPv4]\nClientIdentifier=mac\nUseDomains=yes\nUseMTU=yes\n{servers}[DHCPv6]\n{servers}"
@@ -64,7 +65,8 @@ fn render(config: &HostConfig) -> BTreeMap<String, String> {
         }
         let mut vlans = Vec::new();
         for (link, id) in same.iter().filter_map(|link| Some((link, link.vlan?))) {
-            let (name, mtu) = (format!("vlan{group}.{id}"), lines("MTUBytes", link.mtu));
+            let name = format!("vlan{group}.{id}");
+            let mtu = lines("MTUBytes", link.mtu);
             file(format!("{name}.netdev"), format!("[NetDev]\nName={name}\nKind=vlan\n[VLAN]\nId={id}\n"));
             file(
                 format!("{name}.network"),
@@ -74,14 +76,16 @@ fn render(config: &HostConfig) -> BTreeMap<String, String> {
         }
         let untagged = same.iter().find(|link| link.vlan.is_none());
         let own = untagged.map_or("LinkLocalAddressing=no\n".into(), |link| addressing(config, Some(link)));
-        let (mtu, vlans) = (lines("MTUBytes", same.iter().filter_map(|link| link.mtu).max()), lines("VLAN", vlans));
+        let mtu = lines("MTUBytes", same.iter().filter_map(|link| link.mtu).max());
+        let vlans = lines("VLAN", vlans);
         file(format!("link{group}.network"), format!("[Match]\n{carrier}\n[Link]\n{mtu}[Network]\n{vlans}{own}"));
     }
     out
 }
 
 pub fn apply(config: &HostConfig) -> Result<()> {
-    let (wanted, mut is_changed) = (render(config), false);
+    let wanted = render(config);
+    let mut is_changed = false;
     fs::create_dir_all(DIRECTORY)?;
     for entry in fs::read_dir(DIRECTORY)? {
         let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;

@@ -155,7 +155,8 @@ fn fetch_signed(mut url: Url) -> Result<(Found, Found)> {
     let client = reqwest::blocking::Client::builder().timeout(Duration::from_secs(20));
     let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client }.build()?;
     let fetch = |url: &Url| -> Result<Found> {
-        let (response, mut bytes) = (client.get(url.clone()).send().map_err(reqwest::Error::without_url)?, Vec::new());
+        let response = client.get(url.clone()).send().map_err(reqwest::Error::without_url)?;
+        let mut bytes = Vec::new();
         if response.status() == 404 {
             return Ok(None);
         }

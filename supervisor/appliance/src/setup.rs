@@ -41,8 +41,10 @@ pub fn run() -> Result<()> {
 
 fn set_up() -> Result<()> {
     state::doing("starting")?;
-    let (boot, disks) = (Boot::current()?, disks::all()?);
-    let (spared, history) = (offer::spared(&boot, &disks), History::default());
+    let boot = Boot::current()?;
+    let disks = disks::all()?;
+    let spared = offer::spared(&boot, &disks);
+    let history = History::default();
     let mut setup = Setup { boot, disks, spared, history, has_data: false, was_refused: false };
     if setup.boot_disk().is_some_and(|disk| install::is_installed(&disk)) {
         setup.installed()?;

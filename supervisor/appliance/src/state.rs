@@ -30,7 +30,8 @@ pub fn read() -> Result<State> {
 }
 
 pub fn change(change: impl FnOnce(&mut State)) -> Result<()> {
-    let (_alone, mut state) = (files::lock("state")?, read()?);
+    let _alone = files::lock("state")?;
+    let mut state = read()?;
     change(&mut state);
     files::write(files::in_run(FILE), &serde_json::to_string(&state)?)
 }

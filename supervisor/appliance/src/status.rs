@@ -28,7 +28,9 @@ fn no_kvm() -> Option<String> {
 }
 
 pub fn gather(config: &HostConfig) -> Result<HostStatus> {
-    let (boot, state, supervisor) = (Boot::current()?, state::read()?, supervisor()?);
+    let boot = Boot::current()?;
+    let state = state::read()?;
+    let supervisor = supervisor()?;
     let listen = config.supervisor.get("listen").and_then(|listen| listen.as_str()?.parse::<SocketAddr>().ok());
     let is_served = |address: &_| listen.is_none_or(|listen| listen.ip().is_unspecified() || listen.ip() == *address);
     let url = |address| {

@@ -33,7 +33,8 @@ pub fn bundle(supervisor: &serde_json::Value) -> Result<Vec<u8>> {
     for (name, text) in
         own.into_iter().chain(COMMANDS.map(|(name, command)| (name, tool::run(command[0], &command[1..]))))
     {
-        let (text, mut header) = (text.unwrap_or_else(|error| format!("{error:#}\n")), tar::Header::new_ustar());
+        let text = text.unwrap_or_else(|error| format!("{error:#}\n"));
+        let mut header = tar::Header::new_ustar();
         header.set_size(text.len() as u64);
         header.set_mode(0o644);
         header.set_mtime(jiff::Timestamp::now().as_second().try_into().unwrap_or_default());

@@ -33,7 +33,8 @@ enum Wanted {
 
 fn wanted() -> Result<Wanted> {
     let config = Settings::current()?.config;
-    let (previews, tls) = (config.supervisor_settings()?.preview_suffix, config.tls);
+    let previews = config.supervisor_settings()?.preview_suffix;
+    let tls = config.tls;
     if let (Some(chain), Some(key)) = (tls.cert, tls.key) {
         return Ok(Wanted::Given { chain, key });
     }
@@ -59,13 +60,14 @@ fn parameters(names: Vec<String>, common_name: &str, valid: [Date; 2]) -> Result
 fn authority_parameters(key: &KeyPair) -> Result<CertificateParams> {
     let name = format!("Mayfly appliance {}", hex::encode(&Sha256::digest(key.public_key_raw())[..8]));
     let mut parameters = parameters(Vec::new(), &name, ALWAYS)?;
-    (parameters.is_ca, parameters.key_usages) =
-        (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     Ok(parameters)
 }
 
 fn authority() -> Result<(KeyPair, String)> {
-    let (path, _alone) = (data::kept(AUTHORITY), files::lock("authority")?);
+    let path = data::kept(AUTHORITY);
+    let _alone = files::lock("authority")?;
     if !path.exists() {
         let key = KeyPair::generate()?;
         files::write(&path, &(key.serialize_pem() + &authority_parameters(&key)?.self_signed(&key)?.pem()))?;
@@ -83,11 +85,13 @@ fn install(wanted: &Wanted) -> Result<()> {
     let (server, pinned) = match wanted {
         Wanted::Given { chain, key } => (format!("{chain}\n{key}\n"), chain.clone()),
         Wanted::Issued { names, valid } => {
-            let ((signer, authority), key) = (authority()?, KeyPair::generate()?);
+            let (signer, authority) = authority()?;
+            let key = KeyPair::generate()?;
             let mut leaf = parameters(names.clone(), &names[0][..names[0].len().min(64)], *valid)?;
-            (leaf.is_ca, leaf.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
-            (leaf.key_usages, leaf.extended_key_usages) =
-                (vec![KeyUsagePurpose::DigitalSignature], vec![ExtendedKeyUsagePurpose::ServerAuth]);
+            leaf.is_ca = IsCa::ExplicitNoCa;
+            leaf.use_authority_key_identifier_extension = true;
+            leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+            leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
             let leaf = leaf.signed_by(&key, &Issuer::new(authority_parameters(&signer)?, signer))?;
             ([leaf.pem(), authority.clone(), key.serialize_pem()].concat(), authority)
         }

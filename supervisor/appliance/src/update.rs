@@ -48,7 +48,8 @@ fn require_resumable(version: &Version, new: Option<&Software>, sleepers: &[(San
 
 /// Gives the version, which the next boot tries.
 pub fn install(boot: &Boot, bundle: impl Read, force: bool, sleepers: &[(SandboxId, Software)]) -> Result<Version> {
-    let (medium, staging) = (installed(boot)?, data::kept(STAGING));
+    let medium = installed(boot)?;
+    let staging = data::kept(STAGING);
     require_good_boot()?;
     files::remove(&staging)?;
     fs::create_dir(&staging)?;
@@ -80,14 +81,16 @@ pub fn install(boot: &Boot, bundle: impl Read, force: bool, sleepers: &[(Sandbox
 }
 
 fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
-    let (version, disk) = (&manifest.version, disks::at(&medium.disk)?);
+    let version = &manifest.version;
+    let disk = disks::at(&medium.disk)?;
     state::doing(&format!("installing version {version}"))?;
     let other = |kind| {
         disk.of_type(kind)
             .find(|part| part.path != boot.root && part.path != boot.verity)
             .context("the disk has no second slot")
     };
-    let (root, verity) = (other(layout::ROOT)?, other(layout::VERITY)?);
+    let root = other(layout::ROOT)?;
+    let verity = other(layout::VERITY)?;
     files::remove(files::in_run(BOOT_DISK))?;
     std::os::unix::fs::symlink(&disk.path, files::in_run(BOOT_DISK))?;
 

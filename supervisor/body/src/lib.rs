@@ -18,7 +18,8 @@ pub const STALL: Duration = Duration::from_secs(120);
 
 /// serde quotes a string of the wrong type, and that may be a secret.
 fn explain(place: &str, error: serde_path_to_error::Error<impl std::fmt::Display>) -> Error {
-    let (path, message) = (error.path().to_string(), error.inner().to_string());
+    let path = error.path().to_string();
+    let message = error.inner().to_string();
     let message = match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
         Some((_, expected)) => format!("expected {expected}"),
         None => message,
@@ -53,7 +54,8 @@ fn too_large(limit: usize) -> Error {
 }
 
 pub async fn gather(pieces: impl Stream<Item = Result<Bytes>>, limit: usize) -> Result<Vec<u8>> {
-    let (mut bytes, mut pieces) = (Vec::new(), std::pin::pin!(pieces));
+    let mut bytes = Vec::new();
+    let mut pieces = std::pin::pin!(pieces);
     while let Some(piece) = pieces.try_next().await? {
         if bytes.len() + piece.len() > limit {
             return Err(too_large(limit));

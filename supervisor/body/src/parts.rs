@@ -54,7 +54,8 @@ impl Parts {
         let Some(part) = self.parser.next_field().await.map_err(malformed)? else { return Ok(None) };
         let held = self.held.clone();
         held.store(0, Ordering::Relaxed);
-        let (name, file_name) = (part.name().unwrap_or_default().to_owned(), part.file_name().map(Into::into));
+        let name = part.name().unwrap_or_default().to_owned();
+        let file_name = part.file_name().map(Into::into);
         let content = part.map_err(malformed).inspect_ok(move |_| held.store(0, Ordering::Relaxed)).boxed();
         Ok(Some(Part { name, file_name, content }))
     }

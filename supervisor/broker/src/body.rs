@@ -67,7 +67,9 @@ impl Answer {
         let is_passed = |name: &&str| PASSED_HEADERS.contains(name) || name.contains("ratelimit");
         let headers = response.headers().keys().map(|name| name.as_str()).filter(is_passed);
         let headers = headers.flat_map(|name| values(name).map(move |value| (name.to_owned(), scrubber.text(&value))));
-        let (status, headers, own) = (response.status().as_u16(), headers.collect(), scrubber.clone());
+        let status = response.status().as_u16();
+        let headers = headers.collect();
+        let own = scrubber.clone();
 
         let size = if matches!(unpacker, Unpacker::Plain) { usize::MAX } else { PACKED_PIECE };
         let split = move |piece: bytes::Bytes| {
@@ -75,7 +77,8 @@ impl Answer {
         };
         let pieces =
             response.bytes_stream().map_err(move |error| own.error(unreachable(error))).map_ok(split).try_flatten();
-        let (mut scrubbing, mut is_empty) = (scrubber.stream(), true);
+        let mut scrubbing = scrubber.stream();
+        let mut is_empty = true;
         let body = pieces.chain(stream::iter([Ok(None)])).map(move |piece: Result<Option<Vec<u8>>>| {
             let piece = piece?;
             is_empty &= piece.is_none();

@@ -58,10 +58,12 @@ impl Target {
     }
 
     fn secrets(&self) -> Result<Vec<String>> {
-        let (url, plain) = (self.url()?, |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned());
+        let url = self.url()?;
+        let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let is_token = |part: &String| is_secret("", part) && part.contains(|c: char| c.is_ascii_digit());
         let in_query = url.query_pairs().filter(|(name, value)| is_secret(name, value));
-        let (user, password) = (plain(url.username()), plain(url.password().unwrap_or_default()));
+        let user = plain(url.username());
+        let password = plain(url.password().unwrap_or_default());
         let login = (!user.is_empty()).then(|| format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))));
         let headers = self.headers.iter().filter(|(name, value)| !is_plain_header(name) && is_secret(name, value));
         Ok((headers.map(|(_, value)| value).chain(&login).flat_map(|value| secrets_in(value)))
@@ -133,8 +135,11 @@ impl Broker {
         let CreateConnection { name, kind, url, headers, description, methods, paths, tools } = request;
         let reads = || (kind == ConnectionType::Http).then(|| vec!["GET".into(), "HEAD".into()]);
         let methods = methods.map(|all| all.iter().map(|method| method.to_ascii_uppercase()).collect()).or_else(reads);
-        let (act, header_names) = (Act::by(caller, self.host.now()), headers.keys().cloned().collect());
-        let (id, owner, created_at) = (new_id("conn"), caller.name(), act.at);
+        let act = Act::by(caller, self.host.now());
+        let header_names = headers.keys().cloned().collect();
+        let id = new_id("conn");
+        let owner = caller.name();
+        let created_at = act.at;
         let saved =
             SavedConnection { id, name, kind, description, header_names, methods, paths, tools, owner, created_at };
         own_lists(&saved).validate()?;
@@ -142,7 +147,8 @@ impl Broker {
         saved.description.iter().try_for_each(|text| limits::text("description", text, limits::DESCRIPTION_BYTES))?;
         let call = HttpCall { url, headers, ..HttpCall::default() };
         self.host.outbound.check(&Request::new(&call)?).await?;
-        let (target, vault) = (Target { url: call.url, headers: call.headers }, self.host.vault.clone());
+        let target = Target { url: call.url, headers: call.headers };
+        let vault = self.host.vault.clone();
         let insert = move |db: &Connection| {
             let others = all(db, &act.org)?;
             if others.iter().any(|other| other.name == saved.name) {
@@ -183,14 +189,17 @@ impl Broker {
     }
 
     pub async fn open(&self, org: &OrgId, grant: &Grant) -> Result<Granted> {
-        let (org, name, vault) = (org.clone(), grant.name.clone(), self.host.vault.clone());
+        let org = org.clone();
+        let name = grant.name.clone();
+        let vault = self.host.vault.clone();
         let open = move |db: &Connection| {
             let (saved, sealed) = find(db, &org, &name)?;
             vault.open::<Target>(db, &saved.id, &sealed).map(|target| (saved, target))
         };
         let (saved, target) = self.host.ledger.read(open).await?;
         check_fits(saved.kind, grant)?;
-        let (grants, secrets) = ([own_lists(&saved), grant.clone()], target.secrets()?);
+        let grants = [own_lists(&saved), grant.clone()];
+        let secrets = target.secrets()?;
         Ok(Granted {
             saved,
             grants,

@@ -35,7 +35,8 @@ pub(crate) fn header_map<'a>(headers: impl Iterator<Item = (&'a String, &'a Stri
 
 /// The saved URL's own query stays, and cannot be overridden.
 fn below(base: &Url, target: &str) -> Result<Url> {
-    let ((path, query), mut url) = (target.split_once('?').unwrap_or((target, "")), base.clone());
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let mut url = base.clone();
     url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
     url.set_query(Some(query));
     if url.query_pairs().any(|(name, _)| base.query_pairs().any(|(own, _)| own.eq_ignore_ascii_case(&name))) {
@@ -70,8 +71,8 @@ impl Broker {
             header_map(headers.iter().filter(|(name, _)| is_passed(name)).map(|(name, value)| (name, value)))?;
         all.insert("accept-encoding", HeaderValue::from_static("gzip"));
         all.extend(header_map(granted.target.headers.iter())?);
-        let (method, url) =
-            (method.parse::<Method>().map_err(Error::invalid)?, below(&granted.target.url()?, &target)?);
+        let method = method.parse::<Method>().map_err(Error::invalid)?;
+        let url = below(&granted.target.url()?, &target)?;
         let has_body = !matches!(method, Method::GET | Method::HEAD | Method::OPTIONS);
         let request = self.client_of(granted).await?.request(method, url).headers(all);
         Ok(Permit { granted, request: if has_body { request.body(body) } else { request } })

@@ -9,7 +9,10 @@ const INLINE: &[&str] =
 pub fn text_of(html: &[u8]) -> String {
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
-    let (mut text, mut link, mut is_hidden, mut is_verbatim) = (String::new(), None, false, false);
+    let mut text = String::new();
+    let mut link = None;
+    let mut is_hidden = false;
+    let mut is_verbatim = false;
     for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
         let (name, begins) = match token {
             Token::StartTag(tag) => {

@@ -19,7 +19,8 @@ impl Broker {
         let grant = sandbox.connections.iter().find(|grant| grant.name == name);
         let grant = grant
             .ok_or_else(|| Code::Forbidden.with(format!("this sandbox was not given the connection {name:.100}")))?;
-        let (granted, (parts, body)) = (self.open(&org, grant).await?, request.into_parts());
+        let granted = self.open(&org, grant).await?;
+        let (parts, body) = request.into_parts();
         let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await;
         let body =
             body.map_err(|_| Code::TooLarge.with(format!("the body broke off, or is over {MAX_BODY_BYTES} bytes")))?;

@@ -27,7 +27,8 @@ pub fn decodings(text: &str) -> impl Iterator<Item = String> {
 }
 
 fn matches(pattern: &str, path: &str) -> bool {
-    let (mut wanted, mut segments) = (pattern.split('/').peekable(), path.split('/'));
+    let mut wanted = pattern.split('/').peekable();
+    let mut segments = path.split('/');
     while let Some(part) = wanted.next() {
         match segments.next() {
             Some(_) if part == "*" && wanted.peek().is_none() => return true,

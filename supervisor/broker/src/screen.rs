@@ -48,7 +48,8 @@ fn readings(text: &str) -> Vec<Vec<u8>> {
     let mut all: Vec<Vec<u8>> = decodings(text).take(4).map(String::into_bytes).collect();
     let plain = String::from_utf8_lossy(all.last().map_or(&[][..], Vec::as_slice)).into_owned();
     let tokens = plain.split(['?', '&', '=', '.', ',', ' ', ':']).flat_map(|token| token.split('/').chain([token]));
-    let (mut from_base64, mut from_hex) = (Vec::new(), Vec::new());
+    let mut from_base64 = Vec::new();
+    let mut from_hex = Vec::new();
     for token in tokens.filter(|token| token.len() >= 8 && token.is_ascii()) {
         let token = token.replace('-', "+").replace('_', "/");
         from_base64.extend(
@@ -82,7 +83,8 @@ fn has(haystack: &[u8], needles: impl IntoIterator<Item = impl AsRef<[u8]>>) -> 
 
 impl Screen {
     pub fn new<'a>(scrubber: Scrubber, task: &str, files: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
-        let (hasher, files) = (RandomState::new(), Vec::from_iter(files));
+        let hasher = RandomState::new();
+        let files = Vec::from_iter(files);
         let texts = files.iter().map(|(_, content)| *content).chain([task.as_bytes()]);
         let given = texts.flat_map(urls_in).map(|url| hasher.hash_one(url)).collect();
         let files = files.iter().map(|(name, content)| (name.to_string(), letters(content))).collect();

@@ -82,7 +82,8 @@ impl Scrubber {
     }
 
     pub fn bytes(&self, text: &[u8]) -> Vec<u8> {
-        let (mut safe, mut from) = (Vec::with_capacity(text.len()), 0);
+        let mut safe = Vec::with_capacity(text.len());
+        let mut from = 0;
         for span in self.spans(text) {
             safe.extend(&text[from..span.start]);
             safe.extend(MASK);
@@ -128,7 +129,8 @@ impl Scrubbing {
         let mut cut = line.max(self.held.len().saturating_sub(self.scrubber.0.max_pattern_len()));
         let is_within_character = |at: &usize| self.held.get(*at).is_some_and(|byte| byte & 0xc0 == 0x80);
         cut = (cut.saturating_sub(3)..=cut).rfind(|at| !is_within_character(at)).unwrap_or(cut);
-        let (longest, spans) = (self.scrubber.0.max_pattern_len(), self.scrubber.spans(&self.held));
+        let longest = self.scrubber.0.max_pattern_len();
+        let spans = self.scrubber.spans(&self.held);
         let Some(span) = spans.iter().find(|span| span.start < cut && cut < span.end) else {
             return self.scrubber.bytes(self.held.drain(..cut).as_slice());
         };

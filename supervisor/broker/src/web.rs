@@ -86,7 +86,9 @@ impl Browser {
             return Err(Code::Forbidden.with(format!("{:.200} is not in `web.allow`", url.authority())));
         };
         if is_chosen {
-            let (screen, url, site) = (self.screen.clone(), url.clone(), site.name.clone());
+            let screen = self.screen.clone();
+            let url = url.clone();
+            let site = site.name.clone();
             tokio::task::spawn_blocking(move || screen.check(&url, &site)).await.map_err(Error::internal)??;
         }
         if self.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_err() {

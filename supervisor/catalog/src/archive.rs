@@ -160,11 +160,13 @@ impl Entries<'_, '_> {
         let size: u64 = str::from_utf8(&self.take(&format!("{name}/size"), 20)?)?.parse()?;
         ensure!(size <= limit, Code::TooLarge.with(format!("its `{name}` is over {limit} bytes")));
         target.set_len(size)?;
-        let (mut end, mut total) = (0, 0);
+        let mut end = 0;
+        let mut total = 0;
         while let Some((offset, bytes)) = self.under(&format!("{name}/"), CHUNK_BYTES)? {
             let fits = |offset: &u64| *offset >= end && offset.saturating_add(bytes.len() as u64) <= size;
             let offset = offset.parse().ok().filter(fits).context("it has been altered: a piece is out of place")?;
-            (end, total) = (offset + CHUNK_BYTES, total + bytes.len() as u64);
+            end = offset + CHUNK_BYTES;
+            total = total + bytes.len() as u64;
             admit(total)?;
             sparse::write(target, offset, &bytes)?;
         }
@@ -215,7 +217,8 @@ mod tests {
             prop_assert!(unpacked(&archive[..at.index(archive.len())], SIZE).is_err());
 
             // Altered as it is, and altered inside by somebody who then compresses it again.
-            let (mut outer, mut inner) = (archive.clone(), zstd::decode_all(&*archive).unwrap());
+            let mut outer = archive.clone();
+            let mut inner = zstd::decode_all(&*archive).unwrap();
             *at.get_mut(&mut outer) ^= flip;
             *at.get_mut(&mut inner) ^= flip;
             for altered in [outer, zstd::encode_all(&*inner, 1).unwrap()] {

@@ -118,7 +118,8 @@ impl Catalog {
                 sandbox.as_str(),
                 &[Resource { detail, ..Resource::new(kind::ATTACHMENT, name) }],
             )?;
-            (item.term.since, item.space.attached_at) = (None, Some(act.at));
+            item.term.since = None;
+            item.space.attached_at = Some(act.at);
             item.update(db)?;
         }
         Self::resume_use(db, act, mounts)
@@ -128,7 +129,8 @@ impl Catalog {
     pub fn resume_use(db: &Connection, act: &Act, mounts: &mut [Mount]) -> Result<()> {
         mounts.iter_mut().filter(|mount| !mount.copy).try_for_each(|mount| {
             let mut item = find(db, &act.org, Class::Volume, &mount.name)?;
-            (item.used_at, mount.size_mb) = (act.at, item.space.size_mb);
+            item.used_at = act.at;
+            mount.size_mb = item.space.size_mb;
             item.space.writes += u64::from(!mount.read_only);
             item.update(db)
         })
@@ -177,7 +179,8 @@ impl Catalog {
     /// Copies a volume as it is at one instant, and gives how many writers it had had by then, or more.
     pub(crate) async fn copy_volume(&self, id: &str, target: &File, writers: &dyn Writers) -> anyhow::Result<u64> {
         let gone = || Code::NotFound.with("the volume has been deleted");
-        let (began, wanted) = (Instant::now(), id.to_owned());
+        let began = Instant::now();
+        let wanted = id.to_owned();
         let source = match File::open(volumes::path(&self.config.data_dir, id)) {
             Err(error) => {
                 let item = self.ledger.read(move |db| by_id(db, &wanted)).await?;
@@ -219,7 +222,8 @@ impl Kind for Attachments {
     }
 
     async fn release(&self, resource: &Resource) -> anyhow::Result<Gone> {
-        let (Self(catalog), name) = (self, resource.name.clone());
+        let Self(catalog) = self;
+        let name = resource.name.clone();
         let sql = "SELECT volume, read_only FROM attachments WHERE name = ?";
         let found =
             catalog.ledger.read(move |db| rows(db, sql, [name], |row| Ok((row.get::<_, String>(0)?, row.get(1)?))));
@@ -234,7 +238,8 @@ impl Kind for Attachments {
                 blocking(move || file.sync_all()).await.context("cannot flush the volume")?;
             }
         }
-        let (name, now) = (resource.name.clone(), catalog.now());
+        let name = resource.name.clone();
+        let now = catalog.now();
         let detach = move |db: &Connection| {
             change(db, "DELETE FROM attachments WHERE name = ?", [name])?;
             let since = of(db, &id)?.is_empty().then_some(now);

@@ -47,7 +47,9 @@ impl Catalog {
     }
 
     pub async fn backup(self: &Arc<Self>, writers: Arc<dyn Writers>) -> Result<Export, mayfly_types::Error> {
-        let (catalog, ledger, copy) = (self.clone(), self.ledger.clone(), self.store.named_scratch().map_err(explain)?);
+        let catalog = self.clone();
+        let ledger = self.ledger.clone();
+        let copy = self.store.named_scratch().map_err(explain)?;
         let read = blocking(move || {
             ledger.copy_to(copy.path())?;
             let db = Connection::open(copy.path())?;
@@ -109,7 +111,9 @@ impl<W: Write> Backup<W> {
     }
 
     fn add_saved(&mut self, item: &Item, hold: &Hold) -> Result<()> {
-        let (files, org, system) = (item.files(), &item.org, &OrgId::system());
+        let files = item.files();
+        let org = &item.org;
+        let system = &OrgId::system();
         if let Some(remote) = &item.remote {
             let fetched = archive::read(self.catalog.download(&self.ledger, remote)?, |_, entries| {
                 entries.chunks(|bytes| self.add(org, "chunks", Digest::of(bytes), || Ok(bytes.into())))

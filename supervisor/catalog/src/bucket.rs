@@ -94,7 +94,8 @@ impl Bucket {
     }
 
     async fn list(&self, prefix: &Path) -> Result<Vec<Path>> {
-        let (mut objects, mut paths) = (self.objects.list(Some(prefix)), Vec::new());
+        let mut objects = self.objects.list(Some(prefix));
+        let mut paths = Vec::new();
         while let Some(object) =
             tokio::time::timeout(LIST_TIMEOUT, objects.next()).await.map_err(|_| failed("it does not answer"))?
         {
@@ -131,7 +132,8 @@ impl Bucket {
     }
 
     fn pack(&self, url: &str, key: Key) -> Result<Pack> {
-        let (objects, cipher) = (self.objects.clone(), XChaCha20Poly1305::new(&key.into()));
+        let objects = self.objects.clone();
+        let cipher = XChaCha20Poly1305::new(&key.into());
         Ok(Pack { objects, path: self.path_of(url)?, cipher, next: 0, runtime: Handle::current() })
     }
 

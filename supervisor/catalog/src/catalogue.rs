@@ -153,7 +153,8 @@ impl Item {
     /// Records the event `CLASS.what`, with its owner and expiry.
     pub(crate) fn log(&self, db: &Connection, act: &Act, what: &str, mut detail: Value) -> Result<()> {
         let class = if self.class == Class::Hibernated { "sandbox".into() } else { wire_name(&self.class) };
-        (detail["owner"], detail["expires_at"]) = (json!(self.owner), json!(self.expires_at()));
+        detail["owner"] = json!(self.owner);
+        detail["expires_at"] = json!(self.expires_at());
         act.record_in(db, &self.org, &format!("{class}.{what}"), &self.name, detail)
     }
 
@@ -163,7 +164,8 @@ impl Item {
                 .with(format!("there is a {} {:?} already", wire_name(&self.class), self.name))
                 .into());
         }
-        let (class, source) = (wire_name(&self.class), self.source.as_ref().map(SandboxId::as_str));
+        let class = wire_name(&self.class);
+        let source = self.source.as_ref().map(SandboxId::as_str);
         let row = (&self.id, self.org.as_str(), class, &self.name, source, wire_name(&self.state), Json(self));
         change(db, "INSERT INTO kept VALUES (?, ?, ?, ?, ?, ?, ?)", row).map(drop)
     }
@@ -242,7 +244,8 @@ impl Catalog {
     }
 
     pub async fn find(&self, org: &OrgId, class: Class, name: &str) -> Result<Item, Error> {
-        let (org, name) = (org.clone(), name.to_owned());
+        let org = org.clone();
+        let name = name.to_owned();
         let data = self.config.data_dir.clone();
         Ok(self.ledger.read(move |db| Ok(crate::volumes::measured(&data, find(db, &org, class, &name)?))).await?)
     }
@@ -261,7 +264,8 @@ impl Catalog {
 
     /// All that is kept, by one organization or by any, oldest first. `held` is up to date for volumes too.
     pub async fn items(&self, org: Option<OrgId>) -> Result<Vec<Item>, Error> {
-        let (org, data) = (org.map(|org| org.to_string()), self.config.data_dir.clone());
+        let org = org.map(|org| org.to_string());
+        let data = self.config.data_dir.clone();
         let read = move |db: &Connection| {
             let items = select(db, "state = 'ready' AND coalesce(org = ?, 1) ORDER BY rowid", [org])?;
             Ok(items.into_iter().map(|item| crate::volumes::measured(&data, item)).collect())

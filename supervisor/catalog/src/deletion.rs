@@ -22,19 +22,22 @@ impl Catalog {
             caller.require(Need::Administer)?;
         }
         // One whose deletion has failed is found too, so that asking again tries again.
-        let (act, name) = (Act::by(caller, self.now()), name.to_owned());
+        let act = Act::by(caller, self.now());
+        let name = name.to_owned();
         let (org, condition) = (act.org.clone(), "org = ? AND kind = ? AND name = ? AND state = 'deleting'");
         let look = move |db: &Connection| {
             find(db, &org, class, &name)
                 .or_else(|absent| select(db, condition, (org.as_str(), wire_name(&class), &name))?.pop().ok_or(absent))
         };
-        let (catalog, id) = (self.clone(), self.ledger.read(look).await?.id);
+        let catalog = self.clone();
+        let id = self.ledger.read(look).await?.id;
         detached(async move {
             let outcome = catalog.remove(&id, act.clone(), "requested", |_| true).await;
             if outcome.is_ok() || !abandon {
                 return outcome;
             }
-            let (holder, actor) = (id.clone(), act.clone());
+            let holder = id.clone();
+            let actor = act.clone();
             let give_up = move |db: &Connection| {
                 let mut remote =
                     resource::open(db, &holder)?.into_iter().filter(|row| row.resource.kind == kind::REMOTE_OBJECT);
@@ -57,7 +60,8 @@ impl Catalog {
         reason: &'static str,
         still: impl FnOnce(&Item) -> bool + Send + 'static,
     ) -> Result<()> {
-        let (_turn, wanted) = (self.turns.lock(id).await, id.to_owned());
+        let _turn = self.turns.lock(id).await;
+        let wanted = id.to_owned();
         let mark = move |db: &Connection| {
             let Some(mut item) = by_id(db, &wanted)?.filter(still) else { return Ok(false) };
             if item.state == State::Ready {
@@ -76,7 +80,8 @@ impl Catalog {
 
     /// For an item that is not ready, and whose turn the caller has.
     pub(crate) async fn release(self: &Arc<Self>, id: &str) -> Result<()> {
-        let (holder, name) = (id.to_owned(), id.to_owned());
+        let holder = id.to_owned();
+        let name = id.to_owned();
         let conclude = move |db: &Connection, _| {
             resource::forget(db, &holder)?;
             by_id(db, &holder)?.map_or(Ok(()), |item| item.remove(db))
@@ -104,10 +109,13 @@ impl Catalog {
 
     /// Warns of what is about to expire, and deletes what has. Gives the sleepers that have: their sandboxes must end.
     pub async fn expire(self: &Arc<Self>, is_in_use: impl Fn(&Item) -> bool) -> (Vec<Item>, Result<()>) {
-        let (now, notice) = (self.now(), Duration::from_secs(self.config.expiry_warning_seconds));
-        let (mut sleepers, mut outcome) = (Vec::new(), Ok(()));
+        let now = self.now();
+        let notice = Duration::from_secs(self.config.expiry_warning_seconds);
+        let mut sleepers = Vec::new();
+        let mut outcome = Ok(());
         for item in self.items(None).await.map_err(|error| outcome = Err(error)).unwrap_or_default() {
-            let (act, id) = (Act::by_supervisor(item.org.clone(), now), item.id.clone());
+            let act = Act::by_supervisor(item.org.clone(), now);
+            let id = item.id.clone();
             // A volume's time does not run while it is attached, and nor does it expire at a set time.
             let is_attached = item.class == Class::Volume && item.term.since.is_none();
             match item.term.due(now, notice, is_attached || is_in_use(&item)) {

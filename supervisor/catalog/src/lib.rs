@@ -94,8 +94,8 @@ impl Catalog {
         let bucket = bucket::Bucket::open(&config, instance, outbound)?;
         ledger.write_even_if_full("uploads", tier::retire_unfinished).await?;
         let due = Mutex::new(store.scopes()?.into_iter().collect());
-        let ((turns, collecting, sweeps, uploads, unmovable), recalls) =
-            (Default::default(), tokio::sync::Semaphore::new(tier::RECALLS_AT_ONCE));
+        let (turns, collecting, sweeps, uploads, unmovable) = Default::default();
+        let recalls = tokio::sync::Semaphore::new(tier::RECALLS_AT_ONCE);
         Ok(Arc::new(Self {
             store,
             config,
@@ -160,7 +160,8 @@ impl Catalog {
 
     pub fn require_room(&self, needed: ByteCount) -> Result<()> {
         let disk = rustix::fs::statvfs(&self.config.data_dir).map_err(Error::internal)?;
-        let (free, reserve) = (ByteCount(disk.f_bavail * disk.f_frsize).whole_mib(), self.config.reserve_disk_mb);
+        let free = ByteCount(disk.f_bavail * disk.f_frsize).whole_mib();
+        let reserve = self.config.reserve_disk_mb;
         if free.0 <= reserve.0 + needed.whole_mib().0 {
             let why = format!("the host is full: its disk has only {free} free, and {reserve} is reserved");
             return Err(Code::HostFull.with(why));

@@ -108,7 +108,8 @@ impl Catalog {
 
     /// For the system's scope, those of every scope.
     async fn roots(self: &Arc<Self>, scope: &OrgId) -> mayfly_ledger::Result<Vec<Root>> {
-        let (catalog, scope) = (self.clone(), scope.clone());
+        let catalog = self.clone();
+        let scope = scope.clone();
         let read = move |db: &Connection| match scope == OrgId::system() {
             true => Ok([(catalog.system_roots)(db)?, roots(db, None)?].concat()),
             false => roots(db, Some(&scope)),
@@ -123,7 +124,8 @@ impl Catalog {
     }
 
     async fn serve(self: &Arc<Self>, scope: &OrgId, request: u64) -> anyhow::Result<ByteCount> {
-        let (catalog, scope) = (self.clone(), scope.clone());
+        let catalog = self.clone();
+        let scope = scope.clone();
         let is_served = move |catalog: &Self, scope: &OrgId| lock(&catalog.sweeps).served.get(scope) >= Some(&request);
         if is_served(self, &scope) {
             return Ok(ByteCount(0));
@@ -146,7 +148,8 @@ impl Catalog {
 
     async fn sweep(self: &Arc<Self>, scope: &OrgId) -> anyhow::Result<ByteCount> {
         let collection = self.store.begin_collection();
-        let (roots, swept_scope) = (self.roots(scope).await?, scope.clone());
+        let roots = self.roots(scope).await?;
+        let swept_scope = scope.clone();
         failpoint::step("sweep").await?;
         let (swept, roots) =
             blocking(move || collection.sweep(&swept_scope, &roots).map(|swept| (swept, roots))).await?;
@@ -175,7 +178,8 @@ impl Catalog {
     pub async fn collect_due(self: &Arc<Self>, all: bool) -> anyhow::Result<ByteCount> {
         let mut scopes = if all { self.store.scopes()? } else { lock(&self.due).iter().cloned().collect() };
         scopes.retain(|_| all || self.may_delete());
-        let (mut freed, mut outcome) = (0, Ok(()));
+        let mut freed = 0;
+        let mut outcome = Ok(());
         for scope in scopes {
             outcome = outcome.and(self.collect(&scope).await.map(|bytes| freed += bytes.0));
         }
@@ -195,7 +199,8 @@ impl Catalog {
         read: impl Future<Output = anyhow::Result<(T, Vec<Root>)>>,
     ) -> anyhow::Result<(T, Vec<Root>, HashMap<OrgId, Hold>)> {
         let _no_collection = self.collecting.lock().await;
-        let ((value, roots), mut holds) = (read.await?, HashMap::new());
+        let (value, roots) = read.await?;
+        let mut holds = HashMap::new();
         for Root { scope, files, .. } in &roots {
             holds.entry(scope.clone()).or_insert_with(|| self.store.hold(scope)).pin(files);
         }
@@ -231,7 +236,8 @@ impl Kind for References {
     }
 
     async fn release(&self, resource: &Resource) -> anyhow::Result<Gone> {
-        let (Self(catalog, kind), name) = (self, resource.name.clone());
+        let Self(catalog, kind) = self;
+        let name = resource.name.clone();
         let org: OrgId = resource.detail.as_str().context("its record has no organization")?.to_owned().into();
         let delete = move |db: &Connection| {
             let sql = "SELECT EXISTS (SELECT 1 FROM store_references other WHERE other.org = own.org

@@ -20,7 +20,8 @@ impl Item {
     /// `source` is alive, so its time has not begun to run.
     pub fn snapshot(caller: &Caller, source: SandboxId, keep: Keep, now: Timestamp) -> Self {
         let mut item = Self::new(Class::Snapshot, &caller.org.id, &caller.key.id, caller.name(), now);
-        (item.term.rule, item.term.since) = (Rule::after(caller.org.retention.snapshot_seconds), None);
+        item.term.rule = Rule::after(caller.org.retention.snapshot_seconds);
+        item.term.since = None;
         item.keep(keep);
         Self { source: Some(source), ..item }
     }
@@ -92,7 +93,8 @@ impl Catalog {
 
     /// Finds a saved guest, and holds its files on this host.
     pub async fn open_saved(self: &Arc<Self>, org: &OrgId, class: Class, name: &str) -> Result<(Item, Hold), Error> {
-        let (first, hold) = (self.find(org, class, name).await?, self.store.hold(org));
+        let first = self.find(org, class, name).await?;
+        let hold = self.store.hold(org);
         hold.pin(&first.saved()?.files());
         // Only what the ledger names after the pin is sure to be whole.
         let item = Some(self.find(org, class, name).await?).filter(|item| item.id == first.id);
@@ -121,7 +123,8 @@ impl Catalog {
     /// Gives a sleeper's state the owner and expiry that its sandbox has now.
     pub fn follow(db: &Connection, sandbox: &Sandbox) -> Result<()> {
         Self::sleep_of(db, &sandbox.id)?.map_or(Ok(()), |mut item| {
-            (item.owner, item.term.rule) = (sandbox.owner.clone(), Rule::after(sandbox.keep_hibernated_seconds));
+            item.owner = sandbox.owner.clone();
+            item.term.rule = Rule::after(sandbox.keep_hibernated_seconds);
             item.update(db)
         })
     }

@@ -146,7 +146,8 @@ impl Item {
         let grace = if blueprint.settings.workspace.is_some() { REPLACED_PREBUILD_SECONDS } else { REPLACED_SECONDS };
         if !matches!(self.term.rule, Rule::After(seconds) if seconds <= grace) {
             blueprint.retirement = Retirement::Shortened(self.term.rule);
-            (self.term.rule, self.term.since) = (Rule::After(grace), Some(now));
+            self.term.rule = Rule::After(grace);
+            self.term.since = Some(now);
         }
     }
 
@@ -154,7 +155,8 @@ impl Item {
         if let Some(Blueprint { retirement, .. }) = &mut self.blueprint
             && let Retirement::Shortened(rule) = *retirement
         {
-            (self.term.rule, *retirement) = (rule, Retirement::Shortens);
+            self.term.rule = rule;
+            *retirement = Retirement::Shortens;
         }
     }
 }
@@ -204,7 +206,8 @@ impl Catalog {
     pub async fn open_template(&self, hold: &Hold, org: &OrgId, named: &str) -> Result<Option<Item>, Error> {
         let mut pinned = Vec::new();
         loop {
-            let (org, named) = (org.clone(), named.to_owned());
+            let org = org.clone();
+            let named = named.to_owned();
             let found = self.ledger.read(move |db| Self::versions(db, &org, &named)).await?.into_iter().next();
             // Only what the ledger names after the pin is sure to be whole.
             match found.as_ref().map(Item::files) {
@@ -231,7 +234,8 @@ impl Catalog {
             replaced.retire_version(act.at);
             replaced.update(db)?;
         }
-        let (is_new, mut item) = (known.is_none(), known.unwrap_or(built.clone()));
+        let is_new = known.is_none();
+        let mut item = known.unwrap_or(built.clone());
         if is_new {
             item.term.rule = Rule::after(unused_seconds);
         }
@@ -239,7 +243,8 @@ impl Catalog {
         // A forced build may come to the same root, and its bake is the newer.
         item.blueprint = Some(Blueprint { retirement: item.built()?.retirement, ..built.built()?.clone() });
         item.keep(keep);
-        (item.used_at, item.term.since) = (act.at, Some(act.at));
+        item.used_at = act.at;
+        item.term.since = Some(act.at);
         // Later than every other, even if the clock has been set back.
         let latest = versions.first().and_then(|other| other.blueprint.as_ref()).map(|other| other.built_at);
         let built_at = latest.map_or(act.at, |at| act.at.max(at + std::time::Duration::from_millis(1)));
@@ -283,7 +288,8 @@ impl Catalog {
     /// Its time starts again.
     pub fn touch_template(db: &Connection, org: &OrgId, version: &str, now: Timestamp) -> Result<()> {
         Self::versions(db, org, version)?.into_iter().try_for_each(|mut item| {
-            (item.used_at, item.term.since) = (now, Some(now));
+            item.used_at = now;
+            item.term.since = Some(now);
             item.update(db)
         })
     }

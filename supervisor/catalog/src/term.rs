@@ -81,8 +81,10 @@ mod tests {
         fn nothing_expires_early_in_use_or_unannounced(
             steps in prop::collection::vec((prop::option::weighted(0.2, rule()), any::<bool>(), 0..20u64), 0..40),
         ) {
-            let (mut term, mut now) = (Term { rule: Rule::After(30), since: None, warned_of: None }, 0);
-            let (mut announced, notice) = (Vec::new(), Duration::from_secs(10));
+            let mut term = Term { rule: Rule::After(30), since: None, warned_of: None };
+            let mut now = 0;
+            let mut announced = Vec::new();
+            let notice = Duration::from_secs(10);
             for (change, is_in_use, wait) in steps {
                 now += wait;
                 term.rule = change.unwrap_or(term.rule);

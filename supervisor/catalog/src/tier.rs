@@ -66,7 +66,9 @@ impl Catalog {
 
     /// Moves out all that has not been used for `unused`, until `stop`. What has failed lately is left, unless `again`.
     pub async fn tier(self: &Arc<Self>, unused: Duration, again: bool, stop: &CancellationToken) -> Result<Tidied> {
-        let (cutoff, mut done, mut outcome) = (self.now() - unused, Tidied::default(), Ok(()));
+        let cutoff = self.now() - unused;
+        let mut done = Tidied::default();
+        let mut outcome = Ok(());
         self.bucket()?;
         lock(&self.unmovable).retain(|_, failed_at| !again && *failed_at + RETRY_AFTER > self.now());
         for item in self.items(None).await? {
@@ -74,8 +76,10 @@ impl Catalog {
                 continue;
             }
             if item.contents.is_some() && item.remote.is_none() && item.used_at <= cutoff && !stop.is_cancelled() {
-                let (catalog, id, name, cancel) =
-                    (self.clone(), item.id.clone(), item.name.clone(), stop.child_token());
+                let catalog = self.clone();
+                let id = item.id.clone();
+                let name = item.name.clone();
+                let cancel = stop.child_token();
                 match detached(async move { catalog.move_out(item, cancel).await.map_err(explain) }).await {
                     Ok(Some(freed)) => {
                         done.moved.push(name);
@@ -96,7 +100,8 @@ impl Catalog {
 
     /// Gives the room that it made, unless the item has been used since it was chosen.
     async fn move_out(self: &Arc<Self>, item: Item, cancel: CancellationToken) -> anyhow::Result<Option<ByteCount>> {
-        let (bucket, _alone) = (self.bucket()?, self.turns.lock(&format!("move {}", item.id)).await);
+        let bucket = self.bucket()?;
+        let _alone = self.turns.lock(&format!("move {}", item.id)).await;
         let url = bucket.url_of(&new_id("pack"));
         // A pack that is recorded while the bucket is down could not be confirmed gone until it is back.
         bucket.parts(&url).await?;
@@ -119,9 +124,13 @@ impl Catalog {
     }
 
     async fn upload(self: &Arc<Self>, item: &Item, url: &str, cancel: CancellationToken) -> anyhow::Result<bool> {
-        let (writing, files, key) = (self.writing(&item.org), item.saved()?.files(), random_bytes());
+        let writing = self.writing(&item.org);
+        let files = item.saved()?.files();
+        let key = random_bytes();
         writing.hold.pin(&files);
-        let (vault, seen, name) = (self.vault.clone(), item.clone(), url.to_owned());
+        let vault = self.vault.clone();
+        let seen = item.clone();
+        let name = url.to_owned();
         let plan = move |db: &Connection| {
             let item = still_ready(db, &seen)?;
             if item.remote.is_some() || item.used_at != seen.used_at {
@@ -134,7 +143,8 @@ impl Catalog {
 
         let upload = self.bucket()?.upload(url, key, cancel)?;
         let write = move || {
-            let (mut pack, hold) = (archive::Writer::new(upload, &Header::Pack)?, &writing.hold);
+            let mut pack = archive::Writer::new(upload, &Header::Pack)?;
+            let hold = &writing.hold;
             for chunk in hold.chunks_of(&files)? {
                 let bytes = hold.chunk(chunk)?;
                 if hold.owns(chunk) {
@@ -143,7 +153,9 @@ impl Catalog {
             }
             pack.finish()?.finish()
         };
-        let (bytes, seen, now) = (ByteCount(blocking(write).await?), item.clone(), self.now());
+        let bytes = ByteCount(blocking(write).await?);
+        let seen = item.clone();
+        let now = self.now();
         let moved = move |db: &Connection| {
             let item = Item { remote: Some(Remote { bytes, ..remote }), ..still_ready(db, &seen)? };
             item.update(db)?;
@@ -169,16 +181,19 @@ impl Catalog {
     }
 
     async fn fetch(self: &Arc<Self>, seen: Item) -> anyhow::Result<Item> {
-        let (_alone, catalog) = (self.turns.lock(&format!("move {}", seen.id)).await, self.clone());
+        let _alone = self.turns.lock(&format!("move {}", seen.id)).await;
+        let catalog = self.clone();
         let open = move |db: &Connection| {
             let item = still_ready(db, &seen)?;
             Ok((item.remote.as_ref().map(|remote| catalog.download(db, remote)).transpose()?, item))
         };
         let (download, item) = self.ledger.read(open).await?;
         let (Some(download), Some(url)) = (download, item.remote_url()) else { return Ok(item) };
-        let (_turn, catalog) = (self.recalls.acquire().await?, self.clone());
+        let _turn = self.recalls.acquire().await?;
+        let catalog = self.clone();
 
-        let (writing, files) = (self.writing(&item.org), item.saved()?.files());
+        let writing = self.writing(&item.org);
+        let files = item.saved()?.files();
         writing.hold.pin(&files);
         let take_in = move || {
             let mut intake = writing.hold.intake();
@@ -192,7 +207,8 @@ impl Catalog {
             writing.hold.size(&files)?;
             anyhow::Ok(writing)
         };
-        let (_held, now) = (blocking(take_in).await?, self.now());
+        let _held = blocking(take_in).await?;
+        let now = self.now();
         let back = move |db: &Connection| {
             let item = Item { remote: None, used_at: now, ..still_ready(db, &item)? };
             item.update(db)?;
@@ -225,7 +241,8 @@ impl Kind for RemoteObjects {
     }
 
     async fn release(&self, Resource { name, .. }: &Resource) -> anyhow::Result<Gone> {
-        let (Self(catalog), owner) = (self, name.clone());
+        let Self(catalog) = self;
+        let owner = name.clone();
         lock(&catalog.uploads).get(name).inspect(|upload| upload.cancel());
         let _not_uploading = catalog.turns.lock(name).await;
         ensure!(

@@ -85,8 +85,10 @@ impl Catalog {
 
     pub async fn export_snapshot(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Export> {
         let (item, hold) = self.open_saved(&caller.org.id, Class::Snapshot, id).await?;
-        let (contents, environment) = (Box::new(item.saved()?.clone()), self.environment(&item).await?);
-        let (files, sandbox_id) = (contents.files(), item.source.clone().unwrap_or(String::new().into()));
+        let contents = Box::new(item.saved()?.clone());
+        let environment = self.environment(&item).await?;
+        let files = contents.files();
+        let sandbox_id = item.source.clone().unwrap_or(String::new().into());
         self.log_export(caller, item).await?;
         Ok(Box::new(move |target| {
             let mut archive = Writer::new(target, &Header::Snapshot { sandbox_id, contents, environment })?;
@@ -101,8 +103,8 @@ impl Catalog {
     }
 
     pub async fn export_volume(&self, caller: &Caller, name: &str, writers: &dyn Writers) -> Result<Export> {
-        let (mut item, copy) =
-            (self.find(&caller.org.id, Class::Volume, name).await?, self.store.scratch().map_err(explain)?);
+        let mut item = self.find(&caller.org.id, Class::Volume, name).await?;
+        let copy = self.store.scratch().map_err(explain)?;
         self.require_disk()?;
         self.copy_volume(&item.id, &copy, writers).await.map_err(explain)?;
         item.space.cover(&copy.metadata().map_err(explain)?);
@@ -126,7 +128,8 @@ impl Catalog {
     /// `here` is this host.
     pub async fn import_snapshot(self: &Arc<Self>, arrival: Arrival, here: Platform) -> Result<Snapshot> {
         self.admit_snapshot(&arrival.org.id, arrival.allowance).await?;
-        let (catalog, org) = (self.clone(), arrival.org.id.clone());
+        let catalog = self.clone();
+        let org = arrival.org.id.clone();
         detached(async move {
             let imported = catalog.take_in_snapshot(arrival, here).await;
             if imported.is_err()
@@ -141,7 +144,8 @@ impl Catalog {
 
     async fn take_in_snapshot(self: &Arc<Self>, arrival: Arrival, here: Platform) -> Result<Snapshot> {
         let Arrival { caller, org, allowance, idempotency_key, source } = arrival;
-        let (catalog, writing) = (self.clone(), self.writing(&org.id));
+        let catalog = self.clone();
+        let writing = self.writing(&org.id);
         let unpack = move || {
             let read = archive::read(source, |header, entries| {
                 let Header::Snapshot { sandbox_id, contents, environment } = header else {
@@ -155,9 +159,11 @@ impl Catalog {
         };
         let ((added, source, contents, environment), _held) = blocking(unpack).await.map_err(refusal)?;
 
-        let (catalog, act) = (self.clone(), Act::by(&caller, self.now()));
+        let catalog = self.clone();
+        let act = Act::by(&caller, self.now());
         let mut item = Item::new(Class::Snapshot, &org.id, &caller.key.id, caller.name(), act.at).with(contents, added);
-        (item.source, item.term.rule) = (Some(source), Rule::after(org.retention.snapshot_seconds));
+        item.source = Some(source);
+        item.term.rule = Rule::after(org.retention.snapshot_seconds);
         let insert = move |db: &_| {
             catalog.insert_snapshot(db, &act, allowance, &mut item, &environment)?;
             idempotency_key.remember(db, item.describe_snapshot(&here)?)
@@ -171,7 +177,9 @@ impl Catalog {
         contents: &Contents,
         entries: &mut Entries<'_, '_>,
     ) -> anyhow::Result<ByteCount> {
-        let (mut intake, mut wanted, mut total) = (hold.intake(), HashSet::new(), 0);
+        let mut intake = hold.intake();
+        let mut wanted = HashSet::new();
+        let mut total = 0;
         for file in contents.files() {
             // One too long for the limit would list more than that.
             self.admit_import(
@@ -203,9 +211,12 @@ impl Catalog {
     /// Without a `name`, the volume has the one that it had.
     pub async fn import_volume(self: &Arc<Self>, arrival: Arrival, name: Option<String>) -> Result<Volume> {
         let Arrival { caller, org, allowance, idempotency_key, source } = arrival;
-        let (act, catalog, now) = (Act::by(&caller, self.now()), self.clone(), self.now());
+        let act = Act::by(&caller, self.now());
+        let catalog = self.clone();
+        let now = self.now();
         // The reader tells of the header, and waits for the file to be recorded and made.
-        let ((tell, told), (give, given)) = (tokio::sync::oneshot::channel(), std::sync::mpsc::channel::<File>());
+        let (tell, told) = tokio::sync::oneshot::channel();
+        let (give, given) = std::sync::mpsc::channel::<File>();
         let reader = tokio::task::spawn_blocking(move || {
             archive::read(source, |header, entries| {
                 let Header::Volume { name, size_mb } = header else { bail!("it holds no volume") };

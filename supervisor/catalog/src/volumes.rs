@@ -115,7 +115,8 @@ impl Catalog {
         }
         let mut item = Item::volume(caller, &caller.org, name, size, Keep { owner, expires_at }, self.now())?;
         item.space.formatted_mb = original.as_ref().map_or(size, |original| original.space.formatted_mb);
-        let (catalog, own) = (self.clone(), path(&self.config.data_dir, &item.id));
+        let catalog = self.clone();
+        let own = path(&self.config.data_dir, &item.id);
         let fill = move |file: File| async move {
             match original {
                 Some(original) => catalog.copy_volume(&original.id, &file, &*writers).await.map(drop),
@@ -138,7 +139,9 @@ impl Catalog {
         self.require_disk()?;
         let catalog = self.clone();
         detached(async move {
-            let (id, _turn, planned) = (item.id.clone(), catalog.turns.lock(&item.id).await, item.clone());
+            let id = item.id.clone();
+            let _turn = catalog.turns.lock(&item.id).await;
+            let planned = item.clone();
             let plan = move |db: &Connection| {
                 planned.insert(db)?;
                 allowance.admit(db, &planned.org, Some(Class::Volume), ByteCount(0))?;
@@ -147,7 +150,8 @@ impl Catalog {
             catalog.ledger.write("volume_plan", plan).await?;
             let made = async {
                 failpoint::step("make.volume").await?;
-                let (own, describer) = (path(&catalog.config.data_dir, &id), catalog.clone());
+                let own = path(&catalog.config.data_dir, &id);
+                let describer = catalog.clone();
                 let file = File::options().read(true).write(true).create_new(true).open(&own)?;
                 fill(file.try_clone()?).await?;
                 item.space.cover(&file.metadata()?);
@@ -173,13 +177,16 @@ impl Catalog {
     }
 
     pub async fn volume(self: &Arc<Self>, caller: &Caller, name: String) -> Result<Volume> {
-        let (catalog, org) = (self.clone(), caller.org.id.clone());
+        let catalog = self.clone();
+        let org = caller.org.id.clone();
         Ok(self.ledger.read(move |db| catalog.describe_volume(db, find(db, &org, Class::Volume, &name)?)).await?)
     }
 
     /// By name.
     pub async fn volumes(self: &Arc<Self>, caller: &Caller, filter: VolumeFilter) -> Result<Vec<Volume>> {
-        let (catalog, org, page) = (self.clone(), caller.org.id.clone(), limits::page(filter.limit)?);
+        let catalog = self.clone();
+        let org = caller.org.id.clone();
+        let page = limits::page(filter.limit)?;
         let condition = "org = ? AND kind = 'volume' AND state = 'ready' AND name > ? ORDER BY name";
         let read = move |db: &Connection| {
             let items = select(db, condition, (org.as_str(), filter.after.unwrap_or_default()))?;
@@ -196,7 +203,9 @@ impl Catalog {
         ChangeVolume { size_mb, owner, expires_at }: ChangeVolume,
         allowance: Allowance,
     ) -> Result<Volume> {
-        let (catalog, act, keep) = (self.clone(), Act::by(caller, self.now()), Keep { owner, expires_at });
+        let catalog = self.clone();
+        let act = Act::by(caller, self.now());
+        let keep = Keep { owner, expires_at };
         keep.validate(act.at)?;
         let change = move |db: &Connection| {
             let mut item = find(db, &act.org, Class::Volume, &name)?;

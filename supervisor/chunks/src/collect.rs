@@ -61,8 +61,11 @@ impl Collection {
 
     /// Removes all in `scope` that is not needed. For the system's scope, `roots` must be those of every scope.
     pub fn sweep(self, scope: &OrgId, roots: &[Root]) -> Result<Swept> {
-        let (store, mut swept) = (&self.0, Swept::default());
-        let (mut manifests, mut images, mut chunks) = (HashSet::<Digest>::new(), HashSet::new(), HashSet::new());
+        let store = &self.0;
+        let mut swept = Swept::default();
+        let mut manifests = HashSet::<Digest>::new();
+        let mut images = HashSet::new();
+        let mut chunks = HashSet::new();
         for root in roots {
             manifests.extend(&root.files);
             let mut held = 0;
@@ -86,7 +89,8 @@ impl Collection {
         }
 
         for (area, needed) in [(IMAGES, &images), (MANIFESTS, &manifests), (CHUNKS, &chunks)] {
-            let (directory, freed_before) = (store.directory(scope, area), swept.freed);
+            let directory = store.directory(scope, area);
+            let freed_before = swept.freed;
             for path in list(&directory)? {
                 let digest: Option<Digest> = path.file_name().and_then(|name| name.to_str()?.parse().ok());
                 if digest.is_some_and(|digest| needed.contains(&digest)) {
@@ -118,7 +122,8 @@ impl Collection {
     }
 
     fn remove_if_empty(&self, scope: &OrgId) -> Result<()> {
-        let (store, pins) = (&self.0, lock(&self.0.pins));
+        let store = &self.0;
+        let pins = lock(&self.0.pins);
         if *scope == OrgId::system() || pins.holds.values().any(|pinned| pinned.scope == *scope) {
             return Ok(());
         }

@@ -42,7 +42,8 @@ impl Store {
     pub fn hold(self: &Arc<Self>, scope: &OrgId) -> Hold {
         let mut pins = lock(&self.pins);
         pins.count += 1;
-        let (id, (files, chunks)) = (pins.count, Default::default());
+        let id = pins.count;
+        let (files, chunks) = Default::default();
         pins.holds.insert(id, Pinned { scope: scope.clone(), files, chunks, is_released: false });
         Hold { store: self.clone(), scope: scope.clone(), id }
     }
@@ -85,7 +86,8 @@ impl Hold {
 
     /// The chunks of these files, each once, in their order.
     pub fn chunks_of(&self, files: &[Digest]) -> Result<Vec<Digest>> {
-        let (mut seen, mut chunks) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut chunks = Vec::new();
         for file in files {
             chunks.extend(self.manifest(*file)?.chunks().filter(|chunk| seen.insert(*chunk)));
         }

@@ -68,7 +68,8 @@ impl Hold {
 
     /// It is not synced: what a power cut spoils fails its next verification.
     fn unpack(&self, file: Digest, path: &Path) -> Result<()> {
-        let (manifest, failed) = (self.manifest(file)?, cannot("write", path));
+        let manifest = self.manifest(file)?;
+        let failed = cannot("write", path);
         let image = self.store.named_scratch()?;
         image.as_file().set_len(manifest.size).map_err(failed)?;
         for (offset, length, chunk) in manifest.extents() {

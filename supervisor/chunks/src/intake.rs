@@ -104,7 +104,8 @@ impl Intake<'_> {
     }
 
     fn write(&mut self, path: PathBuf, bytes: &[u8]) -> Result<()> {
-        let (mut file, failed) = (self.hold.store.named_scratch()?, cannot("write", &path));
+        let mut file = self.hold.store.named_scratch()?;
+        let failed = cannot("write", &path);
         file.write_all(bytes).map_err(failed)?;
         file.as_file().set_permissions(Permissions::from_mode(0o444)).map_err(failed)?;
         // This starts the writing without waiting for it.

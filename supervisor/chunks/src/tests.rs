@@ -75,11 +75,13 @@ proptest! {
     #[test]
     fn an_amended_file_is_the_one_that_a_whole_import_gives(first in pieces(), second in pieces()) {
         let Fixture { store, directory } = &Fixture::new(0);
-        let (path, changes) = (directory.path().join("whole"), store.scratch().unwrap());
+        let path = directory.path().join("whole");
+        let changes = store.scratch().unwrap();
         let whole = File::create(&path).unwrap();
         [&whole, &changes].iter().for_each(|file| file.set_len(1_009_000).unwrap());
         first.iter().for_each(|(offset, bytes)| whole.write_all_at(bytes, *offset).unwrap());
-        let (system, hold) = (store.hold(&OrgId::system()), store.hold(&org()));
+        let system = store.hold(&OrgId::system());
+        let hold = store.hold(&org());
         let base = system.import(&path).unwrap();
 
         for (offset, bytes) in &second {
@@ -99,7 +101,9 @@ proptest! {
     #[test]
     fn no_order_of_writers_and_collections_loses_a_chunk(steps in prop::collection::vec(step(), 0..30)) {
         let fixture = Fixture::new(0);
-        let (mut writers, mut ledger, mut collection) = (Vec::new(), Vec::new(), None);
+        let mut writers = Vec::new();
+        let mut ledger = Vec::new();
+        let mut collection = None;
         for step in steps {
             match step {
                 Step::Write(stripes) => {
@@ -129,7 +133,8 @@ proptest! {
 #[test]
 fn damage_is_named_and_never_served() {
     let fixture = Fixture::new(u64::MAX);
-    let (store, file) = (&fixture.store, fixture.put(&org(), b"precious"));
+    let store = &fixture.store;
+    let file = fixture.put(&org(), b"precious");
     let damage = |path: &Path, bytes: &[u8]| {
         fs::write(path.with_extension("new"), bytes).unwrap();
         fs::rename(path.with_extension("new"), path).unwrap();
@@ -153,7 +158,9 @@ fn damage_is_named_and_never_served() {
 
 #[test]
 fn a_scope_shares_the_systems_chunks_and_nobody_elses() {
-    let (fixture, system, other) = (Fixture::new(0), OrgId::system(), OrgId::generate());
+    let fixture = Fixture::new(0);
+    let system = OrgId::system();
+    let other = OrgId::generate();
     fixture.put(&system, &striped(&[1, 2]));
     let [older, newer] = [[1, 3, 4], [1, 3, 5]].map(|stripes| fixture.put(&org(), &striped(&stripes)));
     assert!(fixture.read(&other, older).is_err());

@@ -9,7 +9,8 @@ use crate::{CHUNKS, Root, Store};
 impl Store {
     /// The roots' files must be held.
     pub fn verify(&self, roots: &[Root]) -> Verification {
-        let (mut found, mut faults) = (Verification::default(), HashMap::new());
+        let mut found = Verification::default();
+        let mut faults = HashMap::new();
         let mut damaged = BTreeMap::<String, BTreeSet<&str>>::new();
         for Root { name, scope, files, is_remote } in roots {
             for manifest in files.iter().map(|file| self.manifest(scope, *file)) {

@@ -31,7 +31,8 @@ fn main() -> Result<()> {
     let mut list = String::new();
     for (path, place) in sources {
         let content = fs::read(&place).with_context(|| format!("cannot read {}", place.display()))?;
-        let (media_type, tag) = (media_type(&path)?, format!("\"{:.32}\"", hex::encode(Sha256::digest(content))));
+        let media_type = media_type(&path)?;
+        let tag = format!("\"{:.32}\"", hex::encode(Sha256::digest(content)));
         let fields = format!("path: {path:?}, media_type: {media_type:?}, tag: {tag:?}");
         writeln!(list, "Asset {{ {fields}, content: include_bytes!({place:?}) }},")?;
     }

@@ -107,7 +107,8 @@ impl Feature {
         }
         let defaults = declared.iter().filter_map(|(name, option)| Some((name.clone(), scalar(&option["default"])?)));
         let variables = defaults.chain(request.options.clone()).map(|(name, value)| (variable(&name), value)).collect();
-        let (depends_on, env) = (requests(&mut document, "dependsOn")?, document.strings("containerEnv")?);
+        let depends_on = requests(&mut document, "dependsOn")?;
+        let env = document.strings("containerEnv")?;
         let installs_after = document.take("installsAfter")?.unwrap_or_default();
         document.pass(&["$schema", "id", "version", "name", "description", "documentationURL", "licenseURL"]);
         document.pass(&["keywords", "legacyIds", "deprecated"]);

@@ -48,7 +48,8 @@ fn image(file: &mut Document) -> Result<Image> {
     let mut build = file.part("build")?;
     let dockerfile = build.take("dockerfile")?.or(file.take("dockerFile")?);
     let context = build.take("context")?.or(file.take("context")?).unwrap_or(".".into());
-    let (args, target) = (build.strings("args")?, build.take("target")?);
+    let args = build.strings("args")?;
+    let target = build.take("target")?;
     build.ignore(&["cacheFrom"], "layers are cached on the host");
     build.ignore(&["options"], "Docker does not do the build");
     file.warnings.extend(build.finish());
@@ -70,7 +71,8 @@ pub fn read(file: &[u8], name: &str) -> Result<DevContainer> {
         let instead = "use the image `mayfly/containers`, and run `docker compose up -d` in `postStartCommand`";
         return Err(mayfly_types::Code::Unsupported.with(format!("`dockerComposeFile` is not supported: {instead}")));
     }
-    let (mut folders, room) = (Folders::of(name), &mut Room::default());
+    let mut folders = Folders::of(name);
+    let room = &mut Room::default();
     // `workspaceFolder` is often a part of the checkout, such as one package of many.
     if let Some(folder) = file.take::<String>("workspaceFolder")? {
         folders.working = folders.expand(&folder, room, &mut file.warnings)?.trim_end_matches('/').into();
@@ -86,7 +88,8 @@ pub fn read(file: &[u8], name: &str) -> Result<DevContainer> {
     }
     limits::path(&folders.checkout)?;
     file.expand(&folders, room)?;
-    let (image, features) = (image(&mut file)?, features::requests(&mut file, "features")?);
+    let image = image(&mut file)?;
+    let features = features::requests(&mut file, "features")?;
     let first_features = file.take("overrideFeatureInstallOrder")?.unwrap_or_default();
     file.ignore(&["initializeCommand"], "nothing of a repository's runs outside its sandbox");
     file.ignore(&["runArgs"], "the environment is a virtual machine, which Docker does not run");

@@ -26,7 +26,8 @@ impl Default for Room {
 /// Replaces each `${KIND[:NAME[:DEFAULT]]}` for which `value` has something.
 fn replace(text: &str, room: &mut Room, mut value: impl FnMut(&str, &str, &str) -> Option<String>) -> Result<String> {
     let too_much = || Error::invalid(format!("`${{…}}` brings in over {} bytes in all", limits::DEFINITION_BYTES));
-    let (mut done, mut rest) = (String::new(), text);
+    let mut done = String::new();
+    let mut rest = text;
     while let Some(start) = rest.find("${") {
         let inside = &rest[start + 2..];
         let Some(end) = inside.find(['}', '$']) else { break };

@@ -58,13 +58,16 @@ impl<T: Send + Sync + 'static> Shelf<T> {
     }
 
     fn put(&self, org: &OrgId, name: &str, thing: T, life: Duration) -> Result<()> {
-        let (key, thing, mut all) = ((org.clone(), name.to_owned()), Arc::new(thing), lock(&self.0));
+        let key = (org.clone(), name.to_owned());
+        let thing = Arc::new(thing);
+        let mut all = lock(&self.0);
         if !all.contains_key(&key) && all.keys().filter(|(owner, _)| owner == org).count() >= MAX_PER_ORG {
             return Err(
                 Code::QuotaExceeded.with(format!("the organization has {MAX_PER_ORG} recent builds or uploads"))
             );
         }
-        let (shelf, own) = (self.0.clone(), Arc::downgrade(&thing));
+        let shelf = self.0.clone();
+        let own = Arc::downgrade(&thing);
         all.insert(key.clone(), thing);
         tokio::spawn(async move {
             tokio::time::sleep(life).await;
@@ -114,7 +117,9 @@ pub async fn request(who: Who, Json(request): Json<Request>) -> Reply {
     // The filesystem takes some of the disk for itself.
     let size_mb =
         request.min_free_disk_mb.map(|Mib(free)| Mib(free.saturating_add(free / 8).max(Shape::default().disk_mb.0)));
-    let (id, name, cpu) = (new_id("draft"), untagged(&request.name)?, request.cpu_count);
+    let id = new_id("draft");
+    let name = untagged(&request.name)?;
+    let cpu = request.cpu_count;
     let form =
         BuildTemplate { name: name.into(), cpu, memory_mb: request.memory_mb, size_mb, ..BuildTemplate::default() };
     form.validate(who.core.sandboxes.host().now())?;
@@ -132,8 +137,8 @@ fn file_name(template: &str, hash: &str) -> Result<String> {
 /// Files may be kept only until their build starts, so they are always asked for.
 pub async fn upload_link(who: Who, headers: HeaderMap) -> Reply {
     who.caller.require(Need::Manage)?;
-    let (name, scheme) =
-        (file_name(&who.name, &who.item)?, if who.core.previews.is_secure(&headers) { "https" } else { "http" });
+    let name = file_name(&who.name, &who.item)?;
+    let scheme = if who.core.previews.is_secure(&headers) { "https" } else { "http" };
     let host = text(&headers, "host").ok_or_else(|| Error::invalid("the request has no `Host`"))?;
     let expiry = (who.core.sandboxes.host().now() + FILE_LIFE).as_second();
     let token = who.core.tokens.issue(Purpose::Upload, &format!("{name} {expiry}"), &who.caller.key.id);
@@ -149,12 +154,14 @@ struct Link {
 }
 
 pub async fn upload(State(core): State<Arc<Core>>, mut parts: Parts, body: Body) -> Reply<StatusCode> {
-    let ([template, hash], Link { expiry, token }) = (names(&mut parts).await?, reply::query(&parts.uri)?);
-    let (name, token) =
-        (file_name(&template, &hash)?, Some(&*token).filter(|_| expiry > core.sandboxes.host().now().as_second()));
+    let [template, hash] = names(&mut parts).await?;
+    let Link { expiry, token } = reply::query(&parts.uri)?;
+    let name = file_name(&template, &hash)?;
+    let token = Some(&*token).filter(|_| expiry > core.sandboxes.host().now().as_second());
     let caller = core.bearer(Purpose::Upload, &format!("{name} {expiry}"), "an unexpired `token`", token).await?;
     let spool = core.templates.uploads().spool(mayfly_body::steady_pieces(body)).await?;
-    let (files, org) = (&core.drafts.files, &caller.org.id);
+    let files = &core.drafts.files;
+    let org = &caller.org.id;
     files.remove(org, &name);
     if files.all_of(org).iter().map(|other| other.bytes).sum::<u64>() + spool.bytes > limits::BUILD_BYTES {
         let why = format!("the organization's uploads that await a build would pass {} bytes", limits::BUILD_BYTES);
@@ -218,8 +225,10 @@ impl Who {
             (None, Some(image)) => Base::of_image(image),
             (None, None) => return Err(Error::invalid("give `fromImage` or `fromTemplate`")),
         };
-        let (recipe, mut uploads) = (Recipe::new(&base, &steps)?, self.core.templates.uploads());
-        let (files, org) = (&self.core.drafts.files, &self.caller.org.id);
+        let recipe = Recipe::new(&base, &steps)?;
+        let mut uploads = self.core.templates.uploads();
+        let files = &self.core.drafts.files;
+        let org = &self.caller.org.id;
         let hashes: std::collections::BTreeSet<_> =
             steps.iter().filter_map(|step| step.files_hash.as_deref()).collect();
         for hash in &hashes {
@@ -262,7 +271,9 @@ pub struct Logs {
 }
 
 pub async fn status(who: Who, Query(Logs { logs_offset, limit }): Query<Logs>) -> Reply {
-    let (draft, templates, size) = (who.draft()?, &who.core.templates, limits::page(limit)?.min(LOG_PAGE));
+    let draft = who.draft()?;
+    let templates = &who.core.templates;
+    let size = limits::page(limit)?.min(LOG_PAGE);
     let mut reply =
         json!({"templateID": who.name, "buildID": who.item, "status": "waiting", "logs": [], "logEntries": []});
     let Some((id, steps)) = draft.started.get() else { return reply::json(StatusCode::OK, reply) };

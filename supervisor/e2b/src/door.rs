@@ -116,7 +116,8 @@ impl Core {
             let id = id.ok_or_else(|| Code::Unauthorized.with("the URL has no `signature`"))?;
             return self.admit_by_token(id, headers, query.username.clone()).await;
         };
-        let (path, user) = (query.path.as_deref().unwrap_or_default(), query.username.as_deref().unwrap_or_default());
+        let path = query.path.as_deref().unwrap_or_default();
+        let user = query.username.as_deref().unwrap_or_default();
         limits::text("path", path, limits::PATH_BYTES)?;
         limits::text("username", user, limits::NAME_BYTES)?;
         let claim = Claim { path, operation, user, expiry: query.signature_expiration };
@@ -142,7 +143,8 @@ fn user_of(headers: &HeaderMap) -> Result<Option<String>> {
 
 async fn call(core: &Arc<Core>, id: SandboxId, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    let (headers, path) = (&parts.headers, parts.uri.path());
+    let headers = &parts.headers;
+    let path = parts.uri.path();
     let admitted = async {
         let visitor = core.admit_by_token(id, headers, user_of(headers)?).await?;
         connect::require_plain_json(headers).map(|()| visitor)
@@ -159,7 +161,8 @@ async fn call(core: &Arc<Core>, id: SandboxId, request: Request) -> Response {
         return connect::unary(answer.await);
     }
     let begin = async {
-        let (visitor, messages) = (admitted.await?, connect::Messages::new(mayfly_body::pieces(body)));
+        let visitor = admitted.await?;
+        let messages = connect::Messages::new(mayfly_body::pieces(body));
         let begun = match path.strip_prefix(process::SERVICE) {
             Some(method) => process::stream(&visitor, method, headers, messages).await,
             None => filesystem::stream(&visitor, path.trim_start_matches(filesystem::SERVICE), headers, messages).await,
@@ -172,10 +175,12 @@ async fn call(core: &Arc<Core>, id: SandboxId, request: Request) -> Response {
 }
 
 async fn envd(core: &Arc<Core>, id: Option<SandboxId>, request: Request) -> Result<Response> {
-    let (method, path) = (request.method().clone(), request.uri().path());
+    let method = request.method().clone();
+    let path = request.uri().path();
     match (method, path, id) {
         (method @ (Method::GET | Method::POST), "/files", id) => {
-            let (query, is_read) = (reply::query(request.uri())?, method == Method::GET);
+            let query = reply::query(request.uri())?;
+            let is_read = method == Method::GET;
             let visitor =
                 core.admit_to_files(id, request.headers(), if is_read { "read" } else { "write" }, &query).await?;
             let done = if is_read {
@@ -201,7 +206,8 @@ async fn relay(core: &Core, target: Target, is_own_host: bool, mut request: Requ
     let (_, visibility) = core.sandboxes.visibility(&target.sandbox)?;
     // The SDKs manage contexts with the traffic token alone. To do anything else with the interpreter is to run commands.
     let runs_code = target.port == INTERPRETER_PORT && request.uri().path().split('/').nth(1) != Some("contexts");
-    let (mut key, headers) = (None, request.headers_mut());
+    let mut key = None;
+    let headers = request.headers_mut();
     for (purpose, name) in PORT_TOKENS {
         if let Some(found) =
             text(headers, name).and_then(|token| core.tokens.verify(purpose, target.sandbox.as_str(), token))
@@ -241,7 +247,8 @@ fn disown(headers: &mut HeaderMap) {
 /// A host's name comes before headers, or one preview's page could read another's.
 pub async fn serve(core: &Arc<Core>, host: Option<Target>, request: Request) -> Response {
     let served = async {
-        let (is_own_host, headers) = (host.is_some(), request.headers());
+        let is_own_host = host.is_some();
+        let headers = request.headers();
         let port = text(headers, PORT).map_or(Ok(ENVD_PORT), str::parse);
         let port = port.map_err(|_| Error::invalid("`E2b-Sandbox-Port` is not a port"))?;
         match host.or_else(|| Some(Target { sandbox: text(headers, SANDBOX)?.to_owned().into(), port })) {

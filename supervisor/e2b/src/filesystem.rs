@@ -88,7 +88,8 @@ fn event(Noticed { name, what, entry }: Noticed) -> Value {
 
 pub async fn call(visitor: &Visitor, method: &str, body: Body) -> Result<Value> {
     let (asked, access): (Asked, _) = (connect::message(body).await?, visitor.access().await?);
-    let (spot, entry) = (visitor.spot(asked.path), |entry| json!({"entry": describe(&entry)}));
+    let spot = visitor.spot(asked.path);
+    let entry = |entry| json!({"entry": describe(&entry)});
     Ok(match method {
         "Stat" => entry(access.describe(spot).await?),
         "MakeDir" => entry(access.make_directory(spot, Attributes::default(), true).await?),
@@ -115,7 +116,8 @@ struct Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let (access, id) = (self.access.clone(), std::mem::take(&mut self.id));
+        let access = self.access.clone();
+        let id = std::mem::take(&mut self.id);
         tokio::spawn(async move {
             // guest-init forgets one that nobody asks about.
             access.unwatch(&id).await.unwrap_or_else(|error| tracing::debug!("cannot end a watch: {error}"));
@@ -137,7 +139,8 @@ pub async fn stream(
     let id = access.watch(visitor.spot(asked.path), asked.recursive, asked.include_entry).await?;
     let watch = Watch { access: access.into(), id };
     let events = async_stream::try_stream! {
-        let (watch, mut resumes) = (watch, 0);
+        let watch = watch;
+        let mut resumes = 0;
         yield json!({"start": {}});
         loop {
             match watch.access.changes(&watch.id, true).await {

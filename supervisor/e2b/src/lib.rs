@@ -69,7 +69,8 @@ impl E2b {
     pub fn new(sandboxes: Arc<Sandboxes>, templates: Arc<Templates>, tenancy: Arc<Tenancy>) -> Self {
         let host = sandboxes.host().clone();
         let previews = Previews::new(&host.config, &host.vault, host.clock.clone());
-        let (tokens, (drafts, porters)) = (tokens::Tokens::new(host.vault.derive("e2b tokens")), Default::default());
+        let tokens = tokens::Tokens::new(host.vault.derive("e2b tokens"));
+        let (drafts, porters) = Default::default();
         let core = Arc::new(Core { sandboxes, templates, tenancy, previews, tokens, drafts, porters });
         Self { control: routes::router(core.clone()), core }
     }

@@ -80,8 +80,8 @@ pub async fn sandboxes(who: Who, Query(filter): Query<Filter>) -> Reply {
     if let Some(state) = states.iter().find(|state| !["running", "paused"].contains(state)) {
         return Err(Error::invalid(format!("`state` is running or paused, not {state:.64}")).into());
     }
-    let (wanted, mut all) =
-        (metadata(&filter.metadata), who.core.sandboxes.list(&who.caller, SandboxFilter::default()).await?);
+    let wanted = metadata(&filter.metadata);
+    let mut all = who.core.sandboxes.list(&who.caller, SandboxFilter::default()).await?;
     limits::at_most("metadata", wanted.len(), limits::METADATA_ENTRIES, "filters")?;
     all.retain(|sandbox| {
         sandbox.status != Status::Draining
@@ -93,7 +93,8 @@ pub async fn sandboxes(who: Who, Query(filter): Query<Filter>) -> Reply {
     });
     let wanted =
         Page { token: filter.next_token, limit: filter.limit, is_descending: filter.order != Some(Order::Asc) };
-    let (next, mut items) = (wanted.cut(&mut all, |one| cursor(one.created_at, one.id.as_str()))?, Vec::new());
+    let next = wanted.cut(&mut all, |one| cursor(one.created_at, one.id.as_str()))?;
+    let mut items = Vec::new();
     for sandbox in &all {
         items.push(who.listed(sandbox).await?);
     }
@@ -114,8 +115,10 @@ pub struct Span {
 }
 
 pub async fn metrics(who: Who, Query(Span { start, end }): Query<Span>) -> Reply {
-    let (sandboxes, id) = (&who.core.sandboxes, who.sandbox());
-    let (shape, span) = (sandboxes.get(&who.caller, &id).await?.shape, start.unwrap_or(0)..=end.unwrap_or(i64::MAX));
+    let sandboxes = &who.core.sandboxes;
+    let id = who.sandbox();
+    let shape = sandboxes.get(&who.caller, &id).await?.shape;
+    let span = start.unwrap_or(0)..=end.unwrap_or(i64::MAX);
     let describe = |Sample { busy_cpus, guest, .. }: Sample| {
         json!({
             "timestamp": view::time(guest.read_at), "timestampUnix": guest.read_at.as_second(),
@@ -151,7 +154,9 @@ mod tests {
             times in prop::collection::vec(0..2_000_000_000i64, 0..20), size in 1..5u64, is_descending: bool,
         ) {
             let cursor = |(index, time): &(usize, i64)| cursor(Timestamp::from_second(*time).unwrap(), &index.to_string());
-            let (mut all, mut seen, mut token) = (Vec::from_iter(times.iter().copied().enumerate()), Vec::new(), None);
+            let mut all = Vec::from_iter(times.iter().copied().enumerate());
+            let mut seen = Vec::new();
+            let mut token = None;
             loop {
                 let mut items = all.clone();
                 token = Page { token, limit: Some(size), is_descending }.cut(&mut items, cursor).unwrap();

@@ -50,8 +50,8 @@ impl Network {
         if self.allow_out.is_none() && self.deny_out.is_none() && self.allow_internet_access.is_none() {
             return Ok(None);
         }
-        let (allowed, denied) =
-            (self.allow_out.clone().unwrap_or_default(), self.deny_out.as_deref().unwrap_or_default());
+        let allowed = self.allow_out.clone().unwrap_or_default();
+        let denied = self.deny_out.as_deref().unwrap_or_default();
         let is_closed = self.allow_internet_access == Some(false) || denied.iter().any(|range| range == EVERYTHING);
         // Guests have no IPv6.
         let is_ipv6 = |range: &str| range.split('/').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());

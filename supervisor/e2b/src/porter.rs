@@ -56,7 +56,8 @@ impl Core {
     }
 
     pub async fn reach(&self, caller: &Caller, volume: &str) -> Result<(Access, Place)> {
-        let (_turn, deadline) = (self.turn(caller, volume).await, Instant::now() + TIMEOUT);
+        let _turn = self.turn(caller, volume).await;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let holders = self.holders(caller, volume).await?;
             let holder = match holders.iter().find(|holder| holder.status == Status::Running).or(holders.first()) {
@@ -72,7 +73,8 @@ impl Core {
             let is_inside =
                 |path: &str| mount.is_some_and(|own| path != own.path && Path::new(path).starts_with(&own.path));
             if let Some(inner) = holder.volumes.iter().find(|other| is_inside(&other.path)) {
-                let (id, name) = (&holder.id, &inner.name);
+                let id = &holder.id;
+                let name = &inner.name;
                 return Err(
                     Code::Conflict.with(format!("sandbox {id} has the volume {name:?} mounted inside this one"))
                 );
@@ -96,7 +98,8 @@ impl Who {
     /// Frees volumes of their porters. No new one comes until the turns are dropped.
     pub async fn dismiss_porters(&self, volumes: BTreeSet<String>) -> Result<Vec<KeyedGuard>> {
         limits::at_most("volumeMounts", volumes.len(), limits::VOLUMES_PER_SANDBOX, "entries")?;
-        let (Self { core, caller, .. }, mut turns) = (self, Vec::new());
+        let Self { core, caller, .. } = self;
+        let mut turns = Vec::new();
         for volume in &volumes {
             turns.push(core.turn(caller, volume).await);
             for porter in core.holders(caller, volume).await?.iter().filter(|holder| is_porter(holder)) {

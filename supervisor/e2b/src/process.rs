@@ -136,7 +136,8 @@ fn ending(Exit { exit_code, signal, .. }: Exit) -> Value {
 }
 
 fn events(process: &Process, mut output: Output) -> Replies {
-    let (pid, stdout) = (process.pid, if process.pty { "pty" } else { "stdout" });
+    let pid = process.pid;
+    let stdout = if process.pty { "pty" } else { "stdout" };
     let events = async_stream::try_stream! {
         yield json!({"start": {"pid": pid}});
         loop {
@@ -209,7 +210,8 @@ pub async fn stream(
     match method {
         "Start" => Ok((pace, start(visitor, headers, messages.first().await?).await?)),
         "Connect" => {
-            let (About { process, .. }, access) = (messages.first().await?, visitor.access().await?);
+            let About { process, .. } = messages.first().await?;
+            let access = visitor.access().await?;
             let process = find(&access, &process).await?;
             Ok((pace, events(&process, access.attach(process.id.clone(), process.output_bytes.0, true).await?)))
         }
@@ -231,7 +233,8 @@ pub async fn call(visitor: &Visitor, method: &str, body: Body) -> Result<Value> 
     } else if !["SendInput", "CloseStdin", "SendSignal", "Update"].contains(&method) {
         return Err(unsupported(format_args!("the call {SERVICE}{method:.64}")));
     }
-    let (About { process, input, pty, signal }, access) = (connect::message(body).await?, visitor.access().await?);
+    let About { process, input, pty, signal } = connect::message(body).await?;
+    let access = visitor.access().await?;
     let id = find(&access, &process).await?.id;
     match (method, input, pty, signal) {
         ("SendInput", Some(input), ..) => access.input(&id, stream::iter([input.bytes()]), false).await?,

@@ -106,8 +106,8 @@ impl Step {
             ("ENV" | "ARG", pairs) if !pairs.is_empty() && pairs.len() % 2 == 0 => {
                 // `$` is left to refer to earlier variables.
                 let pair = |pair: &[&str]| {
-                    let (name, value) =
-                        (word("a variable's name", pair[0], "_.-")?, escaped("a variable", pair[1], "\"")?);
+                    let name = word("a variable's name", pair[0], "_.-")?;
+                    let value = escaped("a variable", pair[1], "\"")?;
                     Ok(format!("{} {name}=\"{value}\"", self.kind))
                 };
                 pairs.chunks(2).map(pair).collect::<Result<_>>()?

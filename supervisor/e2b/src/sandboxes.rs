@@ -127,7 +127,8 @@ impl Who {
     }
 
     async fn hibernate(&self, keeps_memory: bool) -> Result<()> {
-        let (sandboxes, id) = (&self.core.sandboxes, &self.sandbox());
+        let sandboxes = &self.core.sandboxes;
+        let id = &self.sandbox();
         let done = match keeps_memory {
             true => sandboxes.hibernate(&self.caller, id).await,
             false => sandboxes.hibernate_cold(&self.caller, id).await,
@@ -142,7 +143,8 @@ pub async fn describe(who: Who) -> Reply {
 }
 
 pub async fn kill(who: Who) -> Reply<StatusCode> {
-    let (sandboxes, id) = (&who.core.sandboxes, who.sandbox());
+    let sandboxes = &who.core.sandboxes;
+    let id = who.sandbox();
     sandboxes.get(&who.caller, &id).await?;
     if sandboxes.destroy(&who.caller, &id, Snapshots::Keep).await?.status != Status::Destroyed {
         return Err(Code::Draining
@@ -201,13 +203,14 @@ pub struct Connect {
 
 /// Resumes it, or else makes its time no shorter than `timeout`.
 pub async fn connect(who: Who, Json(request): Json<Connect>) -> Reply {
-    let (sandbox, sandboxes) = (who.alive().await?, &who.core.sandboxes);
+    let sandbox = who.alive().await?;
+    let sandboxes = &who.core.sandboxes;
     refuse_any([
         (request.cpu_count.is_some_and(|count| count != sandbox.shape.cpu), "changing `cpuCount`"),
         (request.memory_mb.is_some_and(|size| size != sandbox.shape.memory_mb), "changing `memoryMB`"),
     ])?;
-    let (seconds, is_paused) =
-        (request.timeout.unwrap_or(DEFAULT_TTL_SECONDS), crate::view::state(&sandbox) == "paused");
+    let seconds = request.timeout.unwrap_or(DEFAULT_TTL_SECONDS);
+    let is_paused = crate::view::state(&sandbox) == "paused";
     limits::within("timeout", seconds, 0..=*limits::SECONDS.end())?;
     if request.auto_pause.is_some() {
         who.change(ChangeLifecycle { persistent: request.auto_pause, ..ChangeLifecycle::default() }).await?;
@@ -246,8 +249,8 @@ pub struct Forks {
 pub async fn fork(who: Who, Json(Forks { timeout, count }): Json<Forks>) -> Reply {
     limits::seconds("timeout", timeout)?;
     let source = who.alive().await?;
-    let (ttl_seconds, on_idle) =
-        (timeout.or(Some(DEFAULT_TTL_SECONDS)), source.persistent.then_some(OnIdle::Hibernate));
+    let ttl_seconds = timeout.or(Some(DEFAULT_TTL_SECONDS));
+    let on_idle = source.persistent.then_some(OnIdle::Hibernate);
     let request = Fork { count, ttl_seconds, on_idle, ..Fork::default() };
     let tree = who.core.sandboxes.fork_tree(&who.caller, &source.id, request, IdempotencyKey::default()).await?;
     reply::json(StatusCode::CREATED, tree.children.iter().map(|fork| json!({"sandbox": who.handle(fork)})).collect())

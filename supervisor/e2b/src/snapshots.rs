@@ -35,7 +35,8 @@ pub async fn take(who: Who, Json(Take { name, memory }): Json<Take>) -> Reply {
             Err(error) => return Err(error.into()),
         }
     }
-    let (sandboxes, keep) = (&who.core.sandboxes, Keep::default());
+    let sandboxes = &who.core.sandboxes;
+    let keep = Keep::default();
     let snapshot = sandboxes.named_snapshot(&who.caller, &who.sandbox(), name, keep, IdempotencyKey::default()).await?;
     reply::json(StatusCode::CREATED, describe(&snapshot))
 }

@@ -41,7 +41,8 @@ impl Who {
 
     /// `versions` are all of one name, the current one first.
     fn summary(&self, versions: &[Template]) -> Value {
-        let (current, epoch) = (&versions[0], jiff::Timestamp::UNIX_EPOCH);
+        let current = &versions[0];
+        let epoch = jiff::Timestamp::UNIX_EPOCH;
         let [updated_at, created_at] =
             [current, &versions[versions.len() - 1]].map(|one| view::time(one.created_at.unwrap_or(epoch)));
         let names = Vec::from_iter([&current.name].into_iter().chain(&current.aliases));
@@ -89,7 +90,8 @@ pub async fn alias(who: Who) -> Reply {
 
 /// All that the name stands for.
 pub async fn delete(who: Who) -> Reply<StatusCode> {
-    let (sandboxes, name) = (&who.core.sandboxes, untagged(&who.name)?);
+    let sandboxes = &who.core.sandboxes;
+    let name = untagged(&who.name)?;
     match who.origin(name).await? {
         Origin::Template(_) => sandboxes.delete_template(&who.caller, name).await?,
         Origin::Snapshot(_) => {

@@ -108,7 +108,8 @@ impl Core {
 
     /// A signed URL may not name its sandbox, and never names its key, so each token is tried.
     pub fn signer(&self, claim: &Claim<'_>, signature: &str, only: Option<&SandboxId>) -> Option<(SandboxId, KeyId)> {
-        let (given, sign) = (hmac::sign(&self.tokens.key, signature.as_bytes()), claim.signatures());
+        let given = hmac::sign(&self.tokens.key, signature.as_bytes());
+        let sign = claim.signatures();
         self.token_holders(only).into_iter().find(|(id, key)| {
             let expected = sign(&self.tokens.issue(Purpose::Access, id.as_str(), key));
             hmac::verify(&self.tokens.key, expected.as_bytes(), given.as_ref()).is_ok()
@@ -125,7 +126,8 @@ mod tests {
     proptest! {
         #[test]
         fn a_token_is_good_for_one_use_of_one_thing(subject in ".{0,8}", other in ".{0,8}") {
-            let (tokens, key) = (Tokens::new([1; 32]), KeyId::generate());
+            let tokens = Tokens::new([1; 32]);
+            let key = KeyId::generate();
             let token = tokens.issue(Purpose::Access, &subject, &key);
             prop_assert_eq!(tokens.verify(Purpose::Access, &other, &token).is_some(), subject == other);
             prop_assert_eq!(tokens.verify(Purpose::Access, &subject, &token), Some(key.clone()));

@@ -72,7 +72,8 @@ fn metadata(headers: &HeaderMap) -> Result<BTreeMap<String, String>> {
 fn inflated(pieces: impl Stream<Item = Result<Bytes>> + Send + 'static) -> BoxStream<'static, Result<Bytes>> {
     let malformed = |error| Error::invalid(format!("the body is not gzip: {error}"));
     let inflated = async_stream::try_stream! {
-        let (mut pieces, mut decoder) = (Box::pin(pieces), flate2::write::MultiGzDecoder::new(Vec::new()));
+        let mut pieces = Box::pin(pieces);
+        let mut decoder = flate2::write::MultiGzDecoder::new(Vec::new());
         while let Some(piece) = pieces.try_next().await? {
             for at in (0..piece.len()).step_by(INFLATE_BYTES) {
                 decoder.write_all(&piece[at..piece.len().min(at + INFLATE_BYTES)]).map_err(malformed)?;
@@ -88,7 +89,8 @@ fn inflated(pieces: impl Stream<Item = Result<Bytes>> + Send + 'static) -> BoxSt
 
 pub async fn upload(visitor: &Visitor, query: FileQuery, request: Request) -> Result<Response> {
     let (parts, body) = request.into_parts();
-    let (metadata, pieces) = (metadata(&parts.headers)?, mayfly_body::pieces(body));
+    let metadata = metadata(&parts.headers)?;
+    let pieces = mayfly_body::pieces(body);
     let pieces = match text(&parts.headers, "content-encoding").unwrap_or("identity") {
         "identity" => pieces.boxed(),
         "gzip" => inflated(pieces),
@@ -105,7 +107,8 @@ pub async fn upload(visitor: &Visitor, query: FileQuery, request: Request) -> Re
     let Some(boundary) = text(&parts.headers, "content-type").and_then(Parts::boundary) else {
         return Ok(axum::Json([store(query.path, pieces).await?]).into_response());
     };
-    let (mut parts, mut written) = (Parts::new(pieces, boundary), Vec::new());
+    let mut parts = Parts::new(pieces, boundary);
+    let mut written = Vec::new();
     while let Some(Part { name, file_name, content }) = parts.next().await? {
         if name != "file" {
             return Err(Error::invalid(format!("the form has the part {name:.64?}, and takes only `file`")));

@@ -61,7 +61,8 @@ impl Who {
     pub async fn listed(&self, sandbox: &Sandbox) -> Result<Value> {
         let expires_at = match sandbox.keep_hibernated_seconds.filter(|_| sandbox.status == Status::Hibernated) {
             Some(_) => {
-                let (catalog, org) = (self.core.sandboxes.catalog(), &self.caller.org.id);
+                let catalog = self.core.sandboxes.catalog();
+                let org = &self.caller.org.id;
                 match catalog.find(org, Class::Hibernated, sandbox.id.as_str()).await {
                     // It has woken meanwhile.
                     Err(error) if error.code == mayfly_types::Code::NotFound => None,

@@ -100,7 +100,8 @@ pub async fn describe(call: Call) -> Reply {
 }
 
 pub async fn change(call: Call, Json(Change { uid, gid, mode }): Json<Change>) -> Reply {
-    let (attributes, (access, spot)) = (attributes(uid, gid, mode)?, call.reach().await?);
+    let attributes = attributes(uid, gid, mode)?;
+    let (access, spot) = call.reach().await?;
     reply::json(StatusCode::OK, stat(&access.change_attributes(spot, attributes).await?))
 }
 
@@ -117,8 +118,9 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn make_directory(call: Call) -> Reply {
-    let (attributes, is_forced, (access, spot)) =
-        (call.attributes()?, call.query.force == Some(true), call.reach().await?);
+    let attributes = call.attributes()?;
+    let is_forced = call.query.force == Some(true);
+    let (access, spot) = call.reach().await?;
     let entry = match access.make_directory(spot.clone(), attributes, is_forced).await {
         Err(error) if error.code == Code::Conflict && is_forced => access.describe(spot).await,
         made => made,
@@ -132,8 +134,9 @@ pub async fn read(call: Call) -> Reply {
 }
 
 pub async fn write(call: Call, body: Body) -> Reply {
-    let (attributes, replace, (access, spot)) =
-        (call.attributes()?, call.query.force == Some(true), call.reach().await?);
+    let attributes = call.attributes()?;
+    let replace = call.query.force == Some(true);
+    let (access, spot) = call.reach().await?;
     let entry = access.store(spot, attributes, Default::default(), replace, mayfly_body::steady_pieces(body)).await?;
     reply::json(StatusCode::CREATED, stat(&entry))
 }

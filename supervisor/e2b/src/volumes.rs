@@ -32,8 +32,8 @@ pub struct Create {
 }
 
 pub async fn create(who: Who, Json(Create { name }): Json<Create>) -> Reply {
-    let (sandboxes, request) =
-        (&who.core.sandboxes, CreateVolume { name, size_mb: Some(SIZE), ..CreateVolume::default() });
+    let sandboxes = &who.core.sandboxes;
+    let request = CreateVolume { name, size_mb: Some(SIZE), ..CreateVolume::default() };
     let allowance = sandboxes.allowance(&who.caller.org);
     let volume = sandboxes
         .catalog()

@@ -95,7 +95,8 @@ impl Ledger {
             setting(&reader, "oldest_reader").map(|_| reader)
         };
         let readers = Arc::new(Mutex::new((0..READERS).map(reader).collect::<Result<_>>()?));
-        let ((writes, queue), (committed, commits)) = (mpsc::channel::<Write>(), watch::channel(()));
+        let (writes, queue) = mpsc::channel::<Write>();
+        let (committed, commits) = watch::channel(());
         let run = move || {
             while let Ok(first) = queue.recv() {
                 commit(&mut writer, std::iter::once(first).chain(queue.try_iter()).take(MAX_BATCH));
@@ -157,8 +158,8 @@ impl Ledger {
         T: Send + 'static,
         F: FnOnce(&Connection) -> Result<T> + Send + 'static,
     {
-        let (readers, turn) =
-            (self.readers.clone(), self.reading.clone().acquire_owned().await.map_err(Error::failed)?);
+        let readers = self.readers.clone();
+        let turn = self.reading.clone().acquire_owned().await.map_err(Error::failed)?;
         let read = move || {
             let mut reader = lock(&readers).pop().ok_or_else(|| Error::failed("a reader has been lost"))?;
             let result = reader.transaction().map_err(Error::from).and_then(|view| work(&view));

@@ -92,7 +92,8 @@ impl Kinds {
         now: impl Fn() -> Timestamp,
         conclude: impl Fn(&Connection, Timestamp) -> Result<()> + Clone + Send + 'static,
     ) -> Result<Left> {
-        let (name, _turn) = (holder.to_owned(), ledger.releasing.lock(holder).await);
+        let name = holder.to_owned();
+        let _turn = ledger.releasing.lock(holder).await;
         let mut left = ledger.read(move |db| due(db, &name)).await?;
         let (remote, on_host): (Vec<_>, Vec<_>) = left.iter().cloned().partition(|row| self.is_remote(row));
 
@@ -103,7 +104,9 @@ impl Kinds {
             // One may have been abandoned meanwhile.
             batch.retain(|row| left.iter().any(|open| open.id == row.id));
             let results = self.release_in_order(&batch).await;
-            let (holder, now, conclude) = (holder.to_owned(), now(), conclude.clone());
+            let holder = holder.to_owned();
+            let now = now();
+            let conclude = conclude.clone();
             let close = move |db: &Connection| {
                 results
                     .into_iter()

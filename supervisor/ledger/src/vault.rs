@@ -130,7 +130,8 @@ mod tests {
     fn a_secret_opens_only_for_its_owner_under_its_master_key_until_destroyed() {
         let mut db = Connection::open_in_memory().unwrap();
         crate::schema::migrate(&mut db).unwrap();
-        let (vault, stranger) = (Vault::new([1; 32]), Vault::new([2; 32]));
+        let vault = Vault::new([1; 32]);
+        let stranger = Vault::new([2; 32]);
         let [mine, theirs] = ["me", "them"].map(|owner| vault.seal(&db, owner, &"hunter2").unwrap());
         assert_eq!(vault.open::<String>(&db, "me", &mine).unwrap(), "hunter2");
         assert!(!mine.0.contains(&hex::encode("hunter2")));

@@ -58,7 +58,8 @@ pub async fn ensure_admin_key(config: &Config, tenancy: &Tenancy) -> Result<()> 
 }
 
 pub async fn issue_admin_key(config: &Config, tenancy: &Tenancy) -> Result<()> {
-    let (name, file) = (if config.appliance { mayfly_types::CONSOLE_KEY } else { "admin" }, admin_key_file(config));
+    let name = if config.appliance { mayfly_types::CONSOLE_KEY } else { "admin" };
+    let file = admin_key_file(config);
     tenancy.issue_admin_key(name, |secret| write_durably(&file, secret).map_err(mayfly_types::Error::internal)).await?;
     tracing::info!("a new admin key is in {}", file.display());
     Ok(())

@@ -66,7 +66,8 @@ pub fn lock(path: &Path) -> Result<File> {
 /// The umask makes the file private.
 pub fn write_durably(path: &Path, line: &str) -> Result<()> {
     let path = std::path::absolute(path)?;
-    let (partial, directory) = (path.with_extension("new"), path.parent().unwrap_or(&path));
+    let partial = path.with_extension("new");
+    let directory = path.parent().unwrap_or(&path);
     let write = || {
         let mut file = File::create(&partial)?;
         writeln!(file, "{line}")?;

@@ -51,7 +51,8 @@ pub async fn run(config: Config, scope: Scope) -> Result<()> {
     let data = DataDir::claim(&config.data_dir)?;
     let config = for_disposal(Config { data_dir: data.path.clone(), ..config })?;
     let ledger = Ledger::open(&data.path.join("ledger.db"))?;
-    let (vault, clock) = (credentials::vault(&config, &ledger).await?, mayfly_util::system_clock());
+    let vault = credentials::vault(&config, &ledger).await?;
+    let clock = mayfly_util::system_clock();
     let tenancy = Tenancy::new(ledger.clone(), vault.clone(), clock.clone());
 
     let host = Host::open(config, &data.instance, ledger.clone(), vault, clock).await?;

@@ -41,7 +41,8 @@ impl Restore {
         };
 
         fs::create_dir_all(&data).with_context(|| format!("cannot create {data:?}"))?;
-        let (_lock, vault) = (data_dir::lock(&data).with_context(|| format!("cannot use {data:?}"))?, Vault::new(key));
+        let _lock = data_dir::lock(&data).with_context(|| format!("cannot use {data:?}"))?;
+        let vault = Vault::new(key);
         for name in fs::read_dir(&data)?.map(|entry| entry.map(|entry| entry.file_name())) {
             ensure!(name? == "lost+found", "{data:?} is not empty");
         }

@@ -18,7 +18,8 @@ use crate::data_dir::DataDir;
 use crate::{credentials, report, tls};
 
 fn stop_on_signal() -> Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     // A closed terminal is a request to stop, unless this runs under `nohup`.
     // SAFETY: takes integers. The handler below replaces this at once.
     let heeds_hangup = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
@@ -45,8 +46,10 @@ pub async fn run(config: Config) -> Result<()> {
 }
 
 async fn serve(mut config: Config) -> Result<()> {
-    let (stop, mut key_requests) = (stop_on_signal()?, signal(SignalKind::user_defined1())?);
-    let (tls, data) = (tls::server(&config)?, DataDir::claim(&config.data_dir)?);
+    let stop = stop_on_signal()?;
+    let mut key_requests = signal(SignalKind::user_defined1())?;
+    let tls = tls::server(&config)?;
+    let data = DataDir::claim(&config.data_dir)?;
     config.data_dir = data.path.clone();
     let listener = tokio::net::TcpListener::bind(config.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", config.listen))?;
@@ -57,10 +60,12 @@ async fn serve(mut config: Config) -> Result<()> {
         tracing::warn!("cannot reserve space in the ledger: {error}");
     }
     tokio::spawn(report::feed_watchdog(ledger.clone()));
-    let (vault, clock) = (credentials::vault(&config, &ledger).await?, mayfly_util::system_clock());
+    let vault = credentials::vault(&config, &ledger).await?;
+    let clock = mayfly_util::system_clock();
     let tenancy = Arc::new(Tenancy::new(ledger.clone(), vault.clone(), clock.clone()));
     credentials::ensure_admin_key(&config, &tenancy).await?;
-    let (settings, issuer) = (config.clone(), tenancy.clone());
+    let settings = config.clone();
+    let issuer = tenancy.clone();
     tokio::spawn(async move {
         while key_requests.recv().await.is_some() {
             if let Err(error) = credentials::issue_admin_key(&settings, &issuer).await {

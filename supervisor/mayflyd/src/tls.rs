@@ -39,7 +39,8 @@ struct Reloading(Files, Mutex<(Stamp, Arc<CertifiedKey>)>);
 
 impl ResolvesServerCert for Reloading {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (stamp, (seen, current)) = (self.0.stamp(), &mut *lock(&self.1));
+        let stamp = self.0.stamp();
+        let (seen, current) = &mut *lock(&self.1);
         if std::mem::replace(seen, stamp) != stamp {
             match self.0.load() {
                 Ok(fresh) => *current = fresh,

@@ -68,7 +68,9 @@ impl Resolver {
                     continue;
                 }
                 received = udp.recv_from(&mut datagram), if has_room => received.map(|(length, guest)| {
-                    let (resolver, udp, question) = (self.clone(), udp.clone(), datagram[..length].to_vec());
+                    let resolver = self.clone();
+                    let udp = udp.clone();
+                    let question = datagram[..length].to_vec();
                     tasks.spawn(async move { Ok(udp.send_to(&resolver.answer(&question, false).await?, guest).await.map(drop)?) })
                 }),
                 connection = sockets.tcp.accept(), if has_room => connection.map(|(stream, _)| {

@@ -48,12 +48,14 @@ async fn host_nft(script: String) -> Result<String> {
 /// Lets the guest out under the slot's address, within its limits, and lets nothing in but replies.
 /// Private ranges are closed here too, so that they stay closed if something flushes the host's rules.
 pub(crate) fn slot_rules(config: &Config) -> String {
-    let (connections, sets) = (config.vm_connections, address_sets(config));
+    let connections = config.vm_connections;
+    let sets = address_sets(config);
     let rate = |link: &str| match config.vm_network_mbit * 125_000 {
         0 => String::new(),
         bytes => format!("iifname {link} limit rate over {bytes} bytes/second drop"),
     };
-    let (outbound_rate, inbound_rate) = (rate(TAP), rate(UPLINK));
+    let outbound_rate = rate(TAP);
+    let inbound_rate = rate(UPLINK);
     format!(
         "table ip slot {{
             {sets}
@@ -101,7 +103,9 @@ impl Firewall {
         forwarding: &Forwarding,
         config: &Config,
     ) -> Self {
-        let (table, range, sets) = (format!("mayfly_{instance}"), range.0, address_sets(config));
+        let table = format!("mayfly_{instance}");
+        let range = range.0;
+        let sets = address_sets(config);
         let slots = format!("\"{link_prefix}*\"");
         let plain = forwarding.unrouted.iter().filter(|link| !link.contains(['"', '\\', '*']));
         let unrouted = match plain.map(|link| format!("\"{link}\"")).collect::<Vec<_>>().join(", ") {
@@ -172,7 +176,8 @@ impl Firewall {
 
     /// Other tables' chains that drop forwarded packets by default, as Docker's does. Ours cannot overrule them.
     pub async fn obstacles(&self) -> Result<Vec<String>> {
-        let (mut table, mut found) = ("", Vec::new());
+        let mut table = "";
+        let mut found = Vec::new();
         let chains = host_nft("list chains\n".into()).await?;
         for line in chains.lines() {
             if line.starts_with("table ") {

@@ -104,7 +104,9 @@ impl Netlink {
         let all = self.handle.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
         let messages: Vec<_> = all.try_collect().await.context("cannot list routes")?;
         let routes = messages.into_iter().map(|message| {
-            let (mut address, mut link, mut has_gateway) = (Ipv4Addr::UNSPECIFIED, None, false);
+            let mut address = Ipv4Addr::UNSPECIFIED;
+            let mut link = None;
+            let mut has_gateway = false;
             for attribute in message.attributes {
                 match attribute {
                     RouteAttribute::Destination(RouteAddress::Inet(destination)) => address = destination,

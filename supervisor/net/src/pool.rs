@@ -55,7 +55,8 @@ fn resource_name(link: &str, machine: &str) -> String {
 impl Network {
     /// `in_use` says whether the ledger has slots open.
     pub async fn open(config: &Config, instance: &InstanceId, ledger: &Ledger, in_use: bool) -> Result<Arc<Self>> {
-        let (netlink, link_prefix) = (Netlink::open()?, format!("mf{instance}-"));
+        let netlink = Netlink::open()?;
+        let link_prefix = format!("mf{instance}-");
         let (mut ours, others): (Vec<_>, Vec<_>) =
             netlink.links().await?.into_iter().partition(|link| link.name.starts_with(&link_prefix));
         let mut routes = netlink.routes().await?;
@@ -79,7 +80,8 @@ impl Network {
         let forwarding = Forwarding::note(ledger, others.into_iter().map(|link| link.name).collect()).await?;
         let firewall = Firewall::new(instance, &link_prefix, range, &forwarding, config);
         firewall.install().await?;
-        let (rules, gateway) = (firewall::slot_rules(config), Default::default());
+        let rules = firewall::slot_rules(config);
+        let gateway = Default::default();
         let site = Site { netlink, link_prefix, range, rules, name_servers, gateway };
 
         // The last supervisor's free slots died with it, and the kernel may not have finished removing them.
@@ -88,7 +90,8 @@ impl Network {
         }
         let slots =
             Slots { barred: ours.iter().filter_map(|link| site.index_of(&link.name)).collect(), ..Slots::default() };
-        let (site, spare) = (Arc::new(site), config.spare_slots as usize);
+        let site = Arc::new(site);
+        let spare = config.spare_slots as usize;
         Ok(Arc::new(Self {
             site,
             slots: Mutex::new(slots),

@@ -96,7 +96,9 @@ impl Slot {
         *lock(&slot.tap) = Some(tap);
         *lock(&slot.scrubbed_at) = Some(0);
 
-        let (host, inside, name) = (&slot.site.netlink, &slot.egress.netlink, slot.link());
+        let host = &slot.site.netlink;
+        let inside = &slot.egress.netlink;
+        let name = slot.link();
         let peer = LinkUnspec::new_with_name(UPLINK).setns_by_fd(slot.namespace().as_raw_fd()).build();
         let pair = LinkVeth::new(&name, UPLINK).set_info_data(InfoData::Veth(InfoVeth::Peer(peer))).build();
         host.handle.link().add(pair).execute().await.with_context(|| format!("cannot make link {name}"))?;
@@ -198,7 +200,8 @@ impl Slot {
             self.site.forget_connections(self.index).await?;
             *lock(&self.scrubbed_at) = received;
         }
-        let (host, name) = (&self.site.netlink, self.link());
+        let host = &self.site.netlink;
+        let name = self.link();
         host.set_alias(host.link(&name).await?.index, "").await?;
         ensure!(host.link(&name).await?.alias.is_empty(), "link {name} still carries its machine's id");
         Ok(())

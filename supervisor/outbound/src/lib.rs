@@ -137,7 +137,8 @@ impl Outbound {
     }
 
     fn proxy_for(&self, url: &Url) -> Option<&Url> {
-        let (name, address) = (host(url), host(url).parse::<IpAddr>());
+        let name = host(url);
+        let address = host(url).parse::<IpAddr>();
         let is_exempt = |entry: &String| match (entry.parse::<IpNet>(), &address) {
             (Ok(range), Ok(address)) => range.contains(address),
             _ => format!(".{name}").ends_with(&format!(".{}", entry.trim_start_matches('.').to_ascii_lowercase())),

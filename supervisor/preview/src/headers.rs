@@ -44,7 +44,8 @@ fn rewrite(headers: &mut HeaderMap, name: header::HeaderName, mut change: impl F
 
 /// Removes Mayfly's own from a request, and gives the key and the passes. The application's stay.
 pub fn take_credentials(headers: &mut HeaderMap) -> (Option<String>, Vec<String>) {
-    let (mut key, mut passes) = (None, Vec::new());
+    let mut key = None;
+    let mut passes = Vec::new();
     rewrite(headers, header::AUTHORIZATION, |parts| {
         let text = String::from_utf8_lossy(parts[0]);
         if let Some(secret) = text.split_whitespace().nth(1).filter(|secret| secret.starts_with(KEY_PREFIX)) {

@@ -96,8 +96,8 @@ impl Previews {
         mut request: Request,
     ) -> Result<Response> {
         let (org, visibility) = sandboxes.visibility(&target.sandbox)?;
-        let (is_secure, origin) =
-            (self.is_secure(request.headers()), self.url(&target, request.headers()).unwrap_or_default());
+        let is_secure = self.is_secure(request.headers());
+        let origin = self.url(&target, request.headers()).unwrap_or_default();
         let gate = Gate { previews: self, tenancy, target: &target, org };
 
         let query: Vec<_> = request.uri().query().unwrap_or_default().split('&').collect();

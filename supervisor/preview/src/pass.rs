@@ -47,7 +47,8 @@ mod tests {
     proptest! {
         #[test]
         fn a_pass_opens_its_own_preview_and_cannot_be_changed(port: u16, other: u16, at: prop::sample::Index, byte in 33..127u8) {
-            let (signer, target) = (Signer::new([1; 32]), Target { sandbox: SandboxId::generate(), port });
+            let signer = Signer::new([1; 32]);
+            let target = Target { sandbox: SandboxId::generate(), port };
             let pass = Pass { key: KeyId::generate(), expires_at: Timestamp::UNIX_EPOCH };
             let text = signer.sign(&target, &pass);
             prop_assert_eq!(signer.verify(&Target { port: other, ..target.clone() }, &text).is_some(), other == port);

@@ -40,7 +40,8 @@ pub async fn exchange(mut request: Request, tunnel: Tunnel, is_secure: bool) -> 
         .cloned();
     let takeover = request.extensions_mut().remove::<Takeover>().filter(|_| upgrade.is_some());
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str()).parse().map_err(Error::invalid)?;
-    (*request.uri_mut(), *request.version_mut()) = (path, Version::HTTP_11);
+    *request.uri_mut() = path;
+    *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
     next_hop(headers, upgrade.clone());
     headers.insert("x-forwarded-proto", HeaderValue::from_static(if is_secure { "https" } else { "http" }));

@@ -28,7 +28,8 @@ impl Takeover {
     pub async fn run(&self, client: &mut (impl AsyncRead + AsyncWrite + Unpin), early: &[u8]) -> std::io::Result<bool> {
         let Some(mut far) = lock(&self.0).take() else { return Ok(false) };
         far.write_all(early).await?;
-        let ((mut from_client, mut to_client), (mut from_far, mut to_far)) = (split(client), split(far));
+        let (mut from_client, mut to_client) = split(client);
+        let (mut from_far, mut to_far) = split(far);
         let (has_left, leaving) = watch::channel(false);
         let inward = async {
             tokio::io::copy(&mut from_client, &mut to_far).await?;
@@ -36,7 +37,8 @@ impl Takeover {
             to_far.shutdown().await
         };
         let outward = async {
-            let (mut buffer, mut leaving) = (vec![0; 32 * 1024], leaving);
+            let mut buffer = vec![0; 32 * 1024];
+            let mut leaving = leaving;
             loop {
                 let silence = async {
                     if leaving.wait_for(|has_left| *has_left).await.is_ok() {

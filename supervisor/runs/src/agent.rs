@@ -94,7 +94,8 @@ impl Runs {
         };
         let id = workshop.id().clone();
         let start = move |Record { run, .. }: &mut Record| {
-            (run.status, run.sandbox_id) = (RunStatus::Running, Some(id));
+            run.status = RunStatus::Running;
+            run.sandbox_id = Some(id);
             ((), Some(("started", json!({"sandbox_id": run.sandbox_id}))))
         };
         journal.commit("run_started", start).await?;
@@ -115,14 +116,16 @@ impl Runs {
 
     /// Gives the model's last words.
     async fn converse(&self, journal: &Journal, plan: &Plan, desk: &Desk, spare: u64) -> Result<String, Stop> {
-        let (request, files) =
-            (&plan.request, self.load(journal, plan).await.map_err(Stop::of(RunFailure::SandboxFailed))?);
+        let request = &plan.request;
+        let files = self.load(journal, plan).await.map_err(Stop::of(RunFailure::SandboxFailed))?;
         desk.lay_out(&files).await.map_err(Stop::of(RunFailure::SandboxFailed))?;
         let input = request.input.as_ref().map(|input| format!("\n\nInput:\n{input}")).unwrap_or_default();
-        let (system, task) = (instructions(plan, &files), request.prompt.clone().unwrap_or_default() + &input);
+        let system = instructions(plan, &files);
+        let task = request.prompt.clone().unwrap_or_default() + &input;
         let mut browser = None;
         if let Some(web) = request.web.as_ref().filter(|web| !web.allow.is_empty()) {
-            let (scrubber, task) = (journal.scrubber.clone(), task.clone());
+            let scrubber = journal.scrubber.clone();
+            let task = task.clone();
             let screen =
                 move || Screen::new(scrubber, &task, files.iter().map(|(name, content)| (&**name, &**content)));
             let screen = tokio::task::spawn_blocking(screen).await.map_err(Error::internal)?;
@@ -181,7 +184,8 @@ impl Runs {
         }
         let mut files = Vec::new();
         for (name, content) in desk.outputs().await.map_err(Stop::of(RunFailure::InvalidOutput))? {
-            let (name, scrubber) = (journal.scrubber.text(&name), journal.scrubber.clone());
+            let name = journal.scrubber.text(&name);
+            let scrubber = journal.scrubber.clone();
             let content =
                 tokio::task::spawn_blocking(move || scrubber.bytes(&content)).await.map_err(Error::internal)?;
             files.push(

@@ -56,9 +56,10 @@ fn cause(error: reqwest::Error) -> String {
 async fn refusal(response: Response) -> Setback {
     let number = |name: &str| response.headers().get(name)?.to_str().ok()?.parse::<f64>().ok();
     let wait = number("retry-after-ms").map(|ms| ms / 1000.0).or(number("retry-after"));
-    let (status, wait) =
-        (response.status().as_u16(), wait.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()));
-    let (mut body, mut pieces) = (Vec::new(), response.bytes_stream());
+    let status = response.status().as_u16();
+    let wait = wait.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let mut body = Vec::new();
+    let mut pieces = response.bytes_stream();
     while let Some(Ok(piece)) = pieces.next().await.filter(|_| body.len() < MAX_ERROR_BYTES) {
         body.extend(piece);
     }
@@ -81,7 +82,8 @@ fn setback(status: u16, body: &str, wait: Option<Duration>) -> Setback {
 
 impl<'a> Asker<'a> {
     pub fn new(journal: &'a Journal, model: &'a Model, endpoint: &Endpoint, spare: u64) -> Result<Self, Error> {
-        let (dialect, mut url) = (dialect::of(model.api), Url::parse(&endpoint.base_url).map_err(Error::internal)?);
+        let dialect = dialect::of(model.api);
+        let mut url = Url::parse(&endpoint.base_url).map_err(Error::internal)?;
         url.set_path(&format!("{}{}", url.path().trim_end_matches('/'), dialect.path()));
         let client = journal.host.outbound.for_operator(&endpoint.base_url).map_err(Error::internal)?;
         let client = client.connect_timeout(CONNECT_TIMEOUT).read_timeout(SILENCE).build().map_err(Error::internal)?;
@@ -110,7 +112,9 @@ impl<'a> Asker<'a> {
             true => stream::once(pieces.map_ok(Vec::from).try_concat()).boxed(),
             false => pieces.eventsource().map_ok(|event| event.data.into()).map_err(|error| error.to_string()).boxed(),
         };
-        let (mut scrubbing, mut unshown, mut shown_at) = (self.journal.scrubber.stream(), Vec::new(), Instant::now());
+        let mut scrubbing = self.journal.scrubber.stream();
+        let mut unshown = Vec::new();
+        let mut shown_at = Instant::now();
         let mut has_begun = false;
         let outcome = loop {
             let event = match events.try_next().await {
@@ -168,15 +172,19 @@ impl<'a> Asker<'a> {
     }
 
     async fn attempt(&self, conversation: &mut Conversation, step: u64) -> Result<Result<Reply, Setback>, Stop> {
-        let (wanted, size) = (self.make_room(conversation).await?, conversation.size(self.model));
-        let (model, most_input, spare) = (self.model.clone(), size.most_tokens, self.spare);
+        let wanted = self.make_room(conversation).await?;
+        let size = conversation.size(self.model);
+        let model = self.model.clone();
+        let most_input = size.most_tokens;
+        let spare = self.spare;
         let charge = move |record: &mut Record| match record.budget.charge_call(&model, most_input, wanted, spare) {
             Some((tokens, charged)) => {
                 record.run.steps = step;
                 (Ok((tokens, charged)), Some(("model_call", json!({"step": step, "max_output_tokens": tokens}))))
             }
             None => {
-                let (least, left) = (price(&model, most_input, 0), record.budget.left());
+                let least = price(&model, most_input, 0);
+                let left = record.budget.left();
                 (Err(format!("the model's next call could cost over {least} micros, and {left} are left")), None)
             }
         };
@@ -197,8 +205,8 @@ impl<'a> Asker<'a> {
         });
         let correct = move |Record { run, budget, .. }: &mut Record| {
             let (input, output) = usage.unwrap_or_default();
-            (run.input_tokens, run.output_tokens) =
-                (run.input_tokens.saturating_add(input), run.output_tokens.saturating_add(output));
+            run.input_tokens = run.input_tokens.saturating_add(input);
+            run.output_tokens = run.output_tokens.saturating_add(output);
             (budget.correct(Part::Model, charged, cost), told)
         };
         self.journal.commit("run_reply", correct).await?;

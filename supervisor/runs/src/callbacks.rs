@@ -106,7 +106,9 @@ impl Runs {
     }
 
     async fn deliver(&self, run: String) -> Result<()> {
-        let (vault, id, at) = (self.host.vault.clone(), run.clone(), self.host.now());
+        let vault = self.host.vault.clone();
+        let id = run.clone();
+        let at = self.host.now();
         let Some(letter) = self.host.ledger.read(move |db| open(db, &vault, &id)).await? else { return Ok(()) };
         let (status, error) = match tokio::time::timeout(TIMEOUT, self.post(&run, letter)).await {
             Ok(Ok(status)) => (Some(status), None),
@@ -115,7 +117,8 @@ impl Runs {
         };
         let now = self.host.now();
         let record = move |db: &Connection| {
-            let (mut all, delivered) = (attempts(db, &run)?, matches!(status, Some(200..300)));
+            let mut all = attempts(db, &run)?;
+            let delivered = matches!(status, Some(200..300));
             let pause = Duration::from_secs((1 << all.len().min(20)).min(LONGEST_PAUSE_SECONDS));
             let next_at = (!delivered && status != Some(410) && all.len() + 1 < MAX_ATTEMPTS).then(|| now + pause);
             all.push(CallbackAttempt { at, delivered, status, error, next_at });
@@ -130,7 +133,8 @@ impl Runs {
     }
 
     pub(crate) async fn deliver_due(&self) -> Result<()> {
-        let (sql, now) = ("SELECT run FROM callbacks WHERE next_at <= ? ORDER BY next_at LIMIT ?", self.host.now());
+        let sql = "SELECT run FROM callbacks WHERE next_at <= ? ORDER BY next_at LIMIT ?";
+        let now = self.host.now();
         let due: Vec<String> =
             self.host.ledger.read(move |db| rows(db, sql, (Time(now), AT_ONCE), |row| row.get(0))).await?;
         join_all(due.into_iter().map(|run| self.deliver(run)).collect::<Vec<_>>()).await.into_iter().collect()
@@ -138,7 +142,8 @@ impl Runs {
 
     /// Oldest first.
     pub async fn deliveries(&self, caller: &Caller, id: &str) -> Result<Vec<CallbackAttempt>> {
-        let (org, id) = (caller.org.id.clone(), id.to_owned());
+        let org = caller.org.id.clone();
+        let id = id.to_owned();
         Ok(self.host.ledger.read(move |db| records::find(db, &org, &id).and_then(|_| attempts(db, &id))).await?)
     }
 }

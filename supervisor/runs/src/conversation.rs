@@ -44,7 +44,8 @@ impl Conversation {
 
     pub fn size(&self, model: &Model) -> Size {
         let bytes = self.body(model, 0).len() as u64;
-        let (mut most_tokens, mut likely_tokens) = (bytes + HIDDEN_TOKENS, bytes / 4);
+        let mut most_tokens = bytes + HIDDEN_TOKENS;
+        let mut likely_tokens = bytes / 4;
         if let Some((before, tokens)) = self.counted {
             let added = bytes.saturating_sub(before);
             likely_tokens = tokens.saturating_add(added / 3);
@@ -65,11 +66,13 @@ impl Conversation {
         });
         let latest = steps.next_back().into_iter().flatten().filter(|result| result.text.len() > 2 * LEAST_BYTES);
         let seen: Vec<_> = steps.flatten().filter(|result| result.text.len() > REMOVED.len()).collect();
-        let (older, is_latest) = (seen.len().div_ceil(2), seen.is_empty());
+        let older = seen.len().div_ceil(2);
+        let is_latest = seen.is_empty();
         let mut has_changed = false;
         for result in seen.into_iter().take(older).chain(latest.filter(|_| is_latest)) {
             result.text = if is_latest { shorten(result.text.clone(), result.text.len() / 2) } else { REMOVED.into() };
-            (self.counted, has_changed) = (None, true);
+            self.counted = None;
+            has_changed = true;
         }
         has_changed
     }

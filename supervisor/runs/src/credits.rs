@@ -24,7 +24,8 @@ fn transfer(
     let total: i64 = amounts.iter().map(|(_, amount)| *amount as i64).sum();
     let postings = amounts.iter().map(|(account, amount)| (*account, *amount as i64)).chain([(from, -total)]);
     postings.filter(|(_, amount)| *amount != 0).try_for_each(|(account, amount)| {
-        let (org, account) = (org.as_str(), wire_name(&account));
+        let org = org.as_str();
+        let account = wire_name(&account);
         change(db, "INSERT INTO postings VALUES (?, ?, ?, ?, ?, ?)", (org, number, &account, amount, run, Time(at)))?;
         change(db, "INSERT OR IGNORE INTO accounts VALUES (?, ?, 0)", (org, &account))?;
         change(db, "UPDATE accounts SET amount = amount + ? WHERE org = ? AND account = ?", (amount, org, &account))
@@ -91,7 +92,8 @@ impl Runs {
         request: AddCredits,
         idempotency_key: IdempotencyKey,
     ) -> Result<Credits, Error> {
-        let (org, act) = (self.tenancy.org_for(caller, request.org).await?.id, Act::by(caller, self.host.now()));
+        let org = self.tenancy.org_for(caller, request.org).await?.id;
+        let act = Act::by(caller, self.host.now());
         let add = move |db: &Connection| {
             grant(db, &org, request.amount_micros, act.at)?;
             act.record_in(db, &org, "credits.added", org.as_str(), json!({"amount_micros": request.amount_micros}))?;
@@ -162,7 +164,10 @@ mod tests {
     }
 
     fn check(db: &Connection, org: &OrgId, model: &Model, steps: Vec<(usize, Step)>) -> Result<()> {
-        let (at, mut going, mut granted, mut spent) = (Timestamp::UNIX_EPOCH, Vec::<Going>::new(), 0, 0);
+        let at = Timestamp::UNIX_EPOCH;
+        let mut going = Vec::<Going>::new();
+        let mut granted = 0;
+        let mut spent = 0;
         for (which, step) in steps.into_iter().chain([(0, Step::Crash)]) {
             let index = which % going.len().max(1);
             let mut ended = Vec::new();
@@ -223,8 +228,8 @@ mod tests {
 
     #[test]
     fn no_run_passes_its_budget_no_balance_is_negative_and_the_books_add_up() {
-        let (directory, runtime) =
-            (tempfile::tempdir().unwrap(), tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+        let directory = tempfile::tempdir().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let ledger = Ledger::open(&directory.path().join("ledger.db")).unwrap();
         proptest!(|(steps in prop::collection::vec((0..8usize, step()), 0..80), prices in [0..4_000_000u64, 0..20_000_000u64])| {
             let [input_micros_per_mtok, output_micros_per_mtok] = prices.map(Micros);

@@ -42,7 +42,8 @@ pub fn preview(
     PreviewSchedule { cron, timezone, after, count }: PreviewSchedule,
     now: Timestamp,
 ) -> Result<Vec<Timestamp>> {
-    let (pattern, count) = (Pattern::parse(&cron, timezone.as_deref())?, count.unwrap_or(5));
+    let pattern = Pattern::parse(&cron, timezone.as_deref())?;
+    let count = count.unwrap_or(5);
     limits::within("count", count, 1..=1000)?;
     let first = pattern.require_after(after.unwrap_or(now))?;
     Ok(std::iter::successors(Some(first), |time| pattern.after(*time)).take(count as usize).collect())

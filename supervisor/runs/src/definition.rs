@@ -66,7 +66,9 @@ impl Runs {
 
     async fn sources(&self, caller: &Caller, given: Vec<InputFile>) -> Result<Vec<(String, Source)>> {
         limits::at_most("files", given.len(), limits::FILES_PER_RUN, "entries")?;
-        let (mut sources, mut names, mut total) = (Vec::new(), BTreeSet::<String>::new(), 0);
+        let mut sources = Vec::new();
+        let mut names = BTreeSet::<String>::new();
+        let mut total = 0;
         for file in given {
             let (name, size, source) = self.source(caller, file).await?;
             files::check_name(&name)?;

@@ -23,7 +23,9 @@ const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat >"$1""#;
 pub struct Desk(pub InternalSandbox);
 
 fn as_agent(exec: Exec, seconds: u64) -> Exec {
-    let (user, cwd, env) = (Some(USER.into()), Some(SCRATCH.into()), [("HOME".into(), SCRATCH.into())].into());
+    let user = Some(USER.into());
+    let cwd = Some(SCRATCH.into());
+    let env = [("HOME".into(), SCRATCH.into())].into();
     Exec { user, cwd, env, timeout_seconds: Some(seconds), ..exec }
 }
 
@@ -53,7 +55,8 @@ impl Desk {
 
     /// Gives a little more than a result can hold, if there is more.
     pub async fn read(&self, path: &str, offset: u64) -> Result<String> {
-        let (first, count) = (offset.saturating_add(1).to_string(), (MAX_RESULT_BYTES + 1).to_string());
+        let first = offset.saturating_add(1).to_string();
+        let count = (MAX_RESULT_BYTES + 1).to_string();
         self.succeed(script(READ, &[path, &first, &count]), None).await
     }
 
@@ -76,7 +79,8 @@ impl Desk {
             listing.split_terminator('\0').filter_map(|path| path.strip_prefix(OUTPUT)?.strip_prefix('/')).collect();
         limits::at_most(OUTPUT, names.len(), limits::FILES_PER_RUN, "files")?;
         names.sort_unstable();
-        let (mut files, mut total) = (Vec::new(), 0);
+        let mut files = Vec::new();
+        let mut total = 0;
         for name in names {
             crate::files::check_name(name)?;
             let content = self.0.read(&format!("{OUTPUT}/{name}"), limits::FILE_BYTES).await?;

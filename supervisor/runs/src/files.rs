@@ -58,7 +58,8 @@ impl Runs {
     }
 
     fn new_file(&self, caller: &Caller, name: String, content: &[u8], expires_at: Option<Timestamp>) -> RunFile {
-        let (id, size_bytes) = (new_id("file"), ByteCount(content.len() as u64));
+        let id = new_id("file");
+        let size_bytes = ByteCount(content.len() as u64);
         RunFile { id, name, size_bytes, run: None, owner: caller.name(), created_at: self.host.now(), expires_at }
     }
 
@@ -72,19 +73,21 @@ impl Runs {
     ) -> Result<RunFile> {
         // The ledger's log has it too, for a while.
         self.host.catalog.require_room(ByteCount(2 * file.size_bytes.0))?;
-        let (org, vault) = (org.clone(), self.host.vault.clone());
+        let org = org.clone();
+        let vault = self.host.vault.clone();
         let insert = move |db: &Connection| {
             let held = "SELECT count(*), coalesce(sum(size), 0) FROM files WHERE org = ?";
             let (count, bytes): (i64, i64) =
                 db.query_row(held, [org.as_str()], |row| Ok((row.get(0)?, row.get(1)?)))?;
             if count as usize >= limits::FILES_PER_ORG || bytes as usize + content.len() > limits::FILE_BYTES_PER_ORG {
-                let (count, most) = (limits::FILES_PER_ORG, ByteCount(limits::FILE_BYTES_PER_ORG as u64));
+                let count = limits::FILES_PER_ORG;
+                let most = ByteCount(limits::FILE_BYTES_PER_ORG as u64);
                 return Err(Code::Conflict
                     .with(format!("an organization can keep {count} files, of {most} in all: delete some"))
                     .into());
             }
-            let (described, sealed) =
-                (Json(vault.seal(db, &file.id, &file)?), vault.seal_bytes(db, &file.id, &content)?);
+            let described = Json(vault.seal(db, &file.id, &file)?);
+            let sealed = vault.seal_bytes(db, &file.id, &content)?;
             let row = (
                 &file.id,
                 org.as_str(),
@@ -132,20 +135,23 @@ impl Runs {
 
     /// Newest first. A zero-retention run's are named only in its output.
     pub async fn files(&self, caller: &Caller) -> Result<Vec<RunFile>> {
-        let (org, vault) = (caller.org.id.clone(), self.host.vault.clone());
+        let org = caller.org.id.clone();
+        let vault = self.host.vault.clone();
         let read =
             move |db: &Connection| select(db, &vault, "org = ? AND NOT is_once ORDER BY rowid DESC", [org.as_str()]);
         Ok(self.host.ledger.read(read).await?.into_iter().map(|(file, _)| file).collect())
     }
 
     pub(crate) async fn describe_file(&self, org: &OrgId, id: String) -> Result<(RunFile, bool)> {
-        let (org, vault) = (org.clone(), self.host.vault.clone());
+        let org = org.clone();
+        let vault = self.host.vault.clone();
         Ok(self.host.ledger.read(move |db| find(db, &vault, &org, &id)).await?)
     }
 
     /// A zero-retention run's is deleted by this.
     pub async fn read_file(&self, org: &OrgId, id: String) -> Result<(RunFile, Vec<u8>)> {
-        let (own, vault) = (org.clone(), self.host.vault.clone());
+        let own = org.clone();
+        let vault = self.host.vault.clone();
         let read = move |db: &Connection| {
             let (file, is_once) = find(db, &vault, &own, &id)?;
             let sealed: Vec<u8> =

@@ -33,8 +33,11 @@ impl Journal {
         step: &str,
         change: impl FnOnce(&mut Record) -> (T, Event) + Send + 'static,
     ) -> Result<T> {
-        let (id, org, scrubber) = (self.id.clone(), self.org.clone(), self.scrubber.clone());
-        let (vault, now) = (self.host.vault.clone(), self.host.now());
+        let id = self.id.clone();
+        let org = self.org.clone();
+        let scrubber = self.scrubber.clone();
+        let vault = self.host.vault.clone();
+        let now = self.host.now();
         let write = move |db: &Connection| {
             let mut record = records::find(db, &org, &id)?;
             if record.run.ended_at.is_some() {

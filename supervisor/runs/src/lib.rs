@@ -78,7 +78,8 @@ impl Runs {
         tenancy: Arc<Tenancy>,
         broker: Arc<Broker>,
     ) -> anyhow::Result<Arc<Self>> {
-        let (host, (live, turns, nudges, tasks, stopping)) = (sandboxes.host().clone(), Default::default());
+        let host = sandboxes.host().clone();
+        let (live, turns, nudges, tasks, stopping) = Default::default();
         let runs = Arc::new(Self {
             started_at: host.now(),
             sandboxes,

@@ -46,10 +46,12 @@ impl Runs {
         idempotency_key: IdempotencyKey,
     ) -> Result<Run> {
         self.sandboxes.require_open()?;
-        let (workflow, request) = (request.workflow.clone(), self.apply_workflow(caller, request).await?);
-        let (plan, (schedule, beside)) = (self.plan(caller, request).await?, schedule.unzip());
-        let (act, is_zero_retention) =
-            (Act::by(caller, self.host.now()), plan.request.zero_data_retention == Some(true));
+        let workflow = request.workflow.clone();
+        let request = self.apply_workflow(caller, request).await?;
+        let plan = self.plan(caller, request).await?;
+        let (schedule, beside) = schedule.unzip();
+        let act = Act::by(caller, self.host.now());
+        let is_zero_retention = plan.request.zero_data_retention == Some(true);
         let run = Run {
             id: new_id("run"),
             status: RunStatus::Queued,
@@ -84,9 +86,10 @@ impl Runs {
         let surcharge = if is_zero_retention { self.host.config.zero_retention_surcharge_percent } else { 0 };
         let record = Record { run, org: act.org.clone(), budget: Budget::new(plan.max_cost, surcharge), events: 0 };
         let CreateRun { prompt, input, callback, .. } = plan.request.clone();
-        let (prompt, input) =
-            (prompt.map(|text| plan.scrubber.text(&text)), input.map(|json| plan.scrubber.json(json)));
-        let (content, vault) = (RunContent { prompt, input, ..RunContent::default() }, self.host.vault.clone());
+        let prompt = prompt.map(|text| plan.scrubber.text(&text));
+        let input = input.map(|json| plan.scrubber.json(json));
+        let content = RunContent { prompt, input, ..RunContent::default() };
+        let vault = self.host.vault.clone();
         let insert = move |db: &Connection| {
             let Run { id, model, workflow, max_cost_micros, .. } = &record.run;
             if records::count_open(db, &act.org)? >= limits::RUNS_PER_ORG {
@@ -109,7 +112,8 @@ impl Runs {
             )?;
             idempotency_key.remember(db, record.run)
         };
-        let (runs, caller) = (self.clone(), caller.clone());
+        let runs = self.clone();
+        let caller = caller.clone();
         detached(async move {
             lock(&runs.live).insert(journal.id.clone(), journal.clone());
             let run = runs.host.ledger.write("run", insert).await.inspect_err(|_| runs.forget(&journal))?;
@@ -157,7 +161,9 @@ impl Runs {
     /// Disposes of its sandbox, and then settles it.
     async fn end(&self, org: &OrgId, id: &str, outcome: Result<RunContent, Stop>) -> Result<()> {
         self.sandboxes.close_workshops(id).await;
-        let (org, id, vault) = (org.clone(), id.to_owned(), self.host.vault.clone());
+        let org = org.clone();
+        let id = id.to_owned();
+        let vault = self.host.vault.clone();
         let find = move |db: &Connection| records::find(db, &org, &id);
         let (compute, destroyed_at) = match self.host.ledger.read(find.clone()).await?.run.sandbox_id {
             Some(sandbox) => self.sandboxes.account_of(sandbox).await?,
@@ -169,11 +175,13 @@ impl Runs {
             if record.run.ended_at.is_some() {
                 return Ok(());
             }
-            let (mut content, id) = (record.content(db, &vault)?, record.run.id.clone());
+            let mut content = record.content(db, &vault)?;
+            let id = record.run.id.clone();
             let mut outcome = outcome;
             // The space that is reserved is for disposals, and has no room for much text.
             if is_disk_full {
-                (content.prompt, content.input) = (None, None);
+                content.prompt = None;
+                content.input = None;
                 if outcome.as_ref().is_ok_and(|made| json!(made).to_string().len() > BRIEF_BYTES) {
                     outcome = Err(Stop(RunFailure::Internal, "the host's disk is too full to keep the output".into()));
                 }
@@ -185,11 +193,13 @@ impl Runs {
                 Err(Stop(failure, why)) => {
                     record.run.status =
                         if failure == RunFailure::Cancelled { RunStatus::Cancelled } else { RunStatus::Failed };
-                    (record.run.error_code, content.error) = (Some(failure), Some(why));
+                    record.run.error_code = Some(failure);
+                    content.error = Some(why);
                     files::delete_where(db, "run = ?", [&id])?;
                 }
             }
-            (record.run.ended_at, record.run.destroyed_at) = (Some(now), destroyed_at);
+            record.run.ended_at = Some(now);
+            record.run.destroyed_at = destroyed_at;
             record.budget.set_compute(compute.0);
             credits::settle(db, &record.org, &id, &record.budget, now)?;
             let told = json!({"status": record.run.status, "error_code": record.run.error_code, "cost_micros": record.budget.total()});
@@ -203,7 +213,8 @@ impl Runs {
             let shown = if record.run.zero_data_retention { RunContent::default() } else { content };
             callbacks::arm(db, &vault, &record.with(shown), now)
         };
-        let (ledger, again) = (&self.host.ledger, settle.clone());
+        let ledger = &self.host.ledger;
+        let again = settle.clone();
         match ledger.write("run_ended", move |db| settle(db, false)).await {
             Err(mayfly_ledger::Error::Full) => {
                 ledger.write_even_if_full("run_ended", move |db| again(db, true)).await?
@@ -218,7 +229,8 @@ impl Runs {
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
         let left = self.host.ledger.read(|db| records::select(db, "ended_at IS NULL", [])).await?;
         let end = |Record { run, org, .. }| {
-            let (runs, stop) = (self.clone(), Err(Stop(RunFailure::SupervisorStopped, STOPPED.into())));
+            let runs = self.clone();
+            let stop = Err(Stop(RunFailure::SupervisorStopped, STOPPED.into()));
             self.tasks.spawn(async move { runs.end_at_last(&org, &run.id, stop).await })
         };
         // One that cannot be settled must not keep the supervisor from serving.

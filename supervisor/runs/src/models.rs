@@ -56,7 +56,8 @@ impl Runs {
         request: RegisterModel,
         idempotency_key: IdempotencyKey,
     ) -> Result<Model> {
-        let (act, vault) = (Act::by(caller, self.host.now()), self.host.vault.clone());
+        let act = Act::by(caller, self.host.now());
+        let vault = self.host.vault.clone();
         let endpoint = Endpoint { base_url: request.base_url, api_key: request.api_key.filter(|key| !key.is_empty()) };
         let model = Model {
             model: request.model.unwrap_or(request.name.clone()),

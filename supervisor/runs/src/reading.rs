@@ -31,7 +31,9 @@ impl Runs {
         tokio::time::timeout(Duration::from_secs(wait), self.until_ended(&caller.org.id, id))
             .await
             .unwrap_or(Ok(()))?;
-        let (org, id, vault) = (caller.org.id.clone(), id.to_owned(), self.host.vault.clone());
+        let org = caller.org.id.clone();
+        let id = id.to_owned();
+        let vault = self.host.vault.clone();
         let read = move |db: &Connection| {
             let record = records::find(db, &org, &id)?;
             record.content(db, &vault).map(|content| (record, content))
@@ -56,7 +58,8 @@ impl Runs {
         caller: &Caller,
         RunFilter { status, workflow, limit, after }: RunFilter,
     ) -> Result<Vec<Run>> {
-        let (org, page) = (caller.org.id.clone(), i64::try_from(limits::page(limit)?).unwrap_or(-1));
+        let org = caller.org.id.clone();
+        let page = i64::try_from(limits::page(limit)?).unwrap_or(-1);
         let read = move |db: &Connection| {
             after.iter().try_for_each(|id| records::find(db, &org, id).map(drop))?;
             let condition = "org = ? AND coalesce(rowid < (SELECT rowid FROM runs WHERE id = ?), 1) \
@@ -71,7 +74,8 @@ impl Runs {
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<Run> {
         self.journal(&caller.org.id, id).iter().for_each(|journal| journal.cancel.cancel());
         self.until_ended(&caller.org.id, id).await?;
-        let (org, id) = (caller.org.id.clone(), id.to_owned());
+        let org = caller.org.id.clone();
+        let id = id.to_owned();
         Ok(self.host.ledger.read(move |db| records::find(db, &org, &id)).await?.with(RunContent::default()))
     }
 
@@ -82,9 +86,10 @@ impl Runs {
         id: &str,
         after: u64,
     ) -> Result<impl Stream<Item = Result<RunEvent>> + use<>> {
-        let (host, progress) =
-            (self.host.clone(), self.journal(&caller.org.id, id).map(|journal| journal.progress.subscribe()));
-        let (org, id) = (caller.org.id.clone(), id.to_owned());
+        let host = self.host.clone();
+        let progress = self.journal(&caller.org.id, id).map(|journal| journal.progress.subscribe());
+        let org = caller.org.id.clone();
+        let id = id.to_owned();
         let find = move |db: &Connection| records::find(db, &org, &id);
         if self.host.ledger.read(find.clone()).await?.run.zero_data_retention {
             caller.require(Need::Manage)?;

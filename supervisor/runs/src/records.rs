@@ -47,7 +47,8 @@ impl Record {
     }
 
     pub fn save(&mut self, db: &Connection) -> Result<()> {
-        (self.run.cost, self.run.cost_micros) = (self.budget.cost(), self.budget.total());
+        self.run.cost = self.budget.cost();
+        self.run.cost_micros = self.budget.total();
         let row = (Json(&*self), self.run.ended_at.map(Time), &self.run.id);
         change(db, "UPDATE runs SET record = ?, ended_at = ? WHERE id = ?", row).map(drop)
     }

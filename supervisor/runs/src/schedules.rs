@@ -97,7 +97,8 @@ impl Runs {
     ) -> Result<Schedule> {
         check_volume_name("name", &definition.name)?;
         limits::filled("workflow", &definition.workflow, limits::NAME_BYTES)?;
-        let (act, vault) = (Act::by(caller, self.host.now()), self.host.vault.clone());
+        let act = Act::by(caller, self.host.now());
+        let vault = self.host.vault.clone();
         let next_at = Some(Pattern::parse(&definition.cron, definition.timezone.as_deref())?.require_after(act.at)?);
         self.plan(caller, self.apply_workflow(caller, request_of(definition.clone())).await?).await?;
         let schedule = Schedule { definition, paused: false, next_at, owner: caller.name(), created_at: act.at };
@@ -121,15 +122,18 @@ impl Runs {
     }
 
     pub async fn schedules(&self, caller: &Caller) -> Result<Vec<Schedule>> {
-        let (org, vault) = (caller.org.id.clone(), self.host.vault.clone());
+        let org = caller.org.id.clone();
+        let vault = self.host.vault.clone();
         let all = self.host.ledger.read(move |db| select(db, &vault, "org = ? ORDER BY name", [org.as_str()])).await?;
         Ok(all.into_iter().map(|stored| stored.schedule).collect())
     }
 
     /// Nothing else changes it while its turn is held.
     async fn take_schedule(&self, org: &OrgId, name: &str) -> Result<(Stored, KeyedGuard)> {
-        let (turn, org, name, vault) =
-            (self.turns.lock(&format!("{org}/{name}")).await, org.clone(), name.to_owned(), self.host.vault.clone());
+        let turn = self.turns.lock(&format!("{org}/{name}")).await;
+        let org = org.clone();
+        let name = name.to_owned();
+        let vault = self.host.vault.clone();
         let absent = Code::NotFound.with(format!("there is no schedule {name:?}"));
         // The writer looks, since the last holder may have left with its commit still under way.
         let find = move |db: &Connection| select(db, &vault, "org = ? AND name = ?", [org.as_str(), &name]);
@@ -142,12 +146,14 @@ impl Runs {
 
     /// What was due while it was paused is not made up for.
     pub async fn set_paused(&self, caller: &Caller, name: &str, paused: bool) -> Result<Schedule> {
-        let ((mut stored, _turn), act) =
-            (self.take_schedule(&caller.org.id, name).await?, Act::by(caller, self.host.now()));
+        let (mut stored, _turn) = self.take_schedule(&caller.org.id, name).await?;
+        let act = Act::by(caller, self.host.now());
         let next_at = stored.schedule.next_at.or(stored.pattern()?.after(act.at)).filter(|_| !paused);
-        (stored.schedule.paused, stored.schedule.next_at) = (paused, next_at);
+        stored.schedule.paused = paused;
+        stored.schedule.next_at = next_at;
         if !paused {
-            (stored.key, stored.schedule.owner) = (caller.key.id.clone(), caller.name());
+            stored.key = caller.key.id.clone();
+            stored.schedule.owner = caller.name();
         }
         let vault = self.host.vault.clone();
         let save = move |db: &Connection| {
@@ -166,8 +172,8 @@ impl Runs {
 
     /// Its runs go on.
     pub async fn delete_schedule(&self, caller: &Caller, name: &str) -> Result<()> {
-        let ((stored, _turn), act) =
-            (self.take_schedule(&caller.org.id, name).await?, Act::by(caller, self.host.now()));
+        let (stored, _turn) = self.take_schedule(&caller.org.id, name).await?;
+        let act = Act::by(caller, self.host.now());
         let delete = move |db: &Connection| {
             change(db, "DELETE FROM schedules WHERE id = ?", [&stored.id])?;
             Vault::destroy_key(db, &stored.id)?;
@@ -197,7 +203,8 @@ impl Runs {
         due_at: Timestamp,
         idempotency_key: IdempotencyKey,
     ) -> Result<Run> {
-        let (mut definition, vault) = (stored.schedule.definition.clone(), self.host.vault.clone());
+        let mut definition = stored.schedule.definition.clone();
+        let vault = self.host.vault.clone();
         // The workflow's may have been lowered since.
         let most = self.workflow(caller, definition.workflow.clone()).await?.definition.run.max_cost_micros;
         definition.max_cost_micros = definition.max_cost_micros.into_iter().chain(most).min();
@@ -219,7 +226,9 @@ impl Runs {
         name: &str,
         idempotency_key: IdempotencyKey,
     ) -> Result<Run> {
-        let (runs, caller, name) = (self.clone(), caller.clone(), name.to_owned());
+        let runs = self.clone();
+        let caller = caller.clone();
+        let name = name.to_owned();
         mayfly_util::detached(async move {
             let (stored, _turn) = runs.take_schedule(&caller.org.id, &name).await?;
             runs.start_run(&caller, stored, runs.host.now(), idempotency_key).await
@@ -228,11 +237,14 @@ impl Runs {
     }
 
     async fn fire(self: &Arc<Self>, org: OrgId, name: String) -> Result<()> {
-        let ((mut stored, _turn), now) = (self.take_schedule(&org, &name).await?, self.host.now());
+        let (mut stored, _turn) = self.take_schedule(&org, &name).await?;
+        let now = self.host.now();
         let Some(due_at) = stored.schedule.next_at.filter(|at| *at <= now) else { return Ok(()) };
-        let (CreateSchedule { overlap, missed, .. }, pattern) = (&stored.schedule.definition, stored.pattern()?);
-        let (is_missed, skips, own) =
-            (due_at + GRACE < self.started_at && *missed == Missed::Skip, *overlap == Overlap::Skip, stored.clone());
+        let CreateSchedule { overlap, missed, .. } = &stored.schedule.definition;
+        let pattern = stored.pattern()?;
+        let is_missed = due_at + GRACE < self.started_at && *missed == Missed::Skip;
+        let skips = *overlap == Overlap::Skip;
+        let own = stored.clone();
         // Of those that were missed, the last may still be within its grace.
         stored.schedule.next_at = pattern.after(if is_missed { self.started_at - GRACE } else { now });
         let start = if is_missed {
@@ -259,10 +271,8 @@ impl Runs {
 
     /// One for each organization, so that none holds up the others for long.
     pub(crate) async fn start_due(self: &Arc<Self>) -> Result<()> {
-        let (sql, now) = (
-            "SELECT org, name, min(next_at) FROM schedules WHERE next_at <= ? GROUP BY org ORDER BY 3 LIMIT ?",
-            self.host.now(),
-        );
+        let sql = "SELECT org, name, min(next_at) FROM schedules WHERE next_at <= ? GROUP BY org ORDER BY 3 LIMIT ?";
+        let now = self.host.now();
         let read = move |db: &Connection| {
             rows(db, sql, (Time(now), AT_ONCE), |row| Ok((row.get::<_, String>(0)?, row.get(1)?)))
         };

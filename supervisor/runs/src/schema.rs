@@ -51,7 +51,8 @@ impl Runs {
         instance: Option<(&'static str, Value)>,
     ) -> Result<()> {
         let work = async {
-            let (turn, schema) = (self.turns.lock(org.as_str()).await, schema.clone());
+            let turn = self.turns.lock(org.as_str()).await;
+            let schema = schema.clone();
             let (reply, verdict) = tokio::sync::oneshot::channel();
             let work = move || mayfly_util::answer_if_awaited(reply, (check(field, &schema, instance), turn).0);
             std::thread::Builder::new()

@@ -132,7 +132,8 @@ impl<'a> Toolbox<'a> {
         web: Option<(&'a Browser, &[String])>,
         servers: &'a [(&'a Granted, McpSession)],
     ) -> Result<Vec<ToolSpec>> {
-        let (path, offset) = (("path", "string", "An absolute path"), ("offset?", "integer", "The byte to start at"));
+        let path = ("path", "string", "An absolute path");
+        let offset = ("offset?", "integer", "The byte to start at");
         let read = format!("Read a file, or list a directory. The task's files are in {INPUT}.");
         let write = format!("Write a text file in {SCRATCH}, or in {OUTPUT} to hand it back.");
         let mut all = vec![
@@ -174,8 +175,8 @@ impl<'a> Toolbox<'a> {
                     .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
                 let is_unfit = name.len() > 64 || all.iter().any(|(_, other)| other.name == name);
                 let name = if is_unfit { format!("{name:.56}_{}", all.len()) } else { name };
-                let (description, schema) =
-                    (shorten(tool.description.clone(), limits::DESCRIPTION_BYTES), tool.input_schema.clone());
+                let description = shorten(tool.description.clone(), limits::DESCRIPTION_BYTES);
+                let schema = tool.input_schema.clone();
                 all.push((Tool::Mcp(granted, session, &tool.name), ToolSpec { name, description, schema }));
             }
         }
@@ -259,7 +260,8 @@ impl<'a> Toolbox<'a> {
     async fn call(&self, call: &ToolCall) -> Result<ToolResult> {
         // A secret is masked before the cut, which could leave a part of it.
         let brief = |text: &str, limit| shorten(self.journal.scrubber.text(text), limit);
-        let (id, name) = (brief(&call.id, limits::NAME_BYTES), brief(&call.name, limits::NAME_BYTES));
+        let id = brief(&call.id, limits::NAME_BYTES);
+        let name = brief(&call.name, limits::NAME_BYTES);
         self.journal
             .tell("tool_call", json!({"id": id, "name": name, "arguments": brief(&call.arguments, MAX_TOLD_BYTES)}))
             .await?;

@@ -102,7 +102,8 @@ fn tend(
     brief: [Duration; 2],
     retention: Duration,
 ) -> mayfly_ledger::Result<()> {
-    let (ended, id) = (record.run.ended_at.unwrap_or(now), record.run.id.clone());
+    let ended = record.run.ended_at.unwrap_or(now);
+    let id = record.run.id.clone();
     let [events, content] =
         brief.map(|time| ended + if record.run.zero_data_retention { time.min(retention) } else { retention });
     if events <= now {

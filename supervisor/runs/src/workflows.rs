@@ -65,10 +65,12 @@ impl Runs {
             .await?;
         }
         self.plan(caller, whole_run(definition.clone())).await?;
-        let (act, vault) = (Act::by(caller, self.host.now()), self.host.vault.clone());
+        let act = Act::by(caller, self.host.now());
+        let vault = self.host.vault.clone();
         let workflow = Workflow { definition, owner: caller.name(), updated_at: act.at };
         let save = move |db: &Connection| {
-            let (org, name) = (&act.org, &workflow.definition.name);
+            let org = &act.org;
+            let name = &workflow.definition.name;
             let names: Vec<String> =
                 rows(db, "SELECT name FROM workflows WHERE org = ?", [org.as_str()], |row| row.get(0))?;
             if !names.contains(name) {
@@ -86,12 +88,14 @@ impl Runs {
     }
 
     pub async fn workflows(&self, caller: &Caller) -> Result<Vec<Workflow>> {
-        let (org, vault) = (caller.org.id.clone(), self.host.vault.clone());
+        let org = caller.org.id.clone();
+        let vault = self.host.vault.clone();
         Ok(self.host.ledger.read(move |db| select(db, &vault, &org, None)).await?.into_iter().map(shown).collect())
     }
 
     async fn open_workflow(&self, org: &OrgId, name: String) -> Result<Workflow> {
-        let (org, vault) = (org.clone(), self.host.vault.clone());
+        let org = org.clone();
+        let vault = self.host.vault.clone();
         Ok(self.host.ledger.read(move |db| find(db, &vault, &org, &name)).await?)
     }
 
@@ -100,7 +104,8 @@ impl Runs {
     }
 
     pub async fn delete_workflow(&self, caller: &Caller, name: String) -> Result<()> {
-        let (act, vault) = (Act::by(caller, self.host.now()), self.host.vault.clone());
+        let act = Act::by(caller, self.host.now());
+        let vault = self.host.vault.clone();
         let delete = move |db: &Connection| {
             let which = [act.org.as_str(), &name];
             find(db, &vault, &act.org, &name)?;
@@ -130,7 +135,8 @@ impl Runs {
             return Err(Error::invalid(format!("`{field}` cannot be given with `workflow`, which sets it")));
         }
         let definition = self.open_workflow(&caller.org.id, name).await?.definition;
-        let (schema, mut run) = (definition.input_schema.clone(), whole_run(definition));
+        let schema = definition.input_schema.clone();
+        let mut run = whole_run(definition);
         if let Some((asked, most)) =
             request.max_cost_micros.zip(run.max_cost_micros).filter(|(asked, most)| asked > most)
         {

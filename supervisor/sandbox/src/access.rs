@@ -78,7 +78,8 @@ impl Access {
         if mayfly_util::lock(&self.entry().published).record.sandbox.purpose.is_some() {
             return;
         }
-        let (act, id) = (self.act.clone(), self.activity.entry.id.clone());
+        let act = self.act.clone();
+        let id = self.activity.entry.id.clone();
         if let Err(error) = self.ledger.write("event", move |db| act.record(db, action, id.as_str(), detail)).await {
             tracing::error!(sandbox = %self.activity.entry.id, action, "cannot record an event: {error}");
         }
@@ -141,7 +142,8 @@ impl Access {
         convert: impl Fn(Reply) -> Result<T>,
     ) -> Result<Vec<T>> {
         let (_sender, mut call) = self.open(request).await?;
-        let (mut items, mut bytes) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut bytes = 0;
         loop {
             match self.promptly(call.next()).await? {
                 Frame::End => return Ok(items),

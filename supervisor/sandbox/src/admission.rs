@@ -46,12 +46,14 @@ pub struct Promised {
 
 impl Promised {
     pub fn plus(self, shape: Shape) -> Self {
-        let (memory, disk) = (Mib(self.memory.0 + shape.memory_mb.0), Mib(self.disk.0 + shape.disk_mb.0));
+        let memory = Mib(self.memory.0 + shape.memory_mb.0);
+        let disk = Mib(self.disk.0 + shape.disk_mb.0);
         Self { sandboxes: self.sandboxes + 1, memory, disk }
     }
 
     fn minus(self, shape: Shape) -> Self {
-        let (memory, disk) = (Mib(self.memory.0 - shape.memory_mb.0), Mib(self.disk.0 - shape.disk_mb.0));
+        let memory = Mib(self.memory.0 - shape.memory_mb.0);
+        let disk = Mib(self.disk.0 - shape.disk_mb.0);
         Self { sandboxes: self.sandboxes - 1, memory, disk }
     }
 }
@@ -98,7 +100,8 @@ pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> R
 
 /// `held` is what the organization has already.
 pub fn check_quota(quota: Quota, held: Promised, shape: Shape) -> Result<()> {
-    let (after, alone) = (held.plus(shape), Promised::default().plus(shape));
+    let after = held.plus(shape);
+    let alone = Promised::default().plus(shape);
     for (name, limit, after, alone) in [
         ("sandboxes", quota.sandboxes, after.sandboxes, alone.sandboxes),
         ("memory_mb", quota.memory_mb.map(|Mib(limit)| limit), after.memory.0, alone.memory.0),
@@ -151,7 +154,8 @@ impl Admission {
         let Books { host, orgs } = &mut *lock(&self.0);
         let held = orgs.entry(org.clone()).or_default();
         fits(*host, *held)?;
-        (*host, *held) = (host.plus(shape), held.plus(shape));
+        *host = host.plus(shape);
+        *held = held.plus(shape);
         Ok(Ticket { admission: self.clone(), org: org.clone(), shape })
     }
 }

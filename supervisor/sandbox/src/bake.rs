@@ -101,8 +101,10 @@ impl Bakes {
         tasks: TaskTracker,
         stopping: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let (accelerator, kernel) = (platform.accelerator, std::fs::read_to_string("/proc/sys/kernel/osrelease")?);
-        let (vmm, setup) = (host.driver.fingerprint(accelerator), &host.site.setup);
+        let accelerator = platform.accelerator;
+        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
+        let vmm = host.driver.fingerprint(accelerator);
+        let setup = &host.site.setup;
         let basis =
             format!("{:?} {vmm} {platform:?} {kernel} {setup:?} {:?}", &built_in.base.digests[1..], host.site.env);
         let (cache, used, is_collection_due) = Default::default();
@@ -173,7 +175,8 @@ impl Bakes {
 
     async fn obtain(&self, template: &Template, shape: Shape) -> Result<Arc<Bake>> {
         let key = self.key(template, shape);
-        let (hold, ledger) = (self.host.catalog.store.hold(&OrgId::system()), &self.host.ledger);
+        let hold = self.host.catalog.store.hold(&OrgId::system());
+        let ledger = &self.host.ledger;
         if let Some((_, record)) = ledger.read(all).await?.into_iter().find(|(known, _)| *known == key) {
             self.host.catalog.pin_unnamed(&hold, &record.files).await;
             match self.unpack(template, hold, record.files, key.clone(), false).await {
@@ -221,11 +224,10 @@ impl Bakes {
             anyhow::Ok((files, hold))
         };
         let (files, hold) = blocking(store).await?;
-        let (record, now) = (
-            Json(Record { template: template.name.into(), shape, files, created_at: Some(self.host.now()) }),
-            Time(self.host.now()),
-        );
-        let (sql, name) = ("REPLACE INTO bakes VALUES (?, ?, ?, ?)", key.clone());
+        let record = Json(Record { template: template.name.into(), shape, files, created_at: Some(self.host.now()) });
+        let now = Time(self.host.now());
+        let sql = "REPLACE INTO bakes VALUES (?, ?, ?, ?)";
+        let name = key.clone();
         self.host
             .ledger
             .write("bake", move |db| change(db, sql, (name, OrgId::system().as_str(), record, now)))
@@ -245,7 +247,8 @@ impl Bakes {
         blocking(move || {
             // A good cached image would hide the loss of a chunk.
             hold.size(&[memory, devices, disk])?;
-            let (resume, disk) = (Some([hold.image(memory)?, hold.image(devices)?]), Some(hold.image(disk)?));
+            let resume = Some([hold.image(memory)?, hold.image(devices)?]);
+            let disk = Some(hold.image(disk)?);
             anyhow::Ok(Arc::new(Bake { files: Files { resume, disk, ..template }, memory, _hold: hold, key, fresh }))
         })
         .await
@@ -266,7 +269,8 @@ impl Bakes {
             })?;
             all(db)
         };
-        let (mut dropped, mut kept) = (Vec::new(), 0);
+        let mut dropped = Vec::new();
+        let mut kept = 0;
         for (key, record) in self.host.ledger.write_even_if_full("bakes_used", touch).await? {
             let has_room = kept < self.host.config.max_bakes;
             let wanted = match self.built_in.known().find(|template| template.name == record.template) {
@@ -310,7 +314,8 @@ impl Bakes {
 
     /// The template and its bakes, for the audit.
     pub async fn durable(&self) -> Result<Vec<Durable>> {
-        let (hold, pinned) = (self.host.catalog.store.hold(&OrgId::system()), self.host.ledger.read(all).await?);
+        let hold = self.host.catalog.store.hold(&OrgId::system());
+        let pinned = self.host.ledger.read(all).await?;
         pinned.iter().for_each(|(_, record)| hold.pin(&record.files));
         // Only what the ledger names after the pin is sure to be whole.
         let uses = |db: &Connection| {
@@ -328,9 +333,13 @@ impl Bakes {
             self.built_in.base.stored().map(template).into_iter().chain(pinned.iter().filter_map(bake)).collect();
         let prices = self.host.config.clone();
         let line = move |(kind, name, files, created_at, last_used_at): (&str, _, [Digest; 3], _, _)| {
-            let (org, size_bytes) = (OrgId::system(), hold.size(&files)?);
-            let (owner, monthly_cost_micros) = (org.to_string(), tally::monthly_cost(size_bytes, &prices));
-            let (kind, remote, expires_at) = (kind.into(), None, None);
+            let org = OrgId::system();
+            let size_bytes = hold.size(&files)?;
+            let owner = org.to_string();
+            let monthly_cost_micros = tally::monthly_cost(size_bytes, &prices);
+            let kind = kind.into();
+            let remote = None;
+            let expires_at = None;
             anyhow::Ok(Durable {
                 kind,
                 name,
@@ -349,7 +358,8 @@ impl Bakes {
 }
 
 pub async fn run(machine: &Machine, program: Program) -> Result<()> {
-    let (id, command) = (ProcessId::generate().to_string(), Command::new(program));
+    let id = ProcessId::generate().to_string();
+    let command = Command::new(program);
     let guest = machine.channel.guest().await?;
     let (_sender, mut call) = guest.open(&Request::Start { id, command, attach: true }).await?;
     loop {

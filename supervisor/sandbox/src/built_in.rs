@@ -77,7 +77,8 @@ pub fn guest_directory(configured: Option<PathBuf>) -> Result<PathBuf> {
         return Ok(directory);
     }
     let program = std::env::current_exe().context("cannot find this program's path")?;
-    let (beside, installed) = (program.with_file_name("guest"), program.with_file_name("../lib/mayfly/guest"));
+    let beside = program.with_file_name("guest");
+    let installed = program.with_file_name("../lib/mayfly/guest");
     Ok(if !beside.exists() && installed.exists() { installed } else { beside })
 }
 
@@ -108,8 +109,8 @@ impl BuiltIn {
         }
         let aliases = [(INTERPRETER_ALIAS, INTERPRETER_TEMPLATE)].into_iter().chain(aliases);
         let aliases = aliases.map(|(alias, target)| (alias.into(), target.into())).collect();
-        let (hold, directory) =
-            (host.catalog.store.hold(&OrgId::system()), guest_directory(host.config.guest_dir.clone())?);
+        let hold = host.catalog.store.hold(&OrgId::system());
+        let directory = guest_directory(host.config.guest_dir.clone())?;
         let built_in = blocking(move || {
             let seal = directory.join(SEAL);
             let sealed: Vec<Digest> =
@@ -118,8 +119,11 @@ impl BuiltIn {
                 (Some(digest), path) => Ok((*digest, Image::outside(path))),
                 (None, path) => take_in(&hold, &path),
             };
-            let (kernel, initramfs, root) = (file(1)?, file(2)?, file(0)?);
-            let (digests, images) = ([root.0, kernel.0, initramfs.0], [root.1, kernel.1, initramfs.1]);
+            let kernel = file(1)?;
+            let initramfs = file(2)?;
+            let root = file(0)?;
+            let digests = [root.0, kernel.0, initramfs.0];
+            let images = [root.1, kernel.1, initramfs.1];
             let base = Arc::new(Template { name: DEFAULT_TEMPLATE, digests, images, is_stored: sealed.is_empty() });
             let (others, keeping) = Default::default();
             anyhow::Ok(Self { base, others, aliases, directory, sealed, keeping })
@@ -131,14 +135,16 @@ impl BuiltIn {
 
     async fn other(&self, index: usize) -> Result<Arc<Template>> {
         let (name, file) = OTHERS[index];
-        let (path, sealed) = (self.directory.join(FILES[file]), self.sealed.get(file).copied());
+        let path = self.directory.join(FILES[file]);
+        let sealed = self.sealed.get(file).copied();
         let read = move || {
             require_file(&path)?;
             let image = Image::pinned(File::open(&path).with_context(|| format!("cannot open {path:?}"))?);
             anyhow::Ok((sealed.map_or_else(|| Store::digest(&image.path), Ok)?, image))
         };
         let open = async || {
-            let (mut digests, mut images) = (self.base.digests, self.base.images.clone());
+            let mut digests = self.base.digests;
+            let mut images = self.base.images.clone();
             (digests[0], images[0]) = blocking(read).await?;
             anyhow::Ok(Arc::new(Template { name, digests, images, is_stored: false }))
         };
@@ -176,7 +182,8 @@ impl BuiltIn {
 
     /// Sees to it that the store has the files that a guest of `org` runs on. An update replaces those outside it.
     pub async fn keep(&self, host: &Host, org: &OrgId, origin: &Origin) -> Result<(Writing, Hold)> {
-        let (system, own) = (host.catalog.writing(&OrgId::system()), host.catalog.store.hold(org));
+        let system = host.catalog.writing(&OrgId::system());
+        let own = host.catalog.store.hold(org);
         if origin.is_stored {
             return Ok((system, own));
         }

@@ -82,9 +82,12 @@ impl Taken {
     pub async fn from(host: &Host, machine: &Machine, size: Mib, will_run: bool) -> Result<Self> {
         failpoint::step("capture").await?;
         let store = host.catalog.store.clone();
-        let (memory, devices) = (store.scratch()?, store.scratch()?);
+        let memory = store.scratch()?;
+        let devices = store.scratch()?;
         let written = machine.vm.save_devices(&devices).await.context("cannot save the guest's devices")?;
-        let (launcher, name, disk) = (host.launcher.clone(), machine.name.clone(), machine.directory.join(paths::DISK));
+        let launcher = host.launcher.clone();
+        let name = machine.name.clone();
+        let disk = machine.directory.join(paths::DISK);
         blocking(move || {
             let changed = match written {
                 Some(written) => {
@@ -108,7 +111,8 @@ impl Sandboxes {
     /// Saves a sandbox, for its owner. If it `goes_on`, it is left as it was found, and the result has a copy of each
     /// of its volumes. If not, it is left stopped, whatever happens.
     pub(crate) async fn capture(&self, entry: &Entry, goes_on: bool, cancel: &CancellationToken) -> Result<Captured> {
-        let (host, (record, machine)) = (&self.host, entry.running().context("it has no machine")?);
+        let host = &self.host;
+        let (record, machine) = entry.running().context("it has no machine")?;
         let too_old = "it was created by a version of Mayfly that could not save sandboxes";
         let origin = record.origin.clone().ok_or(Code::Unsupported.with(too_old))?;
         let _turn = machine::unless_cancelled(cancel, self.saving.turn(entry)).await?;
@@ -118,7 +122,8 @@ impl Sandboxes {
             Some(synced) => synced,
             None => machine.flush_if_it_can().await,
         };
-        let (began, will_run) = (Instant::now(), goes_on && record.paused.is_none());
+        let began = Instant::now();
+        let will_run = goes_on && record.paused.is_none();
         let taken = async {
             machine.vm.pause().await?;
             let taken = Taken::from(host, &machine, record.sandbox.shape.memory_mb, will_run).await?;
@@ -131,7 +136,8 @@ impl Sandboxes {
         let (taken, mut volumes) = taken?;
 
         failpoint::step("store").await?;
-        let (writing, sandbox) = (host.catalog.writing(&entry.org), record.sandbox);
+        let writing = host.catalog.writing(&entry.org);
+        let sandbox = record.sandbox;
         let platform = Platform { software: origin.software, accelerator: origin.accelerator, ..self.platform.clone() };
         let store = blocking(move || {
             let mut intake = writing.hold.intake();
@@ -139,8 +145,11 @@ impl Sandboxes {
             for (volume, file) in &mut volumes {
                 volume.copy = file.as_ref().map(|file| intake.file(file)).transpose()?;
             }
-            let (added, volumes) = (intake.finish()?, volumes.into_iter().map(|(volume, _)| volume).collect());
-            let (template, shape, network) = (sandbox.template, sandbox.shape, sandbox.network);
+            let added = intake.finish()?;
+            let volumes = volumes.into_iter().map(|(volume, _)| volume).collect();
+            let template = sandbox.template;
+            let shape = sandbox.shape;
+            let network = sandbox.network;
             let contents = Contents {
                 template,
                 shape,
@@ -176,14 +185,16 @@ impl Sandboxes {
         copies_all: bool,
         will_run: bool,
     ) -> Result<Vec<(SavedVolume, Option<File>)>> {
-        let (catalog, mut volumes) = (&self.host.catalog, Vec::new());
+        let catalog = &self.host.catalog;
+        let mut volumes = Vec::new();
         for (index, mount) in record.sandbox.volumes.iter().cloned().enumerate() {
             let file = match mount.copy {
                 true => File::open(machine::volume_copy(&machine.directory, index))?,
                 false => catalog.read_volume(org, &mount.name, false).await?,
             };
             if mount.copy || copies_all {
-                let (store, may_change) = (catalog.store.clone(), will_run && !mount.read_only);
+                let store = catalog.store.clone();
+                let may_change = will_run && !mount.read_only;
                 let file = blocking(move || set_aside(&store, file, may_change)).await?;
                 volumes.push((SavedVolume { mount: Mount { copy: true, ..mount }, copy: None, writes: 0 }, Some(file)));
             } else {

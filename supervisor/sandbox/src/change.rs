@@ -22,8 +22,8 @@ impl Sandboxes {
         let entry = self.find(caller, id).await?;
         let Sandbox { ttl_seconds, persistent, expires_at, owner, keep_hibernated_seconds, .. } = entry.view();
         let idle = lock(&entry.published).idle_since.map_or(0, |since| self.host.now().duration_since(since).as_secs());
-        let (on_idle, idle_seconds) =
-            (if persistent { OnIdle::Hibernate } else { OnIdle::Destroy }, idle.try_into().unwrap_or(0));
+        let on_idle = if persistent { OnIdle::Hibernate } else { OnIdle::Destroy };
+        let idle_seconds = idle.try_into().unwrap_or(0);
         Ok(Lifecycle { ttl_seconds, persistent, on_idle, idle_seconds, expires_at, owner, keep_hibernated_seconds })
     }
 
@@ -56,8 +56,11 @@ impl Sandboxes {
 
     /// For the sandbox's owner, between tasks. Gives its life as the change leaves it.
     pub(crate) async fn change(&self, entry: &Entry, mut life: Life, change: Change, actor: KeyId) -> Result<Life> {
-        let (mut record, machine, now) = (entry.record(), entry.machine(), self.host.now());
-        let (old_rules, sandbox) = (record.sandbox.network.rules()?, &mut record.sandbox);
+        let mut record = entry.record();
+        let machine = entry.machine();
+        let now = self.host.now();
+        let old_rules = record.sandbox.network.rules()?;
+        let sandbox = &mut record.sandbox;
         match change {
             Change::Lifecycle(change) => {
                 if let Some(seconds) = change.ttl_seconds {
@@ -79,7 +82,8 @@ impl Sandboxes {
             None => Ok(()),
         };
 
-        let (saved, idle_since) = (record.clone(), life.idle_since());
+        let saved = record.clone();
+        let idle_since = life.idle_since();
         let act = Act { org: entry.org.clone(), actor: Some(actor), at: now };
         let save = move |db: &_| {
             let Sandbox { id, ttl_seconds, persistent, network, previews, .. } = &saved.sandbox;
@@ -93,7 +97,8 @@ impl Sandboxes {
         let changed = async {
             enforce(new_rules.clone()).await?;
             // A full disk must not keep a guest on the network, but nothing else here may use up the reserve.
-            let (ledger, cuts_off) = (&self.host.ledger, new_rules != old_rules && new_rules == EgressRules::default());
+            let ledger = &self.host.ledger;
+            let cuts_off = new_rules != old_rules && new_rules == EgressRules::default();
             Ok(if cuts_off {
                 ledger.write_even_if_full("change", save).await
             } else {

@@ -45,7 +45,8 @@ impl Sandboxes {
     }
 
     async fn prepare(&self, order: &Order, spare: &Spare, trace: &mut Trace) -> anyhow::Result<Record> {
-        let (machine, sandbox) = (&spare.machine, &order.sandbox);
+        let machine = &spare.machine;
+        let sandbox = &order.sandbox;
         let mut record = Record::new(sandbox.clone(), order.caller.key.id.clone(), &spare.plan, &self.host);
         record.traffic_before = machine.slot.traffic().await?;
         record.cpu_ms_before = machine.enclosure.cpu_time().await?.as_millis() as u64;
@@ -53,14 +54,16 @@ impl Sandboxes {
         trace.lap("network");
         self.identify(machine, sandbox, order.environment.clone(), Vec::new()).await?;
         trace.lap("identify");
-        (record.sandbox.status, record.sandbox.boot_mode) = (Status::Running, Some(BootMode::Snapshot));
+        record.sandbox.status = Status::Running;
+        record.sandbox.boot_mode = Some(BootMode::Snapshot);
         Ok(Record { origin: Some(spare.origin.clone()), ..record })
     }
 
     async fn hand_over(&self, order: &Order, spare: &Spare, record: Record) -> Result<Record> {
         // Whoever began a drain meanwhile has not seen this sandbox.
         self.require_open()?;
-        let (enter, holder) = (self.entering(order, &spare.plan), spare.holder.clone());
+        let enter = self.entering(order, &spare.plan);
+        let holder = spare.holder.clone();
         let finish = conclude(&self.host, &order.caller.org.id, order.began, order.idempotency_key.clone());
         let commit = move |db: &Connection| {
             let record = enter(db, record)?;

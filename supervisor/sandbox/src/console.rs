@@ -74,7 +74,8 @@ impl Console {
 
     /// What is new since the last call, which may be nothing.
     pub async fn read(&mut self) -> Result<Vec<u8>, Error> {
-        let (entry, offset) = (self.entry.clone(), self.offset);
+        let entry = self.entry.clone();
+        let offset = self.offset;
         // In a task of its own: a client that stops reading stops this future, and must not leave the log locked.
         let read = tokio::spawn(async move {
             let mut log = entry.console.lock().await;

@@ -222,7 +222,8 @@ impl Access {
     pub async fn run_code(self, context: &str, request: RunCode) -> Result<RunningCode> {
         request.validate()?;
         self.log_code(Some(context)).await;
-        let (began, limit) = (Instant::now(), request.timeout_ms.map(Duration::from_millis));
+        let began = Instant::now();
+        let limit = request.timeout_ms.map(Duration::from_millis);
         let body = json!({"code": request.code, "context_id": context, "env_vars": request.env});
         Ok(RunningCode { answer: self.ask_interpreter(Method::POST, "/execute", body).await?, began, limit })
     }

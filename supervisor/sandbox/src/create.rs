@@ -75,7 +75,8 @@ impl Heritage {
             let why = format!("`disk_mb` is {}, but the prebuild's is {}", asked.0, shape.disk_mb.0);
             return Err(Code::ImpossibleSize.with(format!("{why}: set `hostRequirements.storage`")));
         }
-        let (template, template_digest) = (blueprint.name.clone(), Some(format!("sha256:{}", blueprint.digest())));
+        let template = blueprint.name.clone();
+        let template_digest = Some(format!("sha256:{}", blueprint.digest()));
         let environment = Environment { variables: env, ..Environment::default() };
         Ok(Self { template, shape, environment, run_as, template_digest, previews, ..Self::default() })
     }
@@ -182,7 +183,8 @@ impl Sandboxes {
     }
 
     async fn admit_restore(&self, caller: &Caller, request: CreateSandbox, id: &str) -> Result<Admitted> {
-        let (heritage, cold) = (self.heritage(caller, &request, id).await?, request.cold == Some(true));
+        let heritage = self.heritage(caller, &request, id).await?;
+        let cold = request.cold == Some(true);
         let (sandbox, environment) = self.draft(caller, request, heritage)?;
         let ticket = self.admit(&caller.org, &sandbox, true).await?;
         let (item, hold) = self.host.catalog.open_saved(&caller.org.id, Class::Snapshot, id).await?;
@@ -191,10 +193,13 @@ impl Sandboxes {
     }
 
     async fn heritage(&self, caller: &Caller, request: &CreateSandbox, id: &str) -> Result<Heritage> {
-        let (catalog, cold) = (&self.host.catalog, request.cold == Some(true));
+        let catalog = &self.host.catalog;
+        let cold = request.cold == Some(true);
         let item = catalog.find(&caller.org.id, Class::Snapshot, id).await?;
-        let (contents, environment) = (item.saved()?.clone(), catalog.environment(&item).await?);
-        let (asked, had) = (request.shape(contents.shape), contents.shape);
+        let contents = item.saved()?.clone();
+        let environment = catalog.environment(&item).await?;
+        let asked = request.shape(contents.shape);
+        let had = contents.shape;
         for (field, asked, had, is_fixed) in [
             ("cpu", asked.cpu, had.cpu, !cold),
             ("memory_mb", asked.memory_mb.0, had.memory_mb.0, !cold),
@@ -229,8 +234,9 @@ impl Sandboxes {
             template_digest,
             previews,
         } = heritage;
-        let (shape, persistent, created_at) =
-            (request.shape(shape), request.on_idle()? == OnIdle::Hibernate, self.host.now());
+        let shape = request.shape(shape);
+        let persistent = request.on_idle()? == OnIdle::Hibernate;
+        let created_at = self.host.now();
         if persistent {
             self.host.catalog.require_durable("hibernated sandboxes")?;
         }
@@ -277,7 +283,8 @@ impl Sandboxes {
 
     /// Refuses a size that could not be admitted even on an empty host.
     pub fn require_possible(&self, org: &Org, shape: Shape) -> Result<()> {
-        let (room, nothing) = (self.room().map_err(Error::internal)?, admission::Promised::default());
+        let room = self.room().map_err(Error::internal)?;
+        let nothing = admission::Promised::default();
         let fits = admission::check_quota(org.quota, nothing, shape).and(admission::check(
             &self.host.config,
             room,
@@ -294,7 +301,8 @@ impl Sandboxes {
         if let Some(why) = self.host.driver.obstacle(sandbox.shape, readers) {
             return Err(Code::Unsupported.with(why));
         }
-        let (shape, id) = (footprint(sandbox), org.id.clone());
+        let shape = footprint(sandbox);
+        let id = org.id.clone();
         let kept = match org.quota.storage_mb.filter(|_| is_new) {
             Some(_) => self.host.ledger.read(move |db| Catalog::kept_mb(db, &id)).await?,
             None => Mib(0),
@@ -315,7 +323,8 @@ impl Sandboxes {
     }
 
     pub(crate) async fn carry_out(self: &Arc<Self>, order: Order) -> Result<Sandbox> {
-        let (can_return, (reply, answer)) = (order.idempotency_key.seed().is_some(), oneshot::channel());
+        let can_return = order.idempotency_key.seed().is_some();
+        let (reply, answer) = oneshot::channel();
         let span = tracing::info_span!("sandbox", sandbox = %order.sandbox.id);
         self.tasks.spawn(self.clone().own_new(order, reply).instrument(span));
         let answer = if can_return { tokio::spawn(answer).await.map_err(Error::internal)? } else { answer.await };
@@ -342,7 +351,8 @@ impl Sandboxes {
         let life = Life::of(&record.sandbox, record.sandbox.created_at);
         let (entry, requests) = Entry::new(caller.org.id, record, redactor, Some(ticket));
         lock(&entry.published).machine = machine;
-        let (service, own) = (self.clone(), entry.clone());
+        let service = self.clone();
+        let own = entry.clone();
         let work = move |cancel| {
             async move {
                 if let Some(plan) = plan {
@@ -384,7 +394,9 @@ impl Sandboxes {
     /// The write that puts a sandbox and all that it will have on record.
     pub(crate) fn entering(&self, order: &Order, plan: &Plan) -> impl Write + use<> {
         let Order { caller, sandbox, environment, start, .. } = order;
-        let (act, vault, planned) = (Act::by(caller, sandbox.created_at), self.host.vault.clone(), plan.resources());
+        let act = Act::by(caller, sandbox.created_at);
+        let vault = self.host.vault.clone();
+        let planned = plan.resources();
         let needed = if let Start::Saved(saved) = start { Some(self.origin_of(saved).1) } else { None };
         let environment = environment.clone();
         move |db: &Connection, mut record: Record| {
@@ -449,7 +461,9 @@ impl Sandboxes {
             return Err(error);
         }
         trace.lap("identify");
-        (record.sandbox.status, record.sandbox.boot_mode, record.origin) = (Status::Running, Some(mode), Some(origin));
+        record.sandbox.status = Status::Running;
+        record.sandbox.boot_mode = Some(mode);
+        record.origin = Some(origin);
         Ok((record, bake))
     }
 }
@@ -461,9 +475,12 @@ impl<F: FnOnce(&Connection, Record) -> mayfly_ledger::Result<Record> + Send + 's
 
 /// The write after which a create is answered.
 pub fn conclude(host: &Host, org: &OrgId, began: Instant, idempotency_key: IdempotencyKey) -> impl Write + use<> {
-    let (boot_ms, now, org) = (began.elapsed().as_millis() as u64, host.now(), org.clone());
+    let boot_ms = began.elapsed().as_millis() as u64;
+    let now = host.now();
+    let org = org.clone();
     move |db: &Connection, mut record: Record| {
-        (record.sandbox.boot_ms, record.reply) = (Some(boot_ms), idempotency_key.name());
+        record.sandbox.boot_ms = Some(boot_ms);
+        record.reply = idempotency_key.name();
         records::update(db, &record)?;
         records::set_idle_since(db, &record.sandbox.id, Some(now))?;
         Catalog::mounted(db, &org, &record.sandbox.volumes)?;

@@ -33,7 +33,8 @@ pub fn share(wishes: &[usize], mut total: usize) -> Vec<usize> {
     let mut shares = vec![0; wishes.len()];
     for round in 0..wishes.iter().copied().max().unwrap_or_default() {
         for (share, _) in shares.iter_mut().zip(wishes).filter(|(_, wish)| **wish > round).take(total) {
-            (*share, total) = (*share + 1, total - 1);
+            *share = *share + 1;
+            total = total - 1;
         }
     }
     shares
@@ -48,7 +49,10 @@ mod tests {
     proptest! {
         #[test]
         fn a_pool_follows_the_recent_creates_within_its_bound(gaps in prop::collection::vec(0..40u64, 0..30), most in 0..6usize) {
-            let (age, mut now, mut demand, mut all) = (Duration::from_secs(60), Instant::now(), Demand::default(), Vec::new());
+            let age = Duration::from_secs(60);
+            let mut now = Instant::now();
+            let mut demand = Demand::default();
+            let mut all = Vec::new();
             for gap in gaps {
                 now += Duration::from_secs(gap);
                 all.push(now);

@@ -51,12 +51,15 @@ impl Disposal {
                 Some(known) => known,
                 None => self.stop(host, entry, reason).await,
             };
-            let (id, reading, prices) = (entry.id.clone(), self.reading.clone(), host.config.clone());
+            let id = entry.id.clone();
+            let reading = self.reading.clone();
+            let prices = host.config.clone();
             let act = Act { org: entry.org.clone(), actor: self.actor.clone(), at };
             let void_reply = entry.record().reply.filter(|_| reason == Reason::CreateInterrupted);
             let snapshots = self.snapshots;
             let end = move |db: &_| {
-                let (asleep, taken) = (Catalog::sleep_of(db, &id)?, Catalog::snapshots_of(db, &act.org, &id)?);
+                let asleep = Catalog::sleep_of(db, &id)?;
+                let taken = Catalog::snapshots_of(db, &act.org, &id)?;
                 asleep.iter().chain(&taken).try_for_each(|item| kept::bill(db, item, &prices, at))?;
                 if asleep
                     .and_then(|item| item.contents)
@@ -74,7 +77,8 @@ impl Disposal {
             self.committed = true;
             self.trace.lap("record");
         }
-        let (id, org) = (entry.id.clone(), entry.org.clone());
+        let id = entry.id.clone();
+        let org = entry.org.clone();
         let confirm = move |db: &_, at| {
             records::confirm(db, &id, at)?;
             Act::by_supervisor(org.clone(), at).record(db, "sandbox.destroyed", id.as_str(), json!({"reason": reason}))
@@ -85,7 +89,8 @@ impl Disposal {
     }
 
     async fn stop(&mut self, host: &Host, entry: &Entry, reason: Reason) -> (Ending, jiff::Timestamp) {
-        let (record, mut is_flushed) = (entry.record(), false);
+        let record = entry.record();
+        let mut is_flushed = false;
         if let Some(machine) = entry.machine() {
             is_flushed = self.read_last(host, entry, &machine, reason).await;
         }
@@ -103,7 +108,8 @@ impl Disposal {
 
     /// Nothing here can stop the disposal: what fails becomes a note on the receipt. Tells whether it flushed volumes.
     async fn read_last(&mut self, host: &Host, entry: &Entry, machine: &Machine, reason: Reason) -> bool {
-        let (record, mut is_flushed) = (entry.record(), false);
+        let record = entry.record();
+        let mut is_flushed = false;
         let vmm_is_alive = reason != Reason::VmmDied;
         let has_stopped = matches!(reason, Reason::GuestPanicked | Reason::GuestPoweredOff | Reason::GuestRebooted);
 

@@ -46,7 +46,8 @@ impl Sandboxes {
     }
 
     fn check_capacity(&self) -> anyhow::Result<Check> {
-        let (room, promised) = (self.room()?, self.admission.promised());
+        let room = self.room()?;
+        let promised = self.admission.promised();
         Ok(
             match self
                 .require_open()
@@ -54,7 +55,9 @@ impl Sandboxes {
             {
                 Err(refusal) => Check::new("capacity", Verdict::Warning, refusal),
                 Ok(()) => {
-                    let (count, memory, disk) = (promised.sandboxes, room.memory_available, room.disk_available);
+                    let count = promised.sandboxes;
+                    let memory = room.memory_available;
+                    let disk = room.disk_available;
                     Check::new(
                         "capacity",
                         Verdict::Ok,

@@ -43,7 +43,8 @@ fn finding(reply: Reply) -> Result<Finding> {
 
 impl Sandboxes {
     pub async fn drift(&self, caller: &Caller, id: &SandboxId) -> Result<Drift> {
-        let (mut drift, mut examined) = (Drift::default(), 0..MAX_REPOSITORIES);
+        let mut drift = Drift::default();
+        let mut examined = 0..MAX_REPOSITORIES;
         for finding in
             self.access(caller, id).await?.list(&Request::Compare, limits::DIRECTORY_ENTRIES, finding).await?
         {

@@ -131,7 +131,8 @@ impl Entry {
         ticket: Option<Ticket>,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Request>) {
         let (queue, requests) = mpsc::unbounded_channel();
-        let (id, status) = (record.sandbox.id.clone(), record.sandbox.status);
+        let id = record.sandbox.id.clone();
+        let status = record.sandbox.status;
         let console = Log::new(redactor, &record.console_tail).into();
         let published = Mutex::new(Published {
             record,

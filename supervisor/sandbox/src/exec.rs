@@ -67,7 +67,8 @@ impl Access {
     /// Starts a command and follows its output, none of which is lost. If the reader leaves, the command runs on.
     pub async fn run(self, exec: Exec, stdin: Option<Bytes>) -> Result<Output> {
         let exec = self.complete(exec)?;
-        let (id, limit) = (ProcessId::generate(), exec.timeout_seconds.map(Duration::from_secs));
+        let id = ProcessId::generate();
+        let limit = exec.timeout_seconds.map(Duration::from_secs);
         let stdin = stdin.map(|bytes| self.hold_stdin(bytes)).transpose()?;
         let start = Request::Start { id: id.to_string(), command: command(exec, stdin.is_some(), true), attach: true };
         let (first, sender, call) = self.start_once(&start).await?;
@@ -96,7 +97,8 @@ impl Access {
     ) -> Result<Process> {
         let exec = self.complete(exec)?;
         let id = idempotency_key.seed().map_or_else(ProcessId::generate, |seed| ProcessId::from_seed(&seed));
-        let (keep_open, hold) = (exec.open_stdin == Some(true), exec.hold == Some(true));
+        let keep_open = exec.open_stdin == Some(true);
+        let hold = exec.hold == Some(true);
         let stdin = stdin.map(|bytes| self.hold_stdin(bytes)).transpose()?;
         let command = Command { note, ..command(exec, keep_open || stdin.is_some(), hold) };
         let started =
@@ -282,7 +284,8 @@ impl Output {
 
     pub async fn next(&mut self) -> Result<OutputEvent> {
         let Some(Overtime { from, waiting, bytes }) = self.overtime else { return self.next_resuming().await };
-        let (began, before) = (from.max(Instant::now()), self.offset);
+        let began = from.max(Instant::now());
+        let before = self.offset;
         let event = tokio::time::timeout_at(began + waiting, self.next_resuming()).await;
         let late = if Instant::now() < from { 0 } else { self.offset.saturating_sub(before).max(1) as usize };
         match (event, waiting.checked_sub(began.elapsed()), bytes.checked_sub(late)) {

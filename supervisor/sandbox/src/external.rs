@@ -87,7 +87,8 @@ impl Sandboxes {
         idempotency_key: IdempotencyKey,
         work: impl FnOnce(&Connection, &Act, &SandboxId) -> mayfly_ledger::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (entry, act) = (self.find(caller, id).await?, Act::by(caller, self.host.now()));
+        let entry = self.find(caller, id).await?;
+        let act = Act::by(caller, self.host.now());
         let tie = move |db: &Connection| {
             if records::find(db, entry.id.as_str())?.is_none_or(|row| row.ending.is_some()) {
                 return Err(entry.refusal().into());
@@ -120,7 +121,8 @@ impl Sandboxes {
         limits::filled("name", &name, limits::RESOURCE_NAME_BYTES)?;
         let call = Request::new(&destroy)?;
         self.host.outbound.check(&call).await?;
-        let (vault, shown) = (self.host.vault.clone(), call.describe());
+        let vault = self.host.vault.clone();
+        let shown = call.describe();
         self.tie(caller, id, idempotency_key, move |db, act, id| {
             let others = registered(db, id, KIND)?;
             if others.iter().any(|other| other.name == name) {
@@ -158,12 +160,13 @@ impl Sandboxes {
             Some(entry) => entry,
             None => self.find(caller, id).await?,
         };
-        let (act, AbandonResource { name, reason }) =
-            (Act { org: entry.org.clone(), ..Act::by(caller, self.host.now()) }, request);
+        let act = Act { org: entry.org.clone(), ..Act::by(caller, self.host.now()) };
+        let AbandonResource { name, reason } = request;
         limits::filled("name", &name, limits::RESOURCE_NAME_BYTES)?;
         limits::text("reason", reason.as_deref().unwrap_or_default(), limits::METADATA_VALUE_BYTES)?;
         let because = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let (note, id) = (format!("abandoned by key {}, and may still exist{because}", caller.key.id), id.clone());
+        let note = format!("abandoned by key {}, and may still exist{because}", caller.key.id);
+        let id = id.clone();
         let abandon = move |db: &Connection| {
             // Objects in a bucket that has gone for good can be given up on too, once nothing needs them.
             let is_stuck = resource::open(db, id.as_str())?

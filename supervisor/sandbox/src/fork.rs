@@ -38,14 +38,18 @@ impl Sandboxes {
         id: &SandboxId,
         request: Fork,
     ) -> Result<(String, Vec<Order>)> {
-        let (began, entry, count) = (Instant::now(), self.find(caller, id).await?, request.count.unwrap_or(1));
+        let began = Instant::now();
+        let entry = self.find(caller, id).await?;
+        let count = request.count.unwrap_or(1);
         limits::within("count", count, limits::FORKS)?;
-        let (record, tree) = (entry.record(), new_id("tree"));
-        let (source, request) = (&record.sandbox, request.of(&record.sandbox));
+        let record = entry.record();
+        let tree = new_id("tree");
+        let source = &record.sandbox;
+        let request = request.of(&record.sandbox);
         request.validate()?;
         self.host.catalog.require_disk()?;
-        let (environment, mut drafts) =
-            (record.environment(&self.host).await.map_err(|_| entry.refusal())?, Vec::new());
+        let environment = record.environment(&self.host).await.map_err(|_| entry.refusal())?;
+        let mut drafts = Vec::new();
         for _ in 0..count {
             let heritage = Heritage {
                 template: source.template.clone(),
@@ -60,11 +64,13 @@ impl Sandboxes {
             let (sandbox, environment) = self.draft(caller, request.clone(), heritage)?;
             let sandbox =
                 Sandbox { forked_from: Some(id.clone()), tree_id: Some(tree.clone()), lease: source.lease, ..sandbox };
-            let (ticket, caller) = (self.admit(&caller.org, &sandbox, true).await?, caller.clone());
+            let ticket = self.admit(&caller.org, &sandbox, true).await?;
+            let caller = caller.clone();
             drafts.push((caller, sandbox, environment, ticket));
         }
 
-        let (service, own) = (self.clone(), entry.clone());
+        let service = self.clone();
+        let own = entry.clone();
         let capture = move |cancel| async move {
             service.capture(&own, true, &cancel).await.map_err(|error| explain(error.context("cannot fork")))
         };
@@ -110,10 +116,12 @@ impl Sandboxes {
         idempotency_key: IdempotencyKey,
     ) -> Result<ForkTree> {
         let (tree_id, orders) = self.order_forks(caller, id, request).await?;
-        let (service, has_left) = (self.clone(), tokio_util::sync::CancellationToken::new());
+        let service = self.clone();
+        let has_left = tokio_util::sync::CancellationToken::new();
         let _waiting = idempotency_key.seed().is_none().then(|| has_left.clone().drop_guard());
         detached(async move {
-            let (ledger, name) = (&service.host.ledger, tree_id.clone());
+            let ledger = &service.host.ledger;
+            let name = tree_id.clone();
             ledger.write("tree", move |db| change(db, "INSERT INTO unanswered_trees VALUES (?)", [name])).await?;
             let creates: Vec<_> = orders.into_iter().map(|order| service.carry_out(order)).collect();
             let results: Vec<_> = stream::iter(creates).buffered(AT_ONCE).collect().await;

@@ -77,7 +77,8 @@ impl Host {
         let driver = mayfly_vmm::find(&config)?;
         let launcher = Arc::new(Launcher::new(instance, config.uid_base, &*driver)?);
         let enclosures = Enclosures::open(config.launcher, instance, launcher.uids()).await?;
-        let (config, template_files) = (Arc::new(config), Arc::<OnceLock<Vec<Digest>>>::default());
+        let config = Arc::new(config);
+        let template_files = Arc::<OnceLock<Vec<Digest>>>::default();
         let built_in = template_files.clone();
         let system_roots = Box::new(move |db: &_| {
             let files = built_in.get().cloned().unwrap_or_default();

@@ -25,7 +25,8 @@ pub async fn start(machine: &Machine) -> Result<()> {
     let run = async {
         let command = Command { user: Some("user".into()), ..Command::new(Program::Argv(vec![PROGRAM.into()])) };
         let start = Request::Start { id: ProcessId::generate().to_string(), command, attach: true };
-        let (guest, mut said) = (machine.channel.guest().await?, Vec::new());
+        let guest = machine.channel.guest().await?;
+        let mut said = Vec::new();
         let (_sender, mut call) = guest.open(&start).await?;
         loop {
             match call.next().await? {

@@ -46,7 +46,8 @@ pub async fn record(host: &Host, purpose: &str) -> Result<(String, Plan)> {
     let plan = Plan::new(host).await?;
     let holder = format!("{purpose}-{}", plan.id);
     lock(&host.jobs).insert(holder.clone());
-    let (name, planned) = (holder.clone(), plan.resources());
+    let name = holder.clone();
+    let planned = plan.resources();
     if let Err(error) =
         host.ledger.write("job", move |db| resource::record(db, &OrgId::system(), &name, &planned)).await
     {

@@ -74,7 +74,9 @@ impl Sandboxes {
     }
 
     pub(crate) async fn meter_kept(&self) -> Result<()> {
-        let (items, prices, now) = (self.host.catalog.items(None).await?, self.host.config.clone(), self.host.now());
+        let items = self.host.catalog.items(None).await?;
+        let prices = self.host.config.clone();
+        let now = self.host.now();
         if items.is_empty() {
             return Ok(());
         }
@@ -87,7 +89,9 @@ impl Sandboxes {
 
     /// Deletes a snapshot, a volume or a template's version, once it has been billed up to now.
     pub async fn delete(&self, caller: &Caller, class: Class, name: &str, abandon: bool) -> Result<()> {
-        let (host, prices, now) = (&self.host, self.host.config.clone(), self.host.now());
+        let host = &self.host;
+        let prices = self.host.config.clone();
+        let now = self.host.now();
         if let Ok(item) = host.catalog.find(&caller.org.id, class, name).await {
             host.ledger.write_even_if_full("usage", move |db| bill(db, &item, &prices, now)).await?;
         }
@@ -132,7 +136,9 @@ impl Sandboxes {
 #[async_trait]
 impl Writers for Sandboxes {
     async fn hold_still(&self, sandbox: &SandboxId) -> Option<Box<dyn Send>> {
-        let (entry, clock, (tell, told)) = (self.entry(sandbox.as_str())?, self.host.clock.clone(), oneshot::channel());
+        let entry = self.entry(sandbox.as_str())?;
+        let clock = self.host.clock.clone();
+        let (tell, told) = oneshot::channel();
         let own = entry.clone();
         let hold = move |_| async move {
             let (record, machine) = own.running().ok_or_else(|| own.refusal())?;

@@ -227,7 +227,8 @@ impl Life {
             (_, Event::Finished(status)) => return self.finish(status, now),
             (Phase::Draining { .. }, Event::End(reason)) => return self.dispose(Some(reason)),
             (_, Event::End(reason)) if self.reason.is_none() && self.task.is_some() => {
-                (self.phase, self.reason) = (Phase::Cancelling, Some(reason));
+                self.phase = Phase::Cancelling;
+                self.reason = Some(reason);
                 return Some(Action::CancelTask);
             }
             (_, Event::End(reason)) if self.reason.is_none() => return self.dispose(Some(reason)),
@@ -250,7 +251,8 @@ impl Life {
             (Phase::Disposing, Event::Released { clean: true }) => self.phase = Phase::Destroyed,
             (Phase::Disposing, Event::Released { clean: false }) => {
                 let wait = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_RETRY);
-                (self.phase, self.failures) = (Phase::Draining { retry_at: after(now, wait) }, self.failures + 1);
+                self.phase = Phase::Draining { retry_at: after(now, wait) };
+                self.failures = self.failures + 1;
             }
             _ => {}
         }
@@ -273,7 +275,8 @@ impl Life {
     }
 
     fn dispose(&mut self, reason: Option<Reason>) -> Option<Action> {
-        (self.phase, self.reason) = (Phase::Disposing, self.reason.or(reason));
+        self.phase = Phase::Disposing;
+        self.reason = self.reason.or(reason);
         Some(Action::Dispose)
     }
 }

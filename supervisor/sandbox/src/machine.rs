@@ -87,7 +87,8 @@ impl Plan {
     pub async fn new(host: &Host) -> Result<Self> {
         let id = MachineId::generate();
         let (directory, disk) = paths::plan(&id);
-        let (enclosure, vmm) = (host.enclosures.plan(&id), host.launcher.plan(&id));
+        let enclosure = host.enclosures.plan(&id);
+        let vmm = host.launcher.plan(&id);
         // A spare slot that was broken from outside is thrown away, and the next one tried.
         loop {
             let (lease, slot) = host.network.reserve(&id).await?;
@@ -129,15 +130,17 @@ impl Plan {
             let step = failpoint::step(&format!("make.{}", resource.kind));
             unless_cancelled(cancel, async { Ok(step.await?) })
         };
-        let (directory, disk) = (host.path(&self.directory), host.path(&self.disk));
-        let (uid, Recipe { files, shape, accelerator, rules, volumes, in_memory }) =
-            (host.launcher.uid(self.slot.index()), recipe);
+        let directory = host.path(&self.directory);
+        let disk = host.path(&self.disk);
+        let uid = host.launcher.uid(self.slot.index());
+        let Recipe { files, shape, accelerator, rules, volumes, in_memory } = recipe;
 
         step(&self.directory).await?;
         fs::DirBuilder::new().mode(0o700).create(&directory).with_context(|| format!("cannot create {directory:?}"))?;
 
         step(&self.disk).await?;
-        let (home, sources) = (directory.clone(), files.clone());
+        let home = directory.clone();
+        let sources = files.clone();
         let make =
             move || anyhow::Ok((make_disk(&home, &sources, shape, uid, in_memory)?, make_drives(&home, volumes)?));
         let (unnamed_disk, volumes) = blocking(make).await.context("cannot make the disk")?;
@@ -166,16 +169,21 @@ impl Plan {
 
         step(&self.vmm).await?;
         let confinement = Confinement { uid, network: self.slot.namespace().try_clone_to_owned()?, door, largest_file };
-        let (launching, name, home) = (host.clone(), self.vmm.name.clone(), directory.clone());
+        let launching = host.clone();
+        let name = self.vmm.name.clone();
+        let home = directory.clone();
         let Files { boot, resume, .. } = files.clone();
         let launch = blocking(move || {
-            let (blank, [root, kernel, initramfs]) =
-                (home.join(BLANK_MEMORY), files.boot.each_ref().map(|image| &*image.path));
+            let blank = home.join(BLANK_MEMORY);
+            let [root, kernel, initramfs] = files.boot.each_ref().map(|image| &*image.path);
             let (memory, devices) = match &files.resume {
                 Some([memory, devices]) => (&*memory.path, Some(&*devices.path)),
                 None => (&*blank, None),
             };
-            let (name, directory, disk, _open) = (&*name, &*home, &*disk, unnamed_disk);
+            let name = &*name;
+            let directory = &*home;
+            let disk = &*disk;
+            let _open = unnamed_disk;
             let spec = Spec {
                 name,
                 directory,
@@ -207,7 +215,9 @@ impl Plan {
         };
         let vm = unless_cancelled(cancel, attach).await?;
         trace.lap("load");
-        let (name, slot, (resuming, is_gone)) = (self.vmm.name.clone(), self.slot.clone(), Default::default());
+        let name = self.vmm.name.clone();
+        let slot = self.slot.clone();
+        let (resuming, is_gone) = Default::default();
         let _in_use = boot.into_iter().chain(resume.into_iter().flatten()).collect();
         Ok(Machine { name, directory, in_memory, vm, channel, slot, enclosure, resuming, is_gone, _in_use })
     }
@@ -224,7 +234,8 @@ pub fn volume_copy(directory: &Path, index: usize) -> PathBuf {
 
 fn make_drives(directory: &Path, volumes: Vec<(Backing, bool)>) -> Result<Vec<Drive>> {
     let drive = |(index, (backing, read_only)): (usize, (Backing, bool))| {
-        let (path, is_durable) = (volume_copy(directory, index), matches!(backing, Backing::Attached(_)));
+        let path = volume_copy(directory, index);
+        let is_durable = matches!(backing, Backing::Attached(_));
         let is_volume = !matches!(backing, Backing::Scratch(_));
         let file = match backing {
             Backing::Attached(file) => file,

@@ -88,7 +88,8 @@ impl Sandboxes {
         {
             if let Some((record, machine)) = entry.running() {
                 reads.push(async move {
-                    let (now, mut notes) = (self.host.now(), Vec::new());
+                    let now = self.host.now();
+                    let mut notes = Vec::new();
                     let reading = read_host(&record, &machine, now, &mut notes).await;
                     let is_idle = notes.is_empty() && lock(&entry.samples).repeat_if_idle(reading.usage.cpu_ms, now);
                     (if is_idle { reading } else { self.read_meters(&record, &machine).await }, record.sandbox.id)
@@ -97,7 +98,8 @@ impl Sandboxes {
         }
         let readings: Vec<_> = futures_util::stream::iter(reads).buffer_unordered(READ_AT_ONCE).collect().await;
         if !readings.is_empty() {
-            let (prices, now) = (self.host.config.clone(), self.host.now());
+            let prices = self.host.config.clone();
+            let now = self.host.now();
             let add = move |db: &_| {
                 readings.iter().try_for_each(|(reading, id)| records::add_reading(db, id, reading, &prices, now))
             };
@@ -109,7 +111,8 @@ impl Sandboxes {
     /// Bills the templates and bakes to the host's own organization.
     pub(crate) async fn meter_store(&self) -> Result<()> {
         let bytes = ByteCount(self.bakes.durable().await?.iter().map(|kept| kept.size_bytes.0).sum());
-        let (prices, now) = (self.host.config.clone(), self.host.now());
+        let prices = self.host.config.clone();
+        let now = self.host.now();
         let add = move |db: &Connection| {
             let known = setting(db, STORE_SETTING)?.map(|text| serde_json::from_str::<Tally>(&text));
             let mut tally = known.transpose().map_err(Error::internal)?.unwrap_or_default();

@@ -168,9 +168,11 @@ impl Owner {
     }
 
     fn publish(&mut self) {
-        let (reason, is_watched) = (self.life.reason(), self.is_awake() && self.life.is_settled());
+        let reason = self.life.reason();
+        let is_watched = self.is_awake() && self.life.is_settled();
         let mut published = lock(&self.entry.published);
-        (published.status, published.idle_since) = (self.life.status(), self.life.idle_since());
+        published.status = self.life.status();
+        published.idle_since = self.life.idle_since();
         published.is_settled = self.life.is_settled();
         self.guest_ending =
             published.machine.clone().filter(|_| is_watched).map(|machine| {
@@ -182,11 +184,13 @@ impl Owner {
     fn begin(&mut self, task: Task, work: Work, asker: Option<Reply<()>>) {
         self.life.apply(Event::Began(task), self.service.host.now());
         self.publish();
-        (self.work, self.asker) = (Some(tokio::spawn(work(self.cancel.clone()).in_current_span())), asker);
+        self.work = Some(tokio::spawn(work(self.cancel.clone()).in_current_span()));
+        self.asker = asker;
     }
 
     fn change_state(&mut self, task: Task, actor: Option<KeyId>, cold: bool, asker: Option<Reply<()>>) {
-        let (service, entry) = (self.service.clone(), self.entry.clone());
+        let service = self.service.clone();
+        let entry = self.entry.clone();
         self.begin(task, Box::new(move |cancel| service.change_state(entry, task, actor, cold, cancel).boxed()), asker);
     }
 
@@ -258,7 +262,8 @@ impl Owner {
     }
 
     async fn save_activity(&mut self) -> Option<Event> {
-        let (id, since) = (self.entry.id.clone(), self.life.idle_since());
+        let id = self.entry.id.clone();
+        let since = self.life.idle_since();
         self.saved_activity = (since, Instant::now() + ACTIVITY_SAVE_INTERVAL);
         let save = move |db: &_| records::set_idle_since(db, &id, since);
         if let Err(error) = self.service.host.ledger.write_even_if_full("activity", save).await {

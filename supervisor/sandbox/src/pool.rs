@@ -105,7 +105,8 @@ impl Sandboxes {
     pub(crate) async fn release_spares(&self, spares: Vec<Spare>) {
         // Each goes on if the caller leaves.
         let release = |Spare { holder, .. }| {
-            let (host, sizes) = (self.host.clone(), self.pools.sizes.clone());
+            let host = self.host.clone();
+            let sizes = self.pools.sizes.clone();
             self.tasks.spawn(async move {
                 job::release(&host, &holder).await;
                 lock(&sizes).remove(&holder);
@@ -118,7 +119,8 @@ impl Sandboxes {
 
     /// Whether a sandbox of this shape would fit if the spares were sandboxes too, with twice the reserve of memory free.
     pub(crate) fn has_room_beside_spares(&self, shape: Shape) -> bool {
-        let (config, promised) = (&self.host.config, self.pools.added_to(self.admission.promised()));
+        let config = &self.host.config;
+        let promised = self.pools.added_to(self.admission.promised());
         self.room().is_ok_and(|room| {
             room.memory_available >= Mib(config.reserve_memory_mb.0.saturating_mul(2))
                 && admission::check(config, room, promised, shape).is_ok()
@@ -143,11 +145,13 @@ impl Sandboxes {
 
     /// Takes out the spares that are dead or too many, and names the pool that lacks one most.
     fn review_pools(&self, is_pressed: bool) -> (Vec<Spare>, Option<Pattern>) {
-        let (config, mut pools) = (&self.host.config, lock(&self.pools.by_key));
+        let config = &self.host.config;
+        let mut pools = lock(&self.pools.by_key);
         let age = if is_pressed { Duration::ZERO } else { Duration::from_secs(config.pool_seconds) };
         pools.values_mut().for_each(|pool| pool.demand.forget_older(age, Instant::now()));
         let wishes: Vec<_> = pools.values().map(|pool| pool.demand.wanted()).collect();
-        let (mut surplus, mut lacking) = (Vec::new(), Vec::new());
+        let mut surplus = Vec::new();
+        let mut lacking = Vec::new();
         for (pool, share) in pools.values_mut().zip(demand::share(&wishes, config.pool_total as usize)) {
             surplus.extend(pool.spares.extract_if(.., |spare| self.host.launcher.has_exited(&spare.machine.name)));
             surplus.extend(pool.spares.drain(share.min(pool.spares.len())..));

@@ -20,7 +20,8 @@ impl Sandboxes {
             ending.notes.extend(published.ledger_fault.as_ref().map(Error::to_string));
             Some((ending, at))
         });
-        let (caller, id) = (caller.clone(), id.clone());
+        let caller = caller.clone();
+        let id = id.clone();
         let read = move |db: &_| {
             let row = records::find(db, id.as_str())?.filter(|row| is_visible(&caller, &row.org, &id));
             let mut row = row.ok_or_else(|| no_such_sandbox(id.as_str()))?;
@@ -44,11 +45,15 @@ impl Sandboxes {
             from = from.max((self.receipt(caller, &id.clone().into()).await?.ended_at.as_millisecond(), id));
         }
         let until = filter.until.map_or(i64::MAX, |until| until.as_millisecond());
-        let (ledger, org) = (self.host.ledger.clone(), caller.org.id.clone());
+        let ledger = self.host.ledger.clone();
+        let org = caller.org.id.clone();
         let batches = stream::try_unfold(from, move |from| {
-            let (ledger, org, wanted) = (ledger.clone(), org.clone(), wanted.clone());
+            let ledger = ledger.clone();
+            let org = org.clone();
+            let wanted = wanted.clone();
             let read = move |db: &_| {
-                let (mut receipts, mut next) = (Vec::new(), None);
+                let mut receipts = Vec::new();
+                let mut next = None;
                 for row in records::ended(db, &org, &from, until, BATCH)? {
                     let sandbox = &row.record.sandbox;
                     next = row.ending.as_ref().map(|(_, at)| (at.as_millisecond(), sandbox.id.to_string()));

@@ -63,7 +63,8 @@ impl Sandboxes {
 
     /// What a holder that lives on has finished with.
     pub(crate) async fn release_retired(&self, holder: &str) -> anyhow::Result<()> {
-        let (host, name) = (&self.host, holder.to_owned());
+        let host = &self.host;
+        let name = holder.to_owned();
         if host.kinds.release_retired(&host.ledger, holder, || host.now()).await? == resource::Left::Nothing {
             return Ok(());
         }
@@ -110,7 +111,8 @@ impl Sandboxes {
     }
 
     async fn expire(&self) -> anyhow::Result<()> {
-        let (config, now) = (&self.host.config, self.host.now());
+        let config = &self.host.config;
+        let now = self.host.now();
         let cutoff = |days: f64| now - Duration::from_secs_f64(days * 86_400.0);
         let [receipts, events, usage] =
             [config.keep_receipts_days, config.keep_events_days, config.keep_usage_days].map(cutoff);
@@ -151,8 +153,8 @@ impl Sandboxes {
         let ended: Vec<_> = broken.iter().map(|entry| entry.id.clone()).collect();
 
         let released = removed.iter().filter(|orphan| orphan.outcome != Outcome::Failed).count();
-        let (act, detail) =
-            (Act::by(caller, self.host.now()), json!({"orphans_removed": released, "sandboxes_ended": ended.len()}));
+        let act = Act::by(caller, self.host.now());
+        let detail = json!({"orphans_removed": released, "sandboxes_ended": ended.len()});
         self.host
             .ledger
             .write_even_if_full("repair", move |db| act.record(db, "host.repaired", "host", detail))

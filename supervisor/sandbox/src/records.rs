@@ -93,7 +93,8 @@ impl Record {
     }
 
     pub async fn environment(&self, host: &Host) -> Result<Environment> {
-        let (vault, Self { sandbox, secrets, variables, .. }) = (host.vault.clone(), self.clone());
+        let vault = host.vault.clone();
+        let Self { sandbox, secrets, variables, .. } = self.clone();
         let open = move |db: &Connection| {
             let variables = variables.map(|sealed| vault.open(db, sandbox.id.as_str(), &sealed)).transpose()?;
             let secrets = secrets.map(|sealed| vault.open(db, sandbox.id.as_str(), &sealed)).transpose()?;
@@ -174,7 +175,8 @@ pub fn unkeep(db: &Connection, id: &SandboxId, name: &str) -> Result<()> {
 pub fn origins(db: &Connection, stores_kernel: bool) -> Result<Vec<Root>> {
     let root = |Row { org, record, .. }| {
         let Origin { boot, is_stored, memory, .. } = record.origin?;
-        let ([root, kernel @ ..], stores_kernel) = (boot, stores_kernel || is_stored);
+        let [root, kernel @ ..] = boot;
+        let stores_kernel = stores_kernel || is_stored;
         let files = is_stored.then_some(root).into_iter().chain(kernel.into_iter().filter(|_| stores_kernel));
         let files = files.chain(memory).collect();
         Some(Root { name: record.sandbox.id.to_string(), scope: org, files, is_remote: false })

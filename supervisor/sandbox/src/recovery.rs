@@ -37,7 +37,8 @@ impl Sandboxes {
     }
 
     async fn recover_one(self: &Arc<Self>, row: Row, running: &[String], unanswered: &HashSet<String>) -> Result<()> {
-        let (host, record) = (&self.host, row.record);
+        let host = &self.host;
+        let record = row.record;
         let Sandbox { id, status, tree_id, purpose, .. } = record.sandbox.clone();
         let holder = id.to_string();
         let open = host.ledger.read(move |db| resource::open(db, &holder)).await?;

@@ -27,7 +27,8 @@ pub fn restore_backup(source: impl Read, data: &Path, vault: &Vault, outside: Ou
     let db = mayfly_catalog::unpack_backup(source, staging.path(), &staging.path().join("ledger.db"))?;
     vault.verify(&db).context("the master key is not the one of this backup")?;
 
-    let (open, now) = (resource::all_open(&db)?, jiff::Timestamp::now());
+    let open = resource::all_open(&db)?;
+    let now = jiff::Timestamp::now();
     let count = open.iter().filter(|row| row.resource.kind == external::KIND).count();
     ensure!(
         count == 0 || outside != Outside::Unsaid,

@@ -90,9 +90,11 @@ mod tests {
         fn it_finds_what_a_search_would_and_keeps_no_unused_label(
             steps in prop::collection::vec((0..3, 0..4u8, prop::collection::vec(0..6u8, 0..4)), 0..40),
         ) {
-            let (mut roster, mut model) = (Roster::default(), BTreeMap::new());
+            let mut roster = Roster::default();
+            let mut model = BTreeMap::new();
             for (step, number, numbers) in steps {
-                let (id, labels) = (SandboxId::from(number.to_string()), numbers.iter().copied().map(label).collect());
+                let id = SandboxId::from(number.to_string());
+                let labels = numbers.iter().copied().map(label).collect();
                 match step {
                     0 => {
                         roster.insert(&id, number, labels);

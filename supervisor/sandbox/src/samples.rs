@@ -36,8 +36,8 @@ impl Samples {
     pub fn repeat_if_idle(&mut self, cpu_ms: u64, now: Timestamp) -> bool {
         let Some(last) = self.kept.back().copied().filter(|_| self.repeats < MAX_REPEATS) else { return false };
         let allowed = now.duration_since(last.guest.read_at).as_millis_f64() * IDLE_CPUS;
-        let (is_idle, repeats) =
-            (cpu_ms.checked_sub(last.cpu_ms).is_some_and(|used| used as f64 <= allowed), self.repeats);
+        let is_idle = cpu_ms.checked_sub(last.cpu_ms).is_some_and(|used| used as f64 <= allowed);
+        let repeats = self.repeats;
         if is_idle {
             self.add(now, cpu_ms, GuestUsage { read_at: now, ..last.guest });
             self.repeats = repeats + 1;
@@ -77,9 +77,12 @@ mod tests {
     #[test]
     fn an_idle_guest_is_asked_rarely_and_a_busy_one_each_time() {
         for (used_ms, expected) in [(20, 3), (200, 63)] {
-            let (mut samples, mut asked, none) = (Samples::default(), 0, ByteCount(0));
+            let mut samples = Samples::default();
+            let mut asked = 0;
+            let none = ByteCount(0);
             for round in 1..=63 {
-                let (read_at, cpu_ms) = (Timestamp::from_second(round * 10).unwrap(), round as u64 * used_ms);
+                let read_at = Timestamp::from_second(round * 10).unwrap();
+                let cpu_ms = round as u64 * used_ms;
                 if !samples.repeat_if_idle(cpu_ms, read_at) {
                     asked += 1;
                     let guest = GuestUsage {

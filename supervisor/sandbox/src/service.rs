@@ -69,7 +69,8 @@ impl Sandboxes {
         let built_in = BuiltIn::open(&host).await?;
         host.network.refill().await?;
         let (accelerator, fallback) = job::choose_accelerator(&host, &built_in.base, interrupted).await?;
-        let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
+        let tasks = TaskTracker::new();
+        let stopping = CancellationToken::new();
         let platform = platform::of_this_host(host.driver.software(), accelerator)?;
         let saving = Saving::new(std::thread::available_parallelism()?.get());
         let bakes = Bakes::new(host.clone(), built_in.clone(), &platform, tasks.clone(), stopping.clone())?;

@@ -83,7 +83,8 @@ impl Sandboxes {
         }
         let error = explain(error.context(format!("cannot {verb} sandbox {}", entry.id)));
         if task == Task::Hibernate {
-            let (id, detail) = (entry.id.clone(), json!({"error": error.error}));
+            let id = entry.id.clone();
+            let detail = json!({"error": error.error});
             let log = move |db: &Connection| act.record(db, "sandbox.hibernate_failed", id.as_str(), detail);
             if let Err(error) = self.host.ledger.write("event", log).await {
                 tracing::error!("cannot record an event: {error}");
@@ -93,7 +94,8 @@ impl Sandboxes {
     }
 
     async fn set_paused(&self, entry: &Entry, act: &Act, paused: Option<bool>) -> Result<()> {
-        let (record, act) = (Record { paused, ..entry.record() }, act.clone());
+        let record = Record { paused, ..entry.record() };
+        let act = act.clone();
         let what = if paused.is_some() { "paused" } else { "resumed" };
         let save = move |db: &Connection| {
             records::update(db, &record)?;
@@ -146,17 +148,22 @@ impl Sandboxes {
             let captured = self.capture(entry, false, cancel).await?;
             let mut console = entry.console.lock().await;
             console.refresh(&machine, true).await.context("cannot read its console")?;
-            let (console_tail, now, mut notes) = (console.tail(CONSOLE_BYTES), host.now(), Vec::new());
+            let console_tail = console.tail(CONSOLE_BYTES);
+            let now = host.now();
+            let mut notes = Vec::new();
             drop(console);
             let reading = meter::read_host(&record, &machine, now, &mut notes).await;
             notes.iter().for_each(|note| tracing::warn!("{note}"));
 
             let mut record = Record { paused: None, origin: None, console_tail, ..record.clone() };
             // What it could not flush is only in its memory.
-            (record.sandbox.status, record.sandbox.wakes_cold) = (Status::Hibernated, cold && captured.contents.synced);
+            record.sandbox.status = Status::Hibernated;
+            record.sandbox.wakes_cold = cold && captured.contents.synced;
             let item = Item::sleeper(&entry.org, &record.key, &record.sandbox, now);
             let item = item.with(captured.contents.clone(), captured.added);
-            let (act, prices, id) = (Act { at: now, ..act.clone() }, host.config.clone(), entry.id.clone());
+            let act = Act { at: now, ..act.clone() };
+            let prices = host.config.clone();
+            let id = entry.id.clone();
             let commit = move |db: &Connection| {
                 records::add_reading(db, &id, &reading, &prices, now)?;
                 records::update(db, &record)?;
@@ -167,7 +174,8 @@ impl Sandboxes {
             };
             let record = host.ledger.write("hibernated", commit).await?;
             let mut published = lock(&entry.published);
-            (published.record, published.machine) = (record, None);
+            published.record = record;
+            published.machine = None;
             Ok(())
         };
         self.undo(entry, save.await).await?;
@@ -185,8 +193,11 @@ impl Sandboxes {
         cold: bool,
         cancel: &CancellationToken,
     ) -> Result<()> {
-        let (host, record, org) = (&self.host, entry.record(), entry.org.clone());
-        let (catalog, id) = (&host.catalog, entry.id.as_str());
+        let host = &self.host;
+        let record = entry.record();
+        let org = entry.org.clone();
+        let catalog = &host.catalog;
+        let id = entry.id.as_str();
         if !cold {
             let item = catalog.find(&org, Class::Hibernated, id).await?;
             self.require_resumable(item.saved()?, "its memory", INSTEAD)?;
@@ -216,7 +227,8 @@ impl Sandboxes {
             (Ok(volumes), Some(machine)) if !cold => async { machine.go_on(&host.clock, volumes).await?.await }.await,
             (started, _) => started.map(drop),
         };
-        let (service, id) = (self.clone(), entry.id.clone());
+        let service = self.clone();
+        let id = entry.id.clone();
         let release = self.tasks.spawn(async move {
             // The reconciler goes on with what is left, and the audit shows it.
             if let Err(error) = service.release_retired(id.as_str()).await {
@@ -239,10 +251,16 @@ impl Sandboxes {
         item: Item,
         cancel: &CancellationToken,
     ) -> Result<Vec<mayfly_protocol::Volume>> {
-        let (host, mut record, cold) = (&self.host, entry.record(), saved.cold);
-        let (files, (origin, needed)) = (unless_cancelled(cancel, self.unpack(&saved)).await?, self.origin_of(&saved));
+        let host = &self.host;
+        let mut record = entry.record();
+        let cold = saved.cold;
+        let files = unless_cancelled(cancel, self.unpack(&saved)).await?;
+        let (origin, needed) = self.origin_of(&saved);
         let plan = Plan::new(host).await?;
-        let (planner, id, planned, machine) = (act.clone(), entry.id.clone(), plan.resources(), plan.id.clone());
+        let planner = act.clone();
+        let id = entry.id.clone();
+        let planned = plan.resources();
+        let machine = plan.id.clone();
         let insert = move |db: &Connection| {
             Catalog::add_machine(db, &planner.org, id.as_str(), &machine, &needed)?;
             resource::record(db, &planner.org, id.as_str(), &planned)
@@ -256,18 +274,25 @@ impl Sandboxes {
             self.make(&entry.org, &record.sandbox, &plan, files, cancel, &mut Default::default()).await?;
         if cold {
             // From here its volumes may change, and no longer fit its saved memory.
-            let (environment, user, mut mounts) =
-                (record.environment(host).await?, act.clone(), record.sandbox.volumes.clone());
+            let environment = record.environment(host).await?;
+            let user = act.clone();
+            let mut mounts = record.sandbox.volumes.clone();
             host.ledger.write("volumes_used", move |db| Catalog::resume_use(db, &user, &mut mounts)).await?;
             unless_cancelled(cancel, self.identify(&machine, &record.sandbox, environment, volumes.clone())).await?;
-            (record.sandbox.boot_mode, record.sandbox.wakes_cold) = (Some(BootMode::Cold), false);
+            record.sandbox.boot_mode = Some(BootMode::Cold);
+            record.sandbox.wakes_cold = false;
         }
         let now = host.now();
-        (record.sandbox.status, record.origin, record.console_tail) = (Status::Running, Some(origin), String::new());
-        (record.machine, record.traffic_before, record.host_boot_id) =
-            (plan.id, plan.traffic_before, host.boot_id.clone());
+        record.sandbox.status = Status::Running;
+        record.origin = Some(origin);
+        record.console_tail = String::new();
+        record.machine = plan.id;
+        record.traffic_before = plan.traffic_before;
+        record.host_boot_id = host.boot_id.clone();
         record.cpu_ms_before = 0;
-        let (act, prices, id) = (Act { at: now, ..act.clone() }, host.config.clone(), entry.id.clone());
+        let act = Act { at: now, ..act.clone() };
+        let prices = host.config.clone();
+        let id = entry.id.clone();
         let commit = move |db: &Connection| {
             let asleep = Reading { stored: Some((item.billed(), now)), ..Reading::default() };
             records::add_reading(db, &id, &asleep, &prices, now)?;
@@ -281,7 +306,8 @@ impl Sandboxes {
         let record = host.ledger.write("awake", commit).await?;
         self.relabel(&record);
         let mut published = lock(&entry.published);
-        (published.record, published.machine) = (record, Some(machine));
+        published.record = record;
+        published.machine = Some(machine);
         tracing::info!(cold, "woke");
         Ok(volumes)
     }

@@ -36,18 +36,21 @@ impl Sandboxes {
         let entry = self.find(caller, id).await?;
         keep.validate(self.host.now())?;
         self.host.catalog.admit_snapshot(&caller.org.id, self.allowance(&caller.org)).await?;
-        let (service, caller, own) = (self.clone(), caller.clone(), entry.clone());
+        let service = self.clone();
+        let caller = caller.clone();
+        let own = entry.clone();
         let take = move |cancel| async move {
             let captured = service
                 .capture(&own, true, &cancel)
                 .await
                 .map_err(|error| explain(error.context("cannot take the snapshot")))?;
-            let (environment, act) =
-                (own.record().environment(&service.host).await?, Act::by(&caller, service.host.now()));
+            let environment = own.record().environment(&service.host).await?;
+            let act = Act::by(&caller, service.host.now());
             let mut item =
                 Item::snapshot(&caller, own.id.clone(), keep, act.at).with(captured.contents.clone(), captured.added);
             item.label = name;
-            let (allowance, host) = (service.allowance(&caller.org), service.host.clone());
+            let allowance = service.allowance(&caller.org);
+            let host = service.host.clone();
             let insert = move |db: &Connection| {
                 service.host.catalog.insert_snapshot(db, &act, allowance, &mut item, &environment)?;
                 idempotency_key.remember(db, item.describe_snapshot(&service.platform)?)
@@ -75,8 +78,8 @@ impl Sandboxes {
 
     /// Newest first.
     pub async fn snapshots(&self, caller: &Caller, filter: SnapshotFilter) -> Result<Vec<Snapshot>> {
-        let (page, mut items) =
-            (limits::page(filter.limit)?, self.host.catalog.items(Some(caller.org.id.clone())).await?);
+        let page = limits::page(filter.limit)?;
+        let mut items = self.host.catalog.items(Some(caller.org.id.clone())).await?;
         if let Some(after) = &filter.after {
             self.get_snapshot(caller, after).await?;
             items.truncate(items.iter().position(|item| item.id == *after).unwrap_or(0));
@@ -91,10 +94,13 @@ impl Sandboxes {
 
     /// For a sandbox that had ended before it was asked to take its snapshots with it.
     pub(crate) async fn delete_snapshots_of(&self, caller: &Caller, id: &SandboxId) -> Result<()> {
-        let (org, source, ledger) = (caller.org.id.clone(), id.clone(), &self.host.ledger);
+        let org = caller.org.id.clone();
+        let source = id.clone();
+        let ledger = &self.host.ledger;
         let mut outcome = Ok(());
         for item in ledger.read(move |db| Catalog::snapshots_of(db, &org, &source)).await? {
-            let (deleted, id) = (self.delete(caller, Class::Snapshot, &item.id, false).await, id.clone());
+            let deleted = self.delete(caller, Class::Snapshot, &item.id, false).await;
+            let id = id.clone();
             if deleted.is_ok() {
                 ledger.write_even_if_full("unkept", move |db| records::unkeep(db, &id, &item.id)).await?;
             }

@@ -58,7 +58,8 @@ impl Pattern {
             }
             _ => return None,
         };
-        let (template, shape) = (sandbox.template.clone(), sandbox.shape);
+        let template = sandbox.template.clone();
+        let shape = sandbox.shape;
         Some(Self {
             key: format!("{key} {shape:?}"),
             org,
@@ -83,7 +84,8 @@ pub struct Spare {
 
 impl Sandboxes {
     pub(crate) async fn make_spare(&self, pattern: &Pattern, cancel: &CancellationToken) -> Result<Spare> {
-        let (host, shape) = (&self.host, pattern.shape);
+        let host = &self.host;
+        let shape = pattern.shape;
         let (files, origin, _bake) = match &pattern.source {
             Source::Own(saved) => (unless_cancelled(cancel, self.unpack(saved)).await?, self.origin_of(saved).0, None),
             Source::BuiltIn(template) => {
@@ -91,10 +93,12 @@ impl Sandboxes {
                 (bake.files.clone(), self.origin(template.digests, Some(bake.memory)), Some(bake))
             }
         };
-        let (accelerator, rules) = (self.platform.accelerator, EgressRules::default());
+        let accelerator = self.platform.accelerator;
+        let rules = EgressRules::default();
         let recipe = Recipe { files, shape, accelerator, rules, volumes: Vec::new(), in_memory: false };
         let (holder, plan) = job::record(host, "spare").await?;
-        let (cancel, timer) = (&cancel.child_token(), tokio::time::sleep(TIMEOUT));
+        let cancel = &cancel.child_token();
+        let timer = tokio::time::sleep(TIMEOUT);
         let mut made = std::pin::pin!(async {
             let machine = plan.make(host, recipe, cancel, &mut Trace::default()).await?;
             // An organization's programs run only in its sandboxes.

@@ -78,7 +78,8 @@ impl Sandboxes {
 
         let closing = self.access(caller, id).await?;
         Ok(Tunnel::new(|client, whole| async move {
-            let ((from_client, mut to_client), _input) = (tokio::io::split(client), input);
+            let (from_client, mut to_client) = tokio::io::split(client);
+            let _input = input;
             let _hangup = Hangup(Some((closing, process.id)));
             let outward = async {
                 loop {

@@ -35,13 +35,15 @@ pub struct Saved {
 
 impl Sandboxes {
     pub(crate) fn origin(&self, boot: [Digest; 3], memory: Option<Digest>) -> Origin {
-        let (software, accelerator) = (self.platform.software.clone(), self.platform.accelerator);
+        let software = self.platform.software.clone();
+        let accelerator = self.platform.accelerator;
         Origin { boot, memory, software, accelerator, is_stored: self.built_in.is_stored(boot[0]) }
     }
 
     /// With the files of the store that it goes on needing. A cold boot keeps its root, and has this host's kernel.
     pub(crate) fn origin_of(&self, Saved { contents, cold, .. }: &Saved) -> (Origin, Vec<Digest>) {
-        let ([root, ..], [_, kernel, initramfs]) = (contents.boot, self.built_in.base.digests);
+        let [root, ..] = contents.boot;
+        let [_, kernel, initramfs] = self.built_in.base.digests;
         match cold {
             true => {
                 let guest = self.built_in.base.stored().into_iter().flat_map(|_| [kernel, initramfs]);
@@ -60,8 +62,9 @@ impl Sandboxes {
 
     /// Verified, and unpacked if the cache does not have them.
     pub(crate) async fn unpack(&self, saved: &Saved) -> Result<Files> {
-        let (boot, built_in, Saved { contents, hold, cold, .. }) =
-            (self.origin_of(saved).0.boot, self.built_in.clone(), saved.clone());
+        let boot = self.origin_of(saved).0.boot;
+        let built_in = self.built_in.clone();
+        let Saved { contents, hold, cold, .. } = saved.clone();
         blocking(move || {
             let image = |file| built_in.image_of(file).map_or_else(|| hold.image(file), Ok);
             let resume =
@@ -88,7 +91,8 @@ impl Sandboxes {
         cancel: &CancellationToken,
         trace: &mut Trace,
     ) -> Result<(Arc<Machine>, Vec<Volume>)> {
-        let (mut backings, mut volumes) = (Vec::new(), Vec::new());
+        let mut backings = Vec::new();
+        let mut volumes = Vec::new();
         for (index, Mount { name, path, read_only, .. }) in sandbox.volumes.iter().cloned().enumerate() {
             let (backing, grow_to, is_routine) = match files.copies.get(index).cloned().flatten() {
                 Some(image) => (Backing::Copy(image), None, files.resume.is_some()),
@@ -105,7 +109,9 @@ impl Sandboxes {
             volumes.push(Volume { path, read_only, grow_to, is_routine });
         }
         backings.extend(files.drives.iter().map(|(file, read_only)| (Backing::Scratch(file.clone()), *read_only)));
-        let (shape, accelerator, rules) = (sandbox.shape, self.platform.accelerator, sandbox.network.rules()?);
+        let shape = sandbox.shape;
+        let accelerator = self.platform.accelerator;
+        let rules = sandbox.network.rules()?;
         let recipe = Recipe { files, shape, accelerator, rules, volumes: backings, in_memory: sandbox.in_memory };
         Ok((Arc::new(plan.make(&self.host, recipe, cancel, trace).await?), volumes))
     }

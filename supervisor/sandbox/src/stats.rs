@@ -43,8 +43,8 @@ impl Default for Stats {
             registry.register(name, help, metric.clone());
             metric
         }
-        let (mut registry, seconds) =
-            (Registry::with_prefix("mayfly"), || Histogram::new(exponential_buckets(0.005, 2.0, 14)));
+        let mut registry = Registry::with_prefix("mayfly");
+        let seconds = || Histogram::new(exponential_buckets(0.005, 2.0, 14));
         let brief: fn() -> Histogram = || Histogram::new(exponential_buckets(0.00025, 4.0, 9));
         let r = &mut registry;
         Self {
@@ -97,7 +97,9 @@ impl Stats {
 impl Sandboxes {
     /// In the OpenMetrics text format.
     pub fn scrape(&self) -> Result<String> {
-        let (stats, entries, promised) = (&self.stats, self.entries(), self.admission.promised());
+        let stats = &self.stats;
+        let entries = self.entries();
+        let promised = self.admission.promised();
         for status in [Status::Creating, Status::Running, Status::Paused, Status::Hibernated, Status::Draining] {
             let count = entries.iter().filter(|entry| entry.status() == status).count();
             stats.sandboxes.get_or_create(&[("status", wire_name(&status))]).set(count as i64);

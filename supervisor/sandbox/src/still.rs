@@ -59,9 +59,12 @@ impl Machine {
     /// Starts the guest's processors and tells guest-init to go on, trying each until it works.
     /// The result gives its answer.
     pub async fn go_on(&self, clock: &Clock, volumes: Vec<Volume>) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let (resumed, vm) = (run(&*self.vm, &volumes).await, self.vm.clone());
+        let resumed = run(&*self.vm, &volumes).await;
+        let vm = self.vm.clone();
         let mut is_running = resumed.is_ok();
-        let (session, clock, (tell, told)) = (self.channel.session(), clock.clone(), tokio::sync::oneshot::channel());
+        let session = self.channel.session();
+        let clock = clock.clone();
+        let (tell, told) = tokio::sync::oneshot::channel();
         let resuming = tokio::spawn(async move {
             while !is_running {
                 tokio::time::sleep(RESUME_RETRY).await;
@@ -71,7 +74,8 @@ impl Machine {
             let mut pause = Duration::from_millis(5);
             loop {
                 let resume = async {
-                    let (guest, volumes) = (&session.guest().await?, &volumes);
+                    let guest = &session.guest().await?;
+                    let volumes = &volumes;
                     let send = |unix_nanos| async move {
                         guest.tell(&Request::Resume { unix_nanos, volumes: volumes.clone() }).await
                     };

@@ -40,7 +40,8 @@ impl Tally {
 
     /// Takes in a reading at today's prices, and gives what it added.
     pub fn advance(&mut self, reading: &Reading, prices: &Config) -> Usage {
-        let (known, seen) = (self.metrics.usage, reading.usage);
+        let known = self.metrics.usage;
+        let seen = reading.usage;
         let mut added = Usage {
             cpu_ms: seen.cpu_ms.saturating_sub(known.cpu_ms),
             memory_mib_seconds: seen.memory_mib_seconds.saturating_sub(known.memory_mib_seconds),
@@ -99,7 +100,8 @@ mod tests {
 
     /// A sandbox that uses everything steadily, read `ms` after its start.
     fn reading(ms: u64) -> Reading {
-        let (egress_bytes, ingress_bytes) = (ByteCount(ms * 1001), ByteCount(ms * 77));
+        let egress_bytes = ByteCount(ms * 1001);
+        let ingress_bytes = ByteCount(ms * 77);
         let usage = Usage {
             cpu_ms: ms / 3,
             memory_mib_seconds: ms * 512 / 1000,
@@ -131,7 +133,8 @@ mod tests {
             ticks in prop::collection::vec(prop::option::of(0..10_000_000u64), 0..30),
             prices in prop::array::uniform5(0..1_000_000_000u64).prop_map(prices),
         ) {
-            let (mut ticked, mut idempotency_key) = (Tally::starting(Timestamp::UNIX_EPOCH), Tally::starting(Timestamp::UNIX_EPOCH));
+            let mut ticked = Tally::starting(Timestamp::UNIX_EPOCH);
+            let mut idempotency_key = Tally::starting(Timestamp::UNIX_EPOCH);
             let readings = ticks.iter().chain(&ticks).map(|tick| tick.map(reading).unwrap_or_default());
             let billed = readings.chain([reading(10_000_000)]).fold(Usage::default(), |sum, next| sum + ticked.advance(&next, &prices));
             prop_assert_eq!(billed, idempotency_key.advance(&reading(10_000_000), &prices));
@@ -141,7 +144,8 @@ mod tests {
 
     #[test]
     fn one_of_each_unit_costs_its_price() {
-        let (egress_bytes, ingress_bytes) = (ByteCount(1 << 30), ByteCount(1 << 30));
+        let egress_bytes = ByteCount(1 << 30);
+        let ingress_bytes = ByteCount(1 << 30);
         let usage = Usage {
             cpu_ms: 3_600_000,
             memory_mib_seconds: 1024 * 3600,

@@ -59,7 +59,8 @@ impl Sandboxes {
     pub async fn parent(&self, org: &OrgId, name: &str) -> Result<Parent> {
         Ok(match self.choose(org, name).await? {
             Chosen::BuiltIn(template) => {
-                let (root, hold) = (template.digests[0], Arc::new(self.host.catalog.store.hold(org)));
+                let root = template.digests[0];
+                let hold = Arc::new(self.host.catalog.store.hold(org));
                 let mark = (template.name == INTERPRETER_TEMPLATE).then(|| (interpreter::MARK.into(), "1".into()));
                 let settings = Settings { env: mark.into_iter().collect(), ..Settings::default() };
                 Parent { digest: root, root, settings, hold }
@@ -76,7 +77,8 @@ impl Sandboxes {
 
     /// Verified, and unpacked if the cache does not have it. It must be held, or built in.
     pub async fn root(&self, hold: &Arc<Hold>, digest: Digest) -> Result<Root> {
-        let (own, hold) = (self.built_in.image_of(digest), hold.clone());
+        let own = self.built_in.image_of(digest);
+        let hold = hold.clone();
         let image = blocking(move || own.map_or_else(|| hold.image(digest), Ok)).await.map_err(explain)?;
         Ok(Root { digest, image })
     }
@@ -98,9 +100,12 @@ impl Sandboxes {
             return Ok(saved);
         }
         let turn = self.baking.lock(&format!("{} {shape:?}", item.id)).await;
-        let (service, caller, version) = (self.clone(), caller.clone(), item.name.clone());
+        let service = self.clone();
+        let caller = caller.clone();
+        let version = item.name.clone();
         detached(async move {
-            let (catalog, _turn) = (&service.host.catalog, turn);
+            let catalog = &service.host.catalog;
+            let _turn = turn;
             let item =
                 catalog.open_template(&hold, &caller.org.id, &version).await?.ok_or_else(|| unknown(&version))?;
             if let Some(saved) = find(item.built()?, hold.clone(), true) {
@@ -113,7 +118,9 @@ impl Sandboxes {
             let baked = baked.unwrap_or_else(|_| Err(Code::Timeout.with(format!("it took more than {limit:?}"))));
             service.close_workshops(&purpose).await;
             let baked = baked.map_err(|error| error.code.with(format!("cannot bake the template: {error}")))?;
-            let (id, bake, added) = (item.id.clone(), (basis, baked.contents.clone()), baked.added);
+            let id = item.id.clone();
+            let bake = (basis, baked.contents.clone());
+            let added = baked.added;
             let allowance = service.allowance(&caller.org);
             service.host.ledger.write("bake", move |db| Catalog::add_bake(db, &id, allowance, bake, added)).await?;
             Ok(Saved { contents: Arc::new(baked.contents.clone()), hold: baked.share(), cold: false, is_fresh: true })
@@ -164,7 +171,8 @@ impl Sandboxes {
     }
 
     async fn own_versions(&self, caller: &Caller, name: &str) -> Result<Vec<Item>> {
-        let (org, named) = (caller.org.id.clone(), name.to_owned());
+        let org = caller.org.id.clone();
+        let named = name.to_owned();
         match self.host.ledger.read(move |db| Catalog::versions(db, &org, &named)).await? {
             versions if !versions.is_empty() => Ok(versions),
             _ if built_in::NAMES.contains(&name) || self.built_in.aliases.contains_key(name) => {
@@ -181,7 +189,9 @@ impl Sandboxes {
 
     /// Every version that the name stands for. What has been made from them is not affected.
     pub async fn delete_template(&self, caller: &Caller, name: &str) -> Result<()> {
-        let (org, named, mut outcome) = (caller.org.id.clone(), name.to_owned(), Ok(()));
+        let org = caller.org.id.clone();
+        let named = name.to_owned();
+        let mut outcome = Ok(());
         let doomed = self.host.ledger.read(move |db| Catalog::doomed_versions(db, &org, &named)).await?;
         let ready = match self.own_versions(caller, name).await {
             Err(error) if error.code == Code::UnknownTemplate && !doomed.is_empty() => Vec::new(),

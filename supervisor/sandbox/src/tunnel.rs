@@ -33,7 +33,8 @@ impl Tunnel {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let ((stream, other), whole) = (tokio::io::duplex(MAX_DATA), CancellationToken::new());
+        let (stream, other) = tokio::io::duplex(MAX_DATA);
+        let whole = CancellationToken::new();
         let pump = pump(other, whole.clone());
         let pump =
             tokio::spawn(async { pump.await.unwrap_or_else(|error| tracing::debug!("a tunnel broke: {error}")) });
@@ -105,7 +106,8 @@ impl Access {
         let room = self.entry().tunnel_room.clone().try_acquire_owned().map_err(too_many)?;
         let (_, mut sender, mut call) = self.call(&Request::Connect { port }).await?;
         Ok(Tunnel::new(|client, whole| async move {
-            let ((from_client, mut to_client), _room) = (tokio::io::split(client), room);
+            let (from_client, mut to_client) = tokio::io::split(client);
+            let _room = room;
             let outward = async {
                 while let Frame::Bytes(_, bytes) = self.wait(call.next()).await? {
                     to_client.write_all(&bytes).await.map_err(Error::internal)?;

@@ -27,7 +27,8 @@ pub fn add(db: &Connection, Spender { org, subject, key }: Spender<'_>, at: Time
         egress = egress + excluded.egress, ingress = ingress + excluded.ingress, cost = cost + excluded.cost";
     let [cpu, memory, catalog, egress, ingress, cost] =
         added.figures().map(|(_, figure)| i64::try_from(figure).unwrap_or(i64::MAX));
-    let (period, key) = (at.as_millisecond() / PERIOD_MS, key.map(KeyId::as_str));
+    let period = at.as_millisecond() / PERIOD_MS;
+    let key = key.map(KeyId::as_str);
     change(db, sql, (subject, period, org.as_str(), key, Time(at), cpu, memory, catalog, egress, ingress, cost))
         .map(drop)
 }
@@ -75,7 +76,8 @@ impl Sandboxes {
              FROM usage LEFT JOIN usage_labels ON usage_labels.subject = usage.subject AND name = ?
              WHERE at >= ? AND at < ? AND coalesce(org = ?, 1) GROUP BY 1 ORDER BY 7 DESC, 2 DESC, 1 LIMIT ?"
         );
-        let (since, until) = (filter.since.unwrap_or(Timestamp::MIN), filter.until.unwrap_or(Timestamp::MAX));
+        let since = filter.since.unwrap_or(Timestamp::MIN);
+        let until = filter.until.unwrap_or(Timestamp::MAX);
         let parameters =
             (label, Time(since), Time(until), org.map(|org| org.to_string()), limits::USAGE_ROWS as i64 + 1);
         let row = |row: &rusqlite::Row<'_>| {

@@ -50,8 +50,8 @@ impl InternalSandbox {
     pub async fn perform(&self, step: &Step, exec: &Exec, log: Log<'_>) -> Result<()> {
         log(&format!("Running {}", step.name));
         let run = async |argv: &Vec<String>| {
-            let (exec, tail) =
-                (Exec { argv: Some(argv.clone()), user: step.user.clone(), ..exec.clone() }, Tail::default());
+            let exec = Exec { argv: Some(argv.clone()), user: step.user.clone(), ..exec.clone() };
+            let tail = Tail::default();
             let tell = |line: &str| {
                 tail.push(line);
                 log(line);
@@ -69,7 +69,8 @@ impl InternalSandbox {
         loop {
             let is_ready = match ready {
                 Some(script) => {
-                    let (said, exec) = (Tail::default(), Exec { cmd: Some(script.clone()), ..Exec::default() });
+                    let said = Tail::default();
+                    let exec = Exec { cmd: Some(script.clone()), ..Exec::default() };
                     let exit = self.run(exec, &|line| said.push(line)).await?;
                     *lock(&tail.0) = std::mem::take(&mut lock(&said.0));
                     exit.exit_code == 0
@@ -85,14 +86,17 @@ impl InternalSandbox {
 
     /// A step that is still running goes on, in the bake and in its clones. One that fails before then fails the bake.
     async fn warm_up(&self, plan: &WarmUp, log: Log<'_>) -> Result<()> {
-        let (tail, exec) = (Tail::default(), Exec::default());
+        let tail = Tail::default();
+        let exec = Exec::default();
         let mut running = FuturesUnordered::new();
         for step in &plan.steps {
-            let (ended, exec) = (tokio_util::sync::CancellationToken::new(), &exec);
+            let ended = tokio_util::sync::CancellationToken::new();
+            let exec = &exec;
             let end = ended.clone();
             running.push(async move { self.perform(step, exec, log).await.map(|()| end.cancel()) });
             let timeout = sleep(Duration::from_secs(plan.step_seconds));
-            let (mut timeout, mut ready) = (Box::pin(timeout), Box::pin(self.until_ready(plan, &tail)));
+            let mut timeout = Box::pin(timeout);
+            let mut ready = Box::pin(self.until_ready(plan, &tail));
             while !ended.is_cancelled() {
                 tokio::select! {
                     biased;
@@ -132,7 +136,8 @@ impl Sandboxes {
         shape: Shape,
         log: Log<'_>,
     ) -> Result<Captured> {
-        let (disk, own) = (*disk, hold.clone());
+        let disk = *disk;
+        let own = hold.clone();
         let commission = InternalSandboxSpec {
             purpose: purpose.into(),
             template: name.clone(),

@@ -96,11 +96,16 @@ impl Sandboxes {
         let environment = Environment { variables: env, ..Environment::default() };
         let heritage = Heritage { template, shape, network, environment, run_as, ..Heritage::default() };
         let (sandbox, environment) = self.draft(caller, request, heritage)?;
-        let (sandbox, base) = (Sandbox { purpose: Some(purpose), ..sandbox }, &self.built_in.base);
-        let (mut files, mut digests) = (Files { disk, drives, ..base.files() }, base.digests);
-        (files.boot[0], digests[0]) = (root.image, root.digest);
-        let (ticket, start) = (self.admit(&caller.org, &sandbox, true).await?, Start::Boot(files.into(), digests));
-        let (idempotency_key, began) = (IdempotencyKey::default(), Instant::now());
+        let sandbox = Sandbox { purpose: Some(purpose), ..sandbox };
+        let base = &self.built_in.base;
+        let mut files = Files { disk, drives, ..base.files() };
+        let mut digests = base.digests;
+        files.boot[0] = root.image;
+        digests[0] = root.digest;
+        let ticket = self.admit(&caller.org, &sandbox, true).await?;
+        let start = Start::Boot(files.into(), digests);
+        let idempotency_key = IdempotencyKey::default();
+        let began = Instant::now();
         let workshop = self
             .open_workshop(
                 Order { caller: caller.clone(), sandbox, environment, start, idempotency_key, ticket, began },
@@ -123,7 +128,8 @@ impl Sandboxes {
         in_memory: bool,
     ) -> Result<InternalSandbox> {
         request.validate()?;
-        let (idempotency_key, began) = (IdempotencyKey::default(), Instant::now());
+        let idempotency_key = IdempotencyKey::default();
+        let began = Instant::now();
         let (sandbox, environment, start, ticket) = self.admit_fresh(caller, request, in_memory).await?;
         let sandbox = Sandbox { purpose: Some(run.into()), previews: Visibility::Private, ..sandbox };
         self.open_workshop(
@@ -190,7 +196,9 @@ impl InternalSandbox {
 
     /// The most that it can have cost once `ahead` has passed.
     pub async fn cost_within(&self, ahead: Duration) -> Result<Micros> {
-        let (prices, id, shape) = (&self.service.host.config, self.entry.id.clone(), self.entry.view().shape);
+        let prices = &self.service.host.config;
+        let id = self.entry.id.clone();
+        let shape = self.entry.view().shape;
         let worst = tally::worst_cost(shape, ahead, prices);
         if worst == Micros(0) {
             return Ok(worst);
@@ -240,7 +248,8 @@ impl InternalSandbox {
     /// Runs a command that must succeed, and gives its standard output. `what` completes "cannot …".
     pub async fn answer(&self, what: &str, exec: Exec) -> Result<String> {
         let mut output = self.service.enter(&self.entry).await?.run(exec, None).await?;
-        let (mut answer, mut complaint) = (Vec::new(), Vec::new());
+        let mut answer = Vec::new();
+        let mut complaint = Vec::new();
         loop {
             match output.next().await? {
                 OutputEvent::Stdout(bytes) => answer.extend(bytes),
@@ -288,7 +297,8 @@ impl InternalSandbox {
 
     /// Stores its disk, and gives what that added too. Its memory is not kept.
     pub async fn save_disk(self, writing: &Writing) -> Result<(Digest, ByteCount)> {
-        let (machine, hold) = (self.entry.machine().ok_or_else(|| self.entry.refusal())?, writing.hold.clone());
+        let machine = self.entry.machine().ok_or_else(|| self.entry.refusal())?;
+        let hold = writing.hold.clone();
         let save = async {
             machine.ask(&mayfly_protocol::Request::Freeze, crate::bake::TIMEOUT).await?;
             machine.vm.pause().await?;
@@ -307,7 +317,8 @@ impl InternalSandbox {
     pub(crate) async fn save(self) -> Result<Captured> {
         let machine = self.entry.machine().ok_or_else(|| self.entry.refusal())?;
         machine.ask(&mayfly_protocol::Request::Sync, crate::bake::TIMEOUT).await.map_err(explain)?;
-        let (service, entry) = (self.service.clone(), self.entry.clone());
+        let service = self.service.clone();
+        let entry = self.entry.clone();
         let capture = move |cancel| async move { service.capture(&entry, false, &cancel).await.map_err(explain) };
         let captured = self.entry.perform(Wish::Capture, capture).await?;
         // Otherwise its programs would run in a clone before that has randomness of its own.
@@ -327,7 +338,8 @@ mod tests {
     proptest! {
         #[test]
         fn lines_do_not_depend_on_how_output_is_cut(text in "[aé\n]{0,40}", size in 1..9usize) {
-            let (told, mut pending) = (Mutex::new(Vec::new()), Vec::new());
+            let told = Mutex::new(Vec::new());
+            let mut pending = Vec::new();
             let log = |line: &str| told.lock().unwrap().push(line.to_owned());
             for piece in text.as_bytes().chunks(size) {
                 pending.extend(piece);

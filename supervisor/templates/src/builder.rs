@@ -121,7 +121,8 @@ pub async fn commission(job: &Job, options: &Options, drives: Vec<(Arc<File>, bo
 
 /// An organization that has a quota of storage decides for itself whether to spend it on this.
 async fn cache(job: &Job) -> Result<()> {
-    let (sandboxes, caller) = (&job.templates.sandboxes, &job.caller);
+    let sandboxes = &job.templates.sandboxes;
+    let caller = &job.caller;
     match sandboxes.catalog().find(&caller.org.id, Class::Volume, CACHE).await {
         Err(error) if error.code == Code::NotFound && caller.org.quota.storage_mb.is_none() => {
             let volume = CreateVolume {
@@ -131,7 +132,8 @@ async fn cache(job: &Job) -> Result<()> {
                 owner: None,
                 expires_at: None,
             };
-            let (allowance, idempotency_key) = (sandboxes.allowance(&caller.org), Default::default());
+            let allowance = sandboxes.allowance(&caller.org);
+            let idempotency_key = Default::default();
             sandboxes
                 .catalog()
                 .create_volume(caller, volume, allowance, sandboxes.clone(), idempotency_key)
@@ -150,7 +152,8 @@ impl<'a> Builder<'a> {
         inputs: Vec<Arc<File>>,
         parents: &BTreeMap<String, Parent>,
     ) -> Result<Self> {
-        let (sandboxes, first_parent) = (&job.templates.sandboxes, inputs.len());
+        let sandboxes = &job.templates.sandboxes;
+        let first_parent = inputs.len();
         let (mut drives, output): (Vec<_>, _) =
             (inputs.into_iter().map(|file| (file, true)).collect(), context::blank(sandboxes.catalog())?);
         for parent in parents.values() {
@@ -244,7 +247,8 @@ impl<'a> Builder<'a> {
         }
         argv.push(context.into());
 
-        let (progress, tail) = (Mutex::new(None), Tail::default());
+        let progress = Mutex::new(None);
+        let tail = Tail::default();
         let watch = |line: &str| {
             self.job.say(line);
             match Progress::parse(line) {
@@ -286,7 +290,8 @@ impl<'a> Builder<'a> {
 
     /// The root of a template that was made of the same image, now held.
     async fn known_root(&self, image: &str) -> Result<Option<Digest>> {
-        let (host, org) = (&self.job.templates.host, self.job.caller.org.id.clone());
+        let host = &self.job.templates.host;
+        let org = self.job.caller.org.id.clone();
         let all = host.ledger.read(move |db| Catalog::templates(db, &org)).await?;
         let Some(same) = all.iter().find(|item| item.built().is_ok_and(|one| one.image.as_deref() == Some(image)))
         else {
@@ -308,7 +313,8 @@ impl<'a> Builder<'a> {
         self.job.close().await;
         let written = ByteCount(self.output.metadata().map_err(explain)?.blocks() * 512);
         self.job.templates.host.catalog.require_room(written)?;
-        let (output, hold) = (self.output, self.job.hold().clone());
+        let output = self.output;
+        let hold = self.job.hold().clone();
         let store = move || {
             // The only part of it that the host reads: where its superblock has the number of 4 KiB blocks.
             let mut blocks = [0; 4];

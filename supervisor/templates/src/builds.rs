@@ -42,7 +42,8 @@ pub struct Order {
 }
 
 fn done(build: Build, item: &Item, act: &Act) -> Result<Build> {
-    let (digest, warnings) = (Some(item.describe_template()?.digest), item.built()?.warnings.clone());
+    let digest = Some(item.describe_template()?.digest);
+    let warnings = item.built()?.warnings.clone();
     Ok(Build { status: BuildStatus::Done, digest, warnings, ended_at: Some(act.at), ..build })
 }
 
@@ -86,7 +87,8 @@ impl Templates {
                         .await?);
                 }
             };
-            let (act, id) = (Act::by(&order.caller, build.started_at), build.id.clone());
+            let act = Act::by(&order.caller, build.started_at);
+            let id = build.id.clone();
             let insert = move |db: &Connection| {
                 records::insert(db, &act.org, &build)?;
                 act.record(db, "build.started", &build.id, json!({"template": build.name, "source": build.source}))?;
@@ -107,8 +109,11 @@ impl Templates {
         build: Build,
         idempotency_key: Option<IdempotencyKey>,
     ) -> Result<Option<Build>> {
-        let (act, inputs, name) = (Act::by(&order.caller, self.host.now()), order.inputs, order.name.clone());
-        let (org, terms) = (act.org.clone(), (order.keep.clone(), order.unused_seconds));
+        let act = Act::by(&order.caller, self.host.now());
+        let inputs = order.inputs;
+        let name = order.name.clone();
+        let org = act.org.clone();
+        let terms = (order.keep.clone(), order.unused_seconds);
         let find = move |db: &Connection| {
             let is_same = |item: &Item| item.built().is_ok_and(|blueprint| blueprint.inputs == inputs);
             Ok(Catalog::versions(db, &org, &name)?.into_iter().find(is_same))
@@ -139,7 +144,8 @@ impl Templates {
     fn enqueue(&self, order: &Order, build: Build) -> Result<Result<Arc<Live>, Build>> {
         self.sandboxes.require_open()?;
         self.host.catalog.require_disk()?;
-        let (log, mut all) = (Log::new(&order.secrets).map_err(Error::internal)?, lock(&self.live));
+        let log = Log::new(&order.secrets).map_err(Error::internal)?;
+        let mut all = lock(&self.live);
         let own = all.values().filter(|live| live.org == order.caller.org.id && !live.cancel.is_cancelled());
         let mut own: Vec<_> = own.map(|live| (live, lock(&live.build).clone())).collect();
         let is_same =
@@ -156,7 +162,9 @@ impl Templates {
         if own.len() >= limits::BUILDS_PER_ORG {
             return Err(Code::TooManyCalls.with(format!("the organization has {} builds waiting", own.len())));
         }
-        let (org, id, cancel) = (order.caller.org.id.clone(), build.id.clone(), self.stopping.child_token());
+        let org = order.caller.org.id.clone();
+        let id = build.id.clone();
+        let cancel = self.stopping.child_token();
         let is_awaited = order.is_awaited.into();
         let live =
             Arc::new(Live { org, build: build.into(), is_awaited, log, cancel, ended: CancellationToken::new() });
@@ -174,7 +182,8 @@ impl Templates {
     where
         F: Future<Output = Result<Product>>,
     {
-        let (id, org) = (lock(&live.build).id.clone(), &order.caller.org.id);
+        let id = lock(&live.build).id.clone();
+        let org = &order.caller.org.id;
         let job = Arc::new(Job::new(self.clone(), order.caller.clone(), live.clone()));
         let mut turn = self.turns.try_lock(org.as_str());
         let made = async {
@@ -219,10 +228,11 @@ impl Templates {
 
     async fn publish(&self, order: &Order, live: &Live, item: Item) -> Result<()> {
         let act = Act::by(&order.caller, self.host.now());
-        let (build, terms) =
-            (done(lock(&live.build).clone(), &item, &act)?, (order.keep.clone(), order.unused_seconds));
+        let build = done(lock(&live.build).clone(), &item, &act)?;
+        let terms = (order.keep.clone(), order.unused_seconds);
         live.log.say(&format!("Saving {}", item.name));
-        let (log, allowance) = (live.log.text(), self.sandboxes.allowance(&order.caller.org));
+        let log = live.log.text();
+        let allowance = self.sandboxes.allowance(&order.caller.org);
         let publish = move |db: &Connection| {
             Catalog::publish_template(db, &act, allowance, item, terms)?;
             records::end(db, &build, &log)?;
@@ -232,8 +242,8 @@ impl Templates {
     }
 
     async fn fail(&self, live: &Live, error: Error) -> Result<()> {
-        let (act, error) =
-            (Act::by_supervisor(live.org.clone(), self.host.now()), live.log.clean(&format!("{:.8000}", error.error)));
+        let act = Act::by_supervisor(live.org.clone(), self.host.now());
+        let error = live.log.clean(&format!("{:.8000}", error.error));
         // A step's output is in the log already.
         let is_told = error.lines().last().is_some_and(|last| live.log.text().contains(&format!("] {last}\n")));
         live.log.say(&format!("Failed: {}", error.lines().next().filter(|_| is_told).unwrap_or(&error)));
@@ -242,7 +252,9 @@ impl Templates {
         }
         let build = {
             let mut build = lock(&live.build);
-            (build.status, build.error, build.ended_at) = (BuildStatus::Failed, Some(error), Some(act.at));
+            build.status = BuildStatus::Failed;
+            build.error = Some(error);
+            build.ended_at = Some(act.at);
             build.clone()
         };
         let log = live.log.text();
@@ -263,7 +275,8 @@ impl Templates {
     }
 
     pub async fn build(&self, caller: &Caller, id: &str) -> Result<Build> {
-        let (org, id) = (caller.org.id.clone(), id.to_owned());
+        let org = caller.org.id.clone();
+        let id = id.to_owned();
         Ok(self.up_to_date(&caller.org.id, self.host.ledger.read(move |db| records::find(db, &org, &id)).await?))
     }
 

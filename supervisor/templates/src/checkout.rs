@@ -56,7 +56,8 @@ pub struct Checkout {
 
 async fn fetch(job: &Job, workshop: &InternalSandbox, source: &Source, remote: &Remote, tar: &File) -> Result<()> {
     job.say(&format!("Fetching {} from {}", source.commit, source.url));
-    let (branch, keeps_gateway) = (source.branch.clone().unwrap_or_default(), source.trusted && remote.login.is_some());
+    let branch = source.branch.clone().unwrap_or_default();
+    let keeps_gateway = source.trusted && remote.login.is_some();
     let arguments = [PLACE, &source.url, &gateway::url(), &source.commit, &branch, &keeps_gateway.to_string()];
     let fetching = job.templates.let_fetch(workshop.id(), remote.clone());
     let lacks =

@@ -31,9 +31,11 @@ pub struct Spool {
 impl Spool {
     /// Its content, from the start.
     pub fn pieces(&self) -> impl Stream<Item = Result<Bytes>> + use<> {
-        let (file, bytes) = (self.file.clone(), self.bytes);
+        let file = self.file.clone();
+        let bytes = self.bytes;
         stream::iter((0..bytes).step_by(PIECE as usize)).then(move |at| {
-            let (file, mut piece) = (file.clone(), vec![0; PIECE.min(bytes - at) as usize]);
+            let file = file.clone();
+            let mut piece = vec![0; PIECE.min(bytes - at) as usize];
             async move { blocking(move || file.read_exact_at(&mut piece, at).map(|()| piece.into())).await.map_err(explain) }
         })
     }
@@ -63,7 +65,10 @@ async fn receive(
     at: u64,
     pieces: impl Stream<Item = Result<Bytes>>,
 ) -> Result<(u64, Digest, Vec<u8>)> {
-    let (mut pieces, mut size, mut hash, mut start) = (std::pin::pin!(pieces), 0, Sha256::new(), Vec::new());
+    let mut pieces = std::pin::pin!(pieces);
+    let mut size = 0;
+    let mut hash = Sha256::new();
+    let mut start = Vec::new();
     while let Some(piece) = pieces.try_next().await? {
         let length = piece.len() as u64;
         if at + size + length > limits::BUILD_BYTES {

@@ -107,7 +107,9 @@ impl Templates {
         };
         options.validate()?;
         self.sandboxes.require_possible(&caller.org, form.shape())?;
-        let (file, shape, previews) = (dockerfile(&form, &uploads)?, form.shape(), form.previews);
+        let file = dockerfile(&form, &uploads)?;
+        let shape = form.shape();
+        let previews = form.previews;
         let parents = parents(self, &caller.org.id, &file, &options).await?;
         let warm_up = WarmUp {
             network: form.network(),
@@ -131,7 +133,8 @@ impl Templates {
             timeout_seconds: form.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS),
             secrets: options.masked(),
         };
-        let (context, is_written_by_user) = (uploads.context()?, form.dockerfile.is_some());
+        let context = uploads.context()?;
+        let is_written_by_user = form.dockerfile.is_some();
         let definition = Definition { file, is_written_by_user, context, archive: uploads.image, parents, options };
         let work = move |job: Arc<Job>| async move {
             let product = definition.build(&job).await?;

@@ -31,7 +31,8 @@ impl Progress {
         let stage =
             before.strip_suffix("] ").and_then(|before| before.rsplit_once('[')).map_or("1/1", |(_, stage)| stage);
         let (step, instruction) = rest.split_once(": ")?;
-        let (stage, (step, steps)) = (stage.split_once('/')?.0, step.split_once('/')?);
+        let stage = stage.split_once('/')?.0;
+        let (step, steps) = step.split_once('/')?;
         Some(Self {
             stage: stage.parse().ok()?,
             step: step.parse().ok()?,

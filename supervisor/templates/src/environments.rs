@@ -41,7 +41,8 @@ impl Templates {
                 "an environment comes from its `build`, and takes no `template` or `from_snapshot`",
             ));
         }
-        let (build, org) = (self.build(caller, &build).await?, caller.org.id.clone());
+        let build = self.build(caller, &build).await?;
+        let org = caller.org.id.clone();
         let digest = build.digest.ok_or_else(|| Code::Conflict.with(format!("build {} is not done", build.id)))?;
         let version = request.template.insert(format!("{}@{digest}", build.name)).clone();
         let item = self.host.ledger.read(move |db| Catalog::versions(db, &org, &version)).await?.pop();
@@ -65,7 +66,8 @@ impl Templates {
             request.persistent = Some(!self.host.config.volatile);
         }
         let sandbox = self.sandboxes.create_for(caller, request, build.source, idempotency_key.clone()).await?;
-        let (templates, caller) = (self.clone(), caller.clone());
+        let templates = self.clone();
+        let caller = caller.clone();
         detached(async move {
             let mut warnings = Vec::new();
             for step in settings.workspace.iter().flat_map(|workspace| &workspace.attach) {

@@ -39,7 +39,8 @@ async fn fetch(builder: &Builder<'_>, checkout: &Checkout, request: Request, num
 /// In the order of installing.
 pub async fn gather(job: &Job, builder: &Builder<'_>, checkout: &Checkout) -> Result<Vec<Feature>> {
     builder.script("make room for features", r#"mkdir "$1""#, &[PLACE]).await?;
-    let (mut wanted, mut fetched) = (checkout.definition.features.clone(), Vec::<Feature>::new());
+    let mut wanted = checkout.definition.features.clone();
+    let mut fetched = Vec::<Feature>::new();
     while let Some(request) = wanted.pop() {
         if fetched.iter().all(|feature| feature.request != request) {
             Feature::admit(fetched.len())?;

@@ -49,7 +49,8 @@ fn event(kind: &str, payload: &Value) -> Option<Event> {
     let is_own = |source, target| number(source).is_some() && number(source) == number(target);
     let (action, pull_request, commit, branch) = match kind {
         "push" | "Push Hook" => {
-            let (commit, branch) = (text("/after")?, text("/ref")?.strip_prefix("refs/heads/"));
+            let commit = text("/after")?;
+            let branch = text("/ref")?.strip_prefix("refs/heads/");
             let branch = branch.filter(|_| commit.contains(|digit| digit != '0'));
             return Some(branch.map_or(Event::Other, |branch| Event::Commit(commit.into(), Some(branch.into()), None)));
         }
@@ -97,7 +98,8 @@ impl Templates {
         headers: &HeaderMap,
         body: impl Future<Output = Result<Vec<u8>>>,
     ) -> Result<Delivery> {
-        let ((repository, secrets), body) = (self.open_hook(id).await?, body.await?);
+        let (repository, secrets) = self.open_hook(id).await?;
+        let body = body.await?;
         // A forge's default may be a form with one field. GitHub then signs the form, and Gitea the field.
         let form = body.starts_with(b"payload=").then(|| serde_html_form::from_bytes::<Form>(&body).ok()).flatten();
         let json = form.as_ref().map_or(&body[..], |form| form.payload.as_bytes());
@@ -116,7 +118,8 @@ impl Templates {
         {
             Event::Other => ignored("only pushes to branches and pull requests matter"),
             Event::Closed(number) => {
-                let (templates, id) = (self.clone(), id.clone());
+                let templates = self.clone();
+                let id = id.clone();
                 mayfly_util::detached(async move { templates.close_pull_request(&caller, &id, number).await }).await
             }
             Event::Commit(_, Some(branch), None) if !is_listed(&branch, &branches) => {

@@ -50,7 +50,8 @@ pub struct Product {
 
 impl Job {
     pub fn new(templates: Arc<Templates>, caller: Caller, live: Arc<Live>) -> Self {
-        let (Build { id, name, .. }, writing) = (lock(&live.build).clone(), templates.host.catalog.writing(&live.org));
+        let Build { id, name, .. } = lock(&live.build).clone();
+        let writing = templates.host.catalog.writing(&live.org);
         Self { templates, caller, id, name, writing, added: Mutex::default(), parents: Mutex::default(), live }
     }
 
@@ -59,8 +60,8 @@ impl Job {
     }
 
     pub fn warn(&self, warning: &str) {
-        let (warning, warnings) =
-            (self.live.log.clean(&format!("{warning:.500}")), &mut lock(&self.live.build).warnings);
+        let warning = self.live.log.clean(&format!("{warning:.500}"));
+        let warnings = &mut lock(&self.live.build).warnings;
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             self.say(&format!("Warning: {warning}"));
             warnings.push(warning);
@@ -96,12 +97,18 @@ impl Job {
     ) -> Result<(Item, Captured)> {
         self.close().await;
         self.say("Booting the template");
-        let (sandboxes, now) = (&self.templates.sandboxes, self.templates.host.now());
-        let (name, warnings, bakes) = (self.name.clone(), lock(&self.live.build).warnings.clone(), Vec::new());
-        let (parents, built_at, retirement) = (lock(&self.parents).clone(), now, Default::default());
+        let sandboxes = &self.templates.sandboxes;
+        let now = self.templates.host.now();
+        let name = self.name.clone();
+        let warnings = lock(&self.live.build).warnings.clone();
+        let bakes = Vec::new();
+        let parents = lock(&self.parents).clone();
+        let built_at = now;
+        let retirement = Default::default();
         let mut blueprint =
             Blueprint { name, inputs, parents, image, root, disk, settings, warnings, built_at, retirement, bakes };
-        let (shape, say) = (blueprint.settings.shape, |line: &str| self.say(line));
+        let shape = blueprint.settings.shape;
+        let say = |line: &str| self.say(line);
         let baked = sandboxes.bake(&self.caller, &self.id, &blueprint, self.hold(), shape, &say).await?;
         blueprint.bakes.push((sandboxes.bake_basis(), baked.contents.clone()));
         self.count(baked.added);

@@ -52,7 +52,8 @@ pub struct Templates {
 impl Templates {
     /// The machines of builds that an earlier supervisor left have been sent on their way already.
     pub async fn start(sandboxes: Arc<Sandboxes>, tenancy: Arc<Tenancy>) -> anyhow::Result<Arc<Self>> {
-        let (host, (live, turns, fetching, tasks, stopping)) = (sandboxes.host().clone(), Default::default());
+        let host = sandboxes.host().clone();
+        let (live, turns, fetching, tasks, stopping) = Default::default();
         let now = host.now();
         host.ledger.write_even_if_full("builds_interrupted", move |db| records::interrupt_all(db, now)).await?;
         Ok(Arc::new(Self { sandboxes, host, tenancy, live, turns, fetching, tasks, stopping }))

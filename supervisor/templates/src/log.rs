@@ -47,7 +47,8 @@ impl Log {
     }
 
     pub fn say(&self, text: &str) {
-        let (seconds, text) = (self.began.elapsed().as_secs_f64(), self.clean(text));
+        let seconds = self.began.elapsed().as_secs_f64();
+        let text = self.clean(text);
         self.lines.send_modify(|lines| {
             for line in text.split('\n').map(|line| format!("[{seconds:6.1}] {line}")) {
                 lines.bytes += line.len() + 1;
@@ -72,7 +73,8 @@ impl Log {
 
     /// From its start to its end.
     pub fn follow(&self) -> impl Stream<Item = String> + use<> {
-        let (mut lines, mut next) = (self.lines.subscribe(), 0);
+        let mut lines = self.lines.subscribe();
+        let mut next = 0;
         async_stream::stream! {
             loop {
                 let (fresh, has_ended) = {

@@ -55,7 +55,9 @@ pub async fn parents(
     file: &Dockerfile,
     options: &Options,
 ) -> Result<BTreeMap<String, Parent>> {
-    let (mut found, bases, mentions) = (BTreeMap::new(), file.bases(), file.mentions());
+    let mut found = BTreeMap::new();
+    let bases = file.bases();
+    let mentions = file.mentions();
     limits::at_most("the Dockerfile", mentions.len(), 64, "names that begin with mayfly/")?;
     for name in mentions {
         let is_built_in = [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE].contains(&&*name);

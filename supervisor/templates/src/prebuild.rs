@@ -67,21 +67,29 @@ impl Templates {
         request: Option<Prebuild>,
         idempotency_key: IdempotencyKey,
     ) -> Result<Build> {
-        let (is_awaited, Prebuild { config, rebuild, .. }) = (request.is_some(), request.unwrap_or_default());
+        let is_awaited = request.is_some();
+        let Prebuild { config, rebuild, .. } = request.unwrap_or_default();
         // A stranger's could read the cache, or leave something in it for a build that has secrets.
         let mut options = Options { pull: rebuild, only_templates: Some(Vec::new()), ..Options::default() };
-        let (mut remote, mut config) = (Remote { url: source.url.clone(), login: None }, config);
-        let (mut keep_seconds, mut secrets) = (DEFAULT_KEEP_SECONDS, None);
+        let mut remote = Remote { url: source.url.clone(), login: None };
+        let mut config = config;
+        let mut keep_seconds = DEFAULT_KEEP_SECONDS;
+        let mut secrets = None;
         if let Some((Repository { shown, .. }, sealed)) = registered {
-            (remote, keep_seconds) = (sealed.remote(&shown), shown.keep_seconds);
-            (options.network, config) = (shown.network, config.or(shown.config));
+            remote = sealed.remote(&shown);
+            keep_seconds = shown.keep_seconds;
+            options.network = shown.network;
+            config = config.or(shown.config);
             options.only_templates = Some(shown.fork_templates).filter(|_| !source.trusted);
             if source.trusted {
-                (secrets, options.uses_cache) = (Some(sealed.fingerprint()), !rebuild);
-                (options.secrets, options.registry_auth) = (sealed.variables, sealed.registry_auth);
+                secrets = Some(sealed.fingerprint());
+                options.uses_cache = !rebuild;
+                options.secrets = sealed.variables;
+                options.registry_auth = sealed.registry_auth;
             }
         }
-        let (directory, origin) = (git::directory_name(&source.url).to_owned(), Origin::Commit(source, remote));
+        let directory = git::directory_name(&source.url).to_owned();
+        let origin = Origin::Commit(source, remote);
         self.order(
             caller,
             Plan { origin, directory, config, options, keep_seconds, secrets, is_awaited },
@@ -99,7 +107,8 @@ impl Templates {
     ) -> Result<Build> {
         let PrebuildDirectory { name: directory, config, rebuild } = request;
         let options = Options { pull: rebuild, uses_cache: !rebuild, ..Options::default() };
-        let (origin, keep_seconds) = (Origin::Directory(tar), DEFAULT_KEEP_SECONDS);
+        let origin = Origin::Directory(tar);
+        let keep_seconds = DEFAULT_KEEP_SECONDS;
         self.order(
             caller,
             Plan { origin, directory, config, options, keep_seconds, secrets: None, is_awaited: true },
@@ -145,7 +154,8 @@ impl Templates {
             let mut product: Product = workspace::build(&job, &checkout, &options).await?;
             if !is_trusted {
                 // Its builder could have named any image, and it is not for a stranger to open its ports to all.
-                (product.image, product.settings.previews) = (None, None);
+                product.image = None;
+                product.settings.previews = None;
             }
             Ok(product)
         };

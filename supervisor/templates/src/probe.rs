@@ -43,7 +43,8 @@ mod tests {
 
     #[test]
     fn only_what_the_shell_added_is_taken_and_no_directory_is_lost() {
-        let (before, after) = ("PATH=/venv:/bin\0SAME=1\0", "PATH=/nvm:/bin\0SAME=1\0NEW=a=b\0SHLVL=2\0");
+        let before = "PATH=/venv:/bin\0SAME=1\0";
+        let after = "PATH=/nvm:/bin\0SAME=1\0NEW=a=b\0SHLVL=2\0";
         let found = changes(&format!("{MARK}{before}{MARK}Welcome, X=1{MARK}{after}{MARK}logout"));
         assert_eq!(serde_json::json!(found), serde_json::json!({"PATH": "/nvm:/venv:/bin", "NEW": "a=b"}));
         assert!(changes(&format!("{MARK}{before}{MARK}")).is_empty());

@@ -84,7 +84,8 @@ fn apply(change: ChangeRepo, shown: &mut Repo, secrets: &mut Secrets) -> Result<
     secrets.registry_auth = change.registry_auth.unwrap_or(std::mem::take(&mut secrets.registry_auth));
     Options { secrets: secrets.variables.clone(), registry_auth: secrets.registry_auth.clone(), ..Options::default() }
         .validate()?;
-    (shown.has_token, shown.secrets) = (secrets.token.is_some(), secrets.variables.keys().cloned().collect());
+    shown.has_token = secrets.token.is_some();
+    shown.secrets = secrets.variables.keys().cloned().collect();
     shown.branches = change.branches.unwrap_or(std::mem::take(&mut shown.branches));
     limits::at_most("branches", shown.branches.len(), limits::ALLOW_ENTRIES, "entries")?;
     shown.branches.iter().try_for_each(|branch| git::check_branch(branch))?;
@@ -106,7 +107,9 @@ fn save(
     shown: Repo,
     secrets: &Secrets,
 ) -> mayfly_ledger::Result<Repo> {
-    let (org, key, sealed) = (caller.org.id.clone(), caller.key.id.clone(), vault.seal(db, &shown.id, secrets)?);
+    let org = caller.org.id.clone();
+    let key = caller.key.id.clone();
+    let sealed = vault.seal(db, &shown.id, secrets)?;
     let repository = Repository { shown, org, key, sealed };
     let Repository { shown: Repo { id, name, .. }, org, .. } = &repository;
     change(db, "REPLACE INTO repositories VALUES (?, ?, ?, ?)", (id, org.as_str(), name, Json(&repository)))?;
@@ -120,7 +123,8 @@ impl Templates {
         request: RegisterRepo,
         idempotency_key: IdempotencyKey,
     ) -> Result<NewRepo> {
-        let (url, act) = (git::check_url(&request.url)?, Act::by(caller, self.host.now()));
+        let url = git::check_url(&request.url)?;
+        let act = Act::by(caller, self.host.now());
         let name = request.name.unwrap_or_else(|| git::directory_name(&url).into());
         check_volume_name("name", &name)?;
         let mut shown = Repo {
@@ -142,7 +146,8 @@ impl Templates {
         let mut secrets = Secrets { webhook: hex::encode(mayfly_types::random_bytes::<24>()), ..Secrets::default() };
         apply(request.settings, &mut shown, &mut secrets)?;
         secrets.remote(&shown).references(&self.host).await?;
-        let (vault, caller) = (self.host.vault.clone(), caller.clone());
+        let vault = self.host.vault.clone();
+        let caller = caller.clone();
         let insert = move |db: &Connection| {
             if let Ok(other) = find(db, &act.org, &shown.name).or_else(|_| find(db, &act.org, &shown.url)) {
                 return Err(Code::Conflict
@@ -161,7 +166,9 @@ impl Templates {
     }
 
     pub async fn change_repository(&self, caller: &Caller, named: String, request: ChangeRepo) -> Result<Repo> {
-        let (act, vault, caller) = (Act::by(caller, self.host.now()), self.host.vault.clone(), caller.clone());
+        let act = Act::by(caller, self.host.now());
+        let vault = self.host.vault.clone();
+        let caller = caller.clone();
         let update = move |db: &Connection| {
             let Repository { mut shown, sealed, .. } = find(db, &act.org, &named)?;
             let mut secrets = vault.open(db, &shown.id, &sealed)?;
@@ -205,7 +212,8 @@ impl Templates {
     }
 
     pub(crate) async fn open_repository(&self, org: &OrgId, named: &str) -> Result<(Repository, Secrets)> {
-        let (org, named) = (org.clone(), named.to_owned());
+        let org = org.clone();
+        let named = named.to_owned();
         self.open_with(move |db| find(db, &org, &named)).await
     }
 

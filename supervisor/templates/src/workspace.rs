@@ -65,14 +65,16 @@ async fn image(job: &Job, checkout: &Checkout, options: &Options) -> Result<(Pro
     // A failure leaves no layer in the cache, so the next build tries again. The lack is warned of later.
     let whole = add(&with_features.id, ADD_SSH).await.unwrap_or(with_features);
     let settings = Settings { env: whole.settings.env, ..base.settings };
-    let (root, setup) = (builder.export(&whole.id).await?, add_up(checkout, &settings, layers)?);
+    let root = builder.export(&whole.id).await?;
+    let setup = add_up(checkout, &settings, layers)?;
     Ok((Product { image: Some(whole.id), root, disk: None, settings }, setup))
 }
 
 /// The secrets reach the creation commands alone. Their machine's memory is not kept.
 pub async fn build(job: &Job, checkout: &Checkout, options: &Options) -> Result<Product> {
     checkout.definition.layer.warnings.iter().for_each(|warning| job.warn(warning));
-    let (sandboxes, folders) = (&job.templates.sandboxes, &checkout.definition.folders);
+    let sandboxes = &job.templates.sandboxes;
+    let folders = &checkout.definition.folders;
     let possible = |setup: &Setup| {
         let possible = setup.shape.validate().and_then(|()| sandboxes.require_possible(&job.caller.org, setup.shape));
         possible.map_err(|error| error.code.with(format!("`hostRequirements`: {error}")))

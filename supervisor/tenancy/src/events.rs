@@ -87,7 +87,9 @@ impl Tenancy {
         let batches = stream::try_unfold(
             (i64::try_from(after).unwrap_or(i64::MAX), ledger.commits()),
             move |(after, mut commits)| {
-                let (ledger, org, subject) = (ledger.clone(), org.to_string(), subject.clone());
+                let ledger = ledger.clone();
+                let org = org.to_string();
+                let subject = subject.clone();
                 async move {
                     commits.mark_unchanged();
                     let sql = "SELECT * FROM events WHERE org = ? AND id > ? ORDER BY id LIMIT ?";

@@ -75,8 +75,11 @@ impl Tenancy {
         limits::filled("Idempotency-Key", key, limits::IDEMPOTENCY_KEY_BYTES)?;
         // A sandbox's own key must not be able to use up, or probe for, the organization's.
         let space = caller.key.sandbox.as_ref().map_or(caller.org.id.as_str(), |sandbox| sandbox.as_str());
-        let (name, fingerprint) = (format!("reply:{space}:{key}"), self.vault.fingerprint(request));
-        let (_turn, at, vault) = (self.in_flight.lock(&name).await, (self.clock)(), self.vault.clone());
+        let name = format!("reply:{space}:{key}");
+        let fingerprint = self.vault.fingerprint(request);
+        let _turn = self.in_flight.lock(&name).await;
+        let at = (self.clock)();
+        let vault = self.vault.clone();
         let claim = Claim { org: caller.org.id.to_string(), name, fingerprint, at, vault, _turn };
         let look = move |db: &Connection| {
             let sql = "SELECT fingerprint, sealed FROM replies WHERE name = ? AND at >= ?";

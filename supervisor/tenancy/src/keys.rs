@@ -40,7 +40,8 @@ fn mint(act: &Act, org: OrgId, request: CreateKey, sandbox: Option<SandboxId>) -
     limits::text("name", &name, limits::NAME_BYTES)?;
     limits::seconds("expires_in_seconds", request.expires_in_seconds)?;
     let expires_at = request.expires_in_seconds.map(|seconds| act.at + Duration::from_secs(seconds));
-    let (id, role) = (KeyId::generate(), request.role.unwrap_or(Role::Member));
+    let id = KeyId::generate();
+    let role = request.role.unwrap_or(Role::Member);
     let record = Key { id, org, name, role, sandbox, created_at: act.at, expires_at, revoked_at: None };
     Ok(NewKey { record, key: new_secret() })
 }
@@ -173,7 +174,8 @@ impl Tenancy {
         request: CreateKey,
         idempotency_key: IdempotencyKey,
     ) -> Result<NewKey> {
-        let (org, act) = (self.org_for(caller, request.org.clone()).await?, Act::by(caller, (self.clock)()));
+        let org = self.org_for(caller, request.org.clone()).await?;
+        let act = Act::by(caller, (self.clock)());
         let new = mint(&act, org.id, request, None)?;
         Ok(self
             .ledger
@@ -198,7 +200,8 @@ impl Tenancy {
 
     /// Safe to repeat.
     pub async fn revoke_key(&self, caller: &Caller, id: String) -> Result<Key> {
-        let (act, any_org) = (Act::by(caller, (self.clock)()), caller.require(Need::Operate).is_ok());
+        let act = Act::by(caller, (self.clock)());
+        let any_org = caller.require(Need::Operate).is_ok();
         let revoke = move |db: &Connection| {
             let found = rows(db, "SELECT * FROM keys WHERE id = ?", [&id], key)?
                 .pop()

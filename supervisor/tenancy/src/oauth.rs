@@ -68,10 +68,8 @@ fn token_of(grant: &str) -> String {
 }
 
 fn find(db: &Connection, token: &str, now: Timestamp) -> mayfly_ledger::Result<Option<(String, Grant)>> {
-    let (sql, id) = (
-        "SELECT record FROM oauth_grants WHERE id = ? AND expires_at > ?",
-        token.split('.').next().unwrap_or_default(),
-    );
+    let sql = "SELECT record FROM oauth_grants WHERE id = ? AND expires_at > ?";
+    let id = token.split('.').next().unwrap_or_default();
     Ok(rows(db, sql, (id, Time(now)), |row| row.get(0))?.pop().map(|Json(grant)| (id.to_owned(), grant)))
 }
 
@@ -106,8 +104,11 @@ impl Tenancy {
         redirect_uri: String,
     ) -> Result<String> {
         let client = self.client(client_id).ok_or_else(|| Error::invalid("the client is not registered"))?;
-        let (id, act) = (new_id(KIND), Act::by(caller, (self.clock)()));
-        let (code, key, challenge) = (token_of(&id), caller.key.id.clone(), Some((challenge, redirect_uri)));
+        let id = new_id(KIND);
+        let act = Act::by(caller, (self.clock)());
+        let code = token_of(&id);
+        let key = caller.key.id.clone();
+        let challenge = Some((challenge, redirect_uri));
         let grant = Grant {
             key,
             client: digest(client_id),
@@ -128,7 +129,8 @@ impl Tenancy {
     }
 
     pub async fn exchange(&self, client_id: &str, proof: Proof) -> Result<Tokens> {
-        let (client, now) = (digest(client_id), (self.clock)());
+        let client = digest(client_id);
+        let now = (self.clock)();
         let (Proof::Code { code: shown, .. } | Proof::Refresh(shown)) = &proof;
         let shown = shown.clone();
         let look = move |db: &Connection| find(db, &shown, now).map(|found| (found, digest(&shown)));
@@ -154,7 +156,8 @@ impl Tenancy {
             let tokens = Tokens { access: token_of(&id), refresh: token_of(&id) };
             if repeat.is_none() {
                 let grace = if grant.challenge.take().is_some() { Duration::ZERO } else { REPEAT_GRACE };
-                (grant.next, grant.used) = (Vec::new(), Some((shown, now + grace)));
+                grant.next = Vec::new();
+                grant.used = Some((shown, now + grace));
             }
             grant.next.insert(0, digest(&tokens.refresh));
             grant.access.insert(0, (digest(&tokens.access), now + ACCESS_LIFE));
@@ -170,7 +173,9 @@ impl Tenancy {
         if !secret.starts_with(KIND) {
             return self.authenticate(secret).await;
         }
-        let (token, shown, now) = (secret.to_owned(), digest(secret), (self.clock)());
+        let token = secret.to_owned();
+        let shown = digest(secret);
+        let now = (self.clock)();
         let grant = self.ledger.read(move |db| find(db, &token, now)).await?.map(|(_, grant)| grant);
         let grant = grant.filter(|grant| grant.access.iter().any(|(known, until)| *known == shown && *until > now));
         self.caller(grant.ok_or_else(|| Code::Unauthorized.with("the access token is unknown, or has expired"))?.key)

@@ -94,7 +94,8 @@ impl Tenancy {
 
     /// Sets one of an organization's columns, and records the event `org.COLUMN_changed`.
     async fn set(&self, caller: &Caller, name: String, column: &'static str, value: serde_json::Value) -> Result<Org> {
-        let (Org { id, .. }, act) = (self.org_for(caller, Some(name)).await?, Act::by(caller, (self.clock)()));
+        let Org { id, .. } = self.org_for(caller, Some(name)).await?;
+        let act = Act::by(caller, (self.clock)());
         let set = move |db: &Connection| {
             change(db, &format!("UPDATE orgs SET {column} = ? WHERE id = ?"), (Json(&value), id.as_str()))?;
             let detail = if value.is_object() { value } else { json!({column: value}) };

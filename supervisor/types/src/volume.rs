@@ -105,7 +105,8 @@ impl AttachVolume {
             let rule = "it cannot be the root, have `..` in it, or be in /dev, /proc, /sys or /run";
             return Err(Error::invalid(format!("volume {:?} cannot be mounted at {path:?}: {rule}", self.name)));
         }
-        let (name, path) = (self.name.clone(), format!("/{}", parts.join("/")));
+        let name = self.name.clone();
+        let path = format!("/{}", parts.join("/"));
         Ok(Mount { name, path, read_only: self.read_only, size_mb: Mib(0), copy: false })
     }
 }
@@ -119,7 +120,8 @@ pub fn check_mounts(mounts: &[Mount]) -> Result<()> {
                 return Err(Error::invalid(format!("volume {:?} is in `volumes` twice", later.name)));
             } else if format!("{}/", earlier.path).starts_with(&format!("{}/", later.path)) {
                 let hidden = if earlier.copy { "the snapshot's copy of volume" } else { "volume" };
-                let (Mount { name, path, .. }, other) = (later, &earlier.name);
+                let Mount { name, path, .. } = later;
+                let other = &earlier.name;
                 let why = format!("volume {name:?} at {path:?} would hide {hidden} {other:?}: give it another `path`");
                 return Err(Error::invalid(why));
             }

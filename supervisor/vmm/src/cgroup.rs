@@ -35,7 +35,8 @@ pub struct Cgroups {
 impl Cgroups {
     pub fn detect(instance: &InstanceId, uids: Range<u32>) -> Result<Self> {
         let myself = procfs::process::Process::myself()?;
-        let (all, own) = (myself.mountinfo()?.0, myself.cgroups()?.0);
+        let all = myself.mountinfo()?.0;
+        let own = myself.cgroups()?.0;
         let v1 = |controller: &str| {
             all.iter().find(|mount| mount.fs_type == "cgroup" && mount.super_options.contains_key(controller))
         };
@@ -116,7 +117,8 @@ impl Cgroup {
             let path = self.file(name).with_context(|| format!("the cgroup has no {name}"))?;
             fs::write(&path, &value).with_context(|| format!("cannot write {value} to {path:?}"))
         };
-        let (memory, quota) = (limits.memory.bytes().0.to_string(), limits.cpu_percent * PERIOD_MICROS / 100);
+        let memory = limits.memory.bytes().0.to_string();
+        let quota = limits.cpu_percent * PERIOD_MICROS / 100;
         if self.file("memory.max").is_some() {
             set("memory.max", memory)?;
             set("cpu.max", format!("{quota} {PERIOD_MICROS}"))?;
@@ -220,7 +222,8 @@ impl Kind for Cgroups {
     }
 
     async fn observe(&self) -> Result<Vec<Resource>> {
-        let (mounts, prefix) = (self.mounts.clone(), self.prefix.clone());
+        let mounts = self.mounts.clone();
+        let prefix = self.prefix.clone();
         tokio::task::spawn_blocking(move || {
             let mut found = BTreeMap::new();
             for mount in mounts {

@@ -132,7 +132,8 @@ impl Launcher {
     }
 
     async fn scan(&self) -> Result<Vec<(String, i32)>> {
-        let (prefix, uids) = (self.prefix.clone(), self.uids.clone());
+        let prefix = self.prefix.clone();
+        let uids = self.uids.clone();
         tokio::task::spawn_blocking(move || {
             let mut found = Vec::new();
             for process in procfs::process::all_processes().context("cannot list processes")? {

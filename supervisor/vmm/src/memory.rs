@@ -52,7 +52,8 @@ impl Memory {
 
     /// Copies each page that a paused guest has written to the same place in `target`, and says where they are. Blocks.
     pub fn copy_changes(&self, target: &File) -> Result<Vec<Range<u64>>> {
-        let (mut changes, mut buffer) = (Vec::new(), vec![0; COPY_BYTES as usize]);
+        let mut changes = Vec::new();
+        let mut buffer = vec![0; COPY_BYTES as usize];
         for mapping in &self.mappings {
             for run in self.written(mapping).context("cannot read the VMM's page map")? {
                 for at in run.clone().step_by(COPY_BYTES as usize) {
@@ -68,8 +69,10 @@ impl Memory {
 
     /// As offsets within the mapping.
     fn written(&self, mapping: &MemoryMap) -> std::io::Result<Vec<Range<u64>>> {
-        let (first, pages) = (mapping.address.0 / PAGE, length(mapping) / PAGE);
-        let (mut runs, mut entries) = (Vec::<Range<u64>>::new(), vec![0; 8 * PAGES_AT_ONCE as usize]);
+        let first = mapping.address.0 / PAGE;
+        let pages = length(mapping) / PAGE;
+        let mut runs = Vec::<Range<u64>>::new();
+        let mut entries = vec![0; 8 * PAGES_AT_ONCE as usize];
         for from in (0..pages).step_by(PAGES_AT_ONCE as usize) {
             let entries = &mut entries[..8 * PAGES_AT_ONCE.min(pages - from) as usize];
             self.pagemap.read_exact_at(entries, 8 * (first + from))?;

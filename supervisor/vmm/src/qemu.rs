@@ -78,7 +78,8 @@ impl Qemu {
         let new_enough =
             version.starts_with("QEMU") && numbers.next().zip(numbers.next()).is_some_and(|found| found >= OLDEST);
         ensure!(new_enough, "{program:?} is {version:?}; Mayfly needs QEMU {}.{} or later", OLDEST.0, OLDEST.1);
-        let (bytes, operations) = (Mib(config.vm_disk_mb_per_second).bytes().0, config.vm_disk_iops);
+        let bytes = Mib(config.vm_disk_mb_per_second).bytes().0;
+        let operations = config.vm_disk_iops;
         let throttle =
             format!("throttling.bps-total={bytes},throttling.iops-total={operations},throttling.group=disks");
         let kernel = files::kernel_version()?;
@@ -90,11 +91,13 @@ impl Qemu {
     }
 
     fn spare_drives(&self, qemu: &mut Invocation, volumes: Vec<Drive>) -> Vec<(&'static str, String)> {
-        let (mut volumes, mut options) = (volumes.into_iter(), Vec::new());
+        let mut volumes = volumes.into_iter();
+        let mut options = Vec::new();
         for index in 0..limits::VOLUMES_PER_SANDBOX {
             let backing = match volumes.next() {
                 Some(Drive { file, read_only, is_durable, .. }) => {
-                    let (set, cache) = (VOLUME_SETS + index, if is_durable { "writeback" } else { "unsafe" });
+                    let set = VOLUME_SETS + index;
+                    let cache = if is_durable { "writeback" } else { "unsafe" };
                     options.push(("-add-fd", format!("fd={},set={set}", qemu.inherit(file))));
                     let access = if read_only { "readonly=on" } else { "auto-read-only=off,discard=unmap" };
                     format!("file=/dev/fdset/{set},{access},cache={cache},{}", self.drive_options())
@@ -143,8 +146,8 @@ fn processor(accelerator: Accelerator) -> &'static str {
 /// header allows. With exactly 2 GiB it does, and the guest finds no devices. So the copy allows it anywhere.
 fn bootable_copy(kernel: &Path, directory: &Path) -> Result<PathBuf> {
     const INITRD_ADDR_MAX: std::ops::Range<usize> = 0x22c..0x230;
-    let (mut image, copy) =
-        (fs::read(kernel).with_context(|| format!("cannot read {kernel:?}"))?, directory.join("kernel"));
+    let mut image = fs::read(kernel).with_context(|| format!("cannot read {kernel:?}"))?;
+    let copy = directory.join("kernel");
     image.get_mut(INITRD_ADDR_MAX).context("the guest's kernel is no bzImage")?.fill(0xff);
     fs::write(&copy, image)?;
     Ok(fs::set_permissions(&copy, PermissionsExt::from_mode(0o444)).map(|()| copy)?)
@@ -180,9 +183,13 @@ impl Driver for Qemu {
         // QEMU opens these anew through /proc, which asks only whether its uid may open the file itself.
         let mut path = |file: &Path| anyhow::Ok(format!("/proc/self/fd/{}", qemu.inherit(open(file)?)));
         let bootable = spec.devices.is_none().then(|| bootable_copy(spec.kernel, spec.directory)).transpose()?;
-        let (kernel, initramfs) = (path(bootable.as_deref().unwrap_or(spec.kernel))?, path(spec.initramfs)?);
-        let (root, disk, memory) = (path(spec.root)?, path(spec.disk)?, path(spec.memory)?);
-        let (monitor, control) = (qemu.inherit(listen(MONITOR_SOCKET)?), qemu.inherit(listen(CONTROL_SOCKET)?));
+        let kernel = path(bootable.as_deref().unwrap_or(spec.kernel))?;
+        let initramfs = path(spec.initramfs)?;
+        let root = path(spec.root)?;
+        let disk = path(spec.disk)?;
+        let memory = path(spec.memory)?;
+        let monitor = qemu.inherit(listen(MONITOR_SOCKET)?);
+        let control = qemu.inherit(listen(CONTROL_SOCKET)?);
         let tap = qemu.inherit(spec.tap);
         let (accelerator, clock) = match spec.accelerator {
             Accelerator::Kvm => ("kvm".into(), String::new()),
@@ -190,7 +197,8 @@ impl Driver for Qemu {
                 (format!("tcg,tb-size={}", TRANSLATION_CACHE.0), format!("tsc_early_khz={} tsc=reliable", self.tsc_khz))
             }
         };
-        let (size, drive) = (spec.shape.memory_mb.0, self.drive_options());
+        let size = spec.shape.memory_mb.0;
+        let drive = self.drive_options();
         let options = [
             ("-name", spec.name.into()),
             ("-accel", accelerator),

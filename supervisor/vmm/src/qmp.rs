@@ -67,7 +67,9 @@ impl Qmp {
 /// Sends one command at a time, until QEMU or the client goes away.
 async fn converse(stream: UnixStream, mut queue: mpsc::Receiver<Command>, events: &watch::Sender<Seen>) -> Result<()> {
     let (reader, mut writer) = stream.into_split();
-    let (mut reader, mut line, mut waiting) = (BufReader::with_capacity(2048, reader), Vec::new(), None);
+    let mut reader = BufReader::with_capacity(2048, reader);
+    let mut line = Vec::new();
+    let mut waiting = None;
     loop {
         let mut bounded = (&mut reader).take((MAX_LINE - line.len()) as u64);
         tokio::select! {
@@ -99,7 +101,8 @@ async fn converse(stream: UnixStream, mut queue: mpsc::Receiver<Command>, events
 
 /// A descriptor needs a byte to travel with. QEMU keeps it for the next command.
 async fn pass(stream: &UnixStream, descriptor: &OwnedFd) -> std::io::Result<usize> {
-    let (space, rights) = ([IoSlice::new(b" ")], [descriptor.as_raw_fd()]);
+    let space = [IoSlice::new(b" ")];
+    let rights = [descriptor.as_raw_fd()];
     let send =
         || sendmsg::<()>(stream.as_raw_fd(), &space, &[ControlMessage::ScmRights(&rights)], MsgFlags::empty(), None);
     stream.async_io(Interest::WRITABLE, || Ok(send()?)).await

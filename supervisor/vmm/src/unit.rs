@@ -87,7 +87,8 @@ impl Units {
 
     /// Waits until the unit's state, or its absence, is what `is_done` wants.
     async fn settle(&self, name: &str, is_done: impl Fn(Option<&str>) -> bool) -> Result<()> {
-        let (began, mut pause) = (tokio::time::Instant::now(), Duration::from_millis(1));
+        let began = tokio::time::Instant::now();
+        let mut pause = Duration::from_millis(1);
         loop {
             let state = self.state(name).await?;
             if is_done(state.as_deref()) {

@@ -62,11 +62,16 @@ impl Bare {
         work: impl AsyncFnOnce(Guest, u32, Instant) -> Result<T>,
     ) -> Result<(T, Duration)> {
         let home = tempfile::tempdir_in(&rig.scratch)?;
-        let (directory, disk, [memory, devices, baked_disk]) = (home.path(), &home.path().join("disk"), &self.saved);
+        let directory = home.path();
+        let disk = &home.path().join("disk");
+        let [memory, devices, baked_disk] = &self.saved;
         mayfly_chunks::sparse::copy(&File::open(baked_disk)?, &File::create(disk)?)?;
         let [kernel, initramfs, root] = &["kernel", "initramfs", "base.erofs"].map(|name| program("guest").join(name));
-        let (accelerator, shape, tap) = (self.accelerator, Shape::default(), self.tap.try_clone()?);
-        let (volumes, devices) = (Vec::new(), Some(&**devices));
+        let accelerator = self.accelerator;
+        let shape = Shape::default();
+        let tap = self.tap.try_clone()?;
+        let volumes = Vec::new();
+        let devices = Some(&**devices);
         let spec = Spec {
             name: "bare",
             directory,

@@ -40,7 +40,8 @@ fn report_crowd(rig: &Rig, bare: &Bare, count: usize) -> Result<()> {
         })
     };
     let mut all = idle(rig, FEW);
-    let (few, before) = (lives("4 idle")?, rig.memory_mib("VmRSS"));
+    let few = lives("4 idle")?;
+    let before = rig.memory_mib("VmRSS");
     all.extend(idle(rig, MANY - FEW));
     few.and(lives("200 idle")?).compare("200 idle: whole life", "4 idle: whole life");
 

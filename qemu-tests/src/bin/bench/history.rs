@@ -35,7 +35,9 @@ fn sample(rig: &mut Rig) -> [Duration; 3] {
 }
 
 pub fn report(count: usize) -> Result<()> {
-    let (mut few, many, steps) = (with_past(10_000), Beside::new(|| with_past(100_000)), ["list", "audit", "start-up"]);
+    let mut few = with_past(10_000);
+    let many = Beside::new(|| with_past(100_000));
+    let steps = ["list", "audit", "start-up"];
     let table = Table::of(count, |table| {
         table.add("10,000", steps, sample(&mut few));
         table.add("100,000", steps, many.run(sample));

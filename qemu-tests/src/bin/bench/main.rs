@@ -75,7 +75,8 @@ impl Beside {
     }
 
     fn run<T: Send + 'static>(&self, work: impl FnOnce(&mut Rig) -> T + Send + 'static) -> T {
-        let ((tell, told), (errands, _)) = (mpsc::channel(), self.0.as_ref().expect("it is not dropped"));
+        let (tell, told) = mpsc::channel();
+        let (errands, _) = self.0.as_ref().expect("it is not dropped");
         errands.send(Box::new(move |rig| tell.send(work(rig)).expect("the caller waits"))).expect("the rig lives");
         told.recv().expect("the rig lives")
     }
@@ -95,7 +96,8 @@ fn sample(rig: &Rig, request: &Value) -> [Duration; 3] {
     let sandbox = rig.api().create(request.clone());
     let created = began.elapsed();
     assert_eq!(sandbox.exec(json!({"cmd": SCRIPT}))["stdout"], "hello\n");
-    let (first_result, began) = (began.elapsed(), Instant::now());
+    let first_result = began.elapsed();
+    let began = Instant::now();
     sandbox.destroy();
     [created, first_result, began.elapsed()]
 }

@@ -28,12 +28,15 @@ impl Podman<'_> {
 
 pub fn report(count: usize) -> Result<()> {
     let rig = serving(&["--pool", "warm", "--pool-size", "1"]);
-    let (podman, root, scratch) = (Podman(&rig), program("guest").join("base.erofs"), &rig.scratch);
+    let podman = Podman(&rig);
+    let root = program("guest").join("base.erofs");
+    let scratch = &rig.scratch;
     print!("{}", succeeded(podman.command().arg("--version")));
     rig.sh(&format!("cd {scratch:?}; fsck.erofs --extract=base {root:?}; tar -C base -cf base.tar ."));
     succeeded(podman.command().args(["import", "--quiet"]).arg(scratch.join("base.tar")).arg("base"));
     let container = podman.run(&["--detach", "base", "sleep", "infinity"]);
-    let (lasting, command) = (rig.api().create(json!({"ttl_seconds": 3600})), json!({"argv": ["true"]}));
+    let lasting = rig.api().create(json!({"ttl_seconds": 3600}));
+    let command = json!({"argv": ["true"]});
 
     let table = Table::of(count, |table| {
         await_spares(&rig, 1);

@@ -36,7 +36,8 @@ async fn time_steps(guest: Guest, _: u32, began: Instant) -> Result<[Duration; 7
 }
 
 pub fn report(count: usize) -> Result<()> {
-    let (rig, runtime) = (serving(&[]), runtime()?);
+    let rig = serving(&[]);
+    let runtime = runtime()?;
     let bare = Bare::new(&rig)?;
     Table::of(count, |table| {
         table.add("bare QEMU", STEPS, runtime.block_on(bare.restore(&rig, time_steps))?.0);

@@ -42,8 +42,10 @@ fn report_snapshots(rig: &Rig, count: usize) {
 }
 
 pub fn report(count: usize) -> Result<()> {
-    let (rig, runtime) = (serving(&[]), runtime()?);
-    let (bare, ahead) = (Bare::new(&rig)?, crate::Beside::new(|| serving(&["--pool", "started", "--pool-size", "1"])));
+    let rig = serving(&[]);
+    let runtime = runtime()?;
+    let bare = Bare::new(&rig)?;
+    let ahead = crate::Beside::new(|| serving(&["--pool", "started", "--pool-size", "1"]));
     println!("{}", mayfly_vmm::Driver::version(&bare.qemu));
     rig.api().create_volume("data", 1024);
     let saved = snapshot(&rig, 512)["id"].clone();

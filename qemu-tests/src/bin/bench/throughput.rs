@@ -40,7 +40,8 @@ async fn receive(guest: &Guest, request: Request) -> Result<Duration> {
 }
 
 async fn upload_raw(guest: &Guest) -> Result<Duration> {
-    let (content, began) = (text(), Instant::now());
+    let content = text();
+    let began = Instant::now();
     let (mut sender, mut call) =
         guest.open(&Request::WriteFile { path: "/big".into(), mode: None, user: None }).await?;
     call.reply().await?;
@@ -82,7 +83,8 @@ fn preview(sandbox: &Sandbox) -> Result<[Duration; 2]> {
 
 /// Random bytes are in a snapshot twice: on the disk, and in the page cache. The plain way compresses, hashes and syncs.
 fn store(rig: &Rig) -> [Duration; 2] {
-    let (sandbox, scratch) = (rig.create(), &rig.scratch);
+    let sandbox = rig.create();
+    let scratch = &rig.scratch;
     sandbox.sh(&format!("head -c {SMALL} /dev/urandom >/file; sync"));
     let (_, ours) = timed(|| sandbox.snapshot());
     sandbox.delete("?snapshots=delete").expect(200);
@@ -92,7 +94,8 @@ fn store(rig: &Rig) -> [Duration; 2] {
 
 /// Each guest has run one command before.
 pub fn report_upload(count: usize) -> Result<()> {
-    let (rig, runtime) = (serving(&[]), runtime()?);
+    let rig = serving(&[]);
+    let runtime = runtime()?;
     let bare = Bare::new(&rig)?;
     let table = Table::of(count, |table| {
         let sandbox = rig.create();
@@ -113,7 +116,8 @@ pub fn report(count: usize) -> Result<()> {
     let bare = Bare::new(&rig)?;
     let table = Table::of(count.div_ceil(20), |table| {
         let sandbox = rig.create();
-        let (ours, previewed) = (through_the_api(&sandbox)?, preview(&sandbox)?);
+        let ours = through_the_api(&sandbox)?;
+        let previewed = preview(&sandbox)?;
         sandbox.destroy();
         let (_, raw) = runtime()?.block_on(bare.run(&rig, on_the_raw_channel))?;
         let pairs = ours.into_iter().zip(raw).map(<[_; 2]>::from).chain([previewed, store(&rig)]);

@@ -76,7 +76,8 @@ impl Blocks {
 
 impl Reader for Blocks {
     fn take(&mut self, event: &Value) -> String {
-        let (index, delta) = (event["index"].as_u64().unwrap_or(0), &event["delta"]);
+        let index = event["index"].as_u64().unwrap_or(0);
+        let delta = &event["delta"];
         match text(&event["type"]) {
             "message_start" => self.count(&event["message"]["usage"]),
             "content_block_start" => return self.begin(index, &event["content_block"]),
@@ -113,7 +114,10 @@ impl Reader for Blocks {
     }
 
     fn reply(&self) -> Option<Reply> {
-        let (finish, mut said, mut calls, mut content) = (self.finish?, String::new(), Vec::new(), Vec::new());
+        let finish = self.finish?;
+        let mut said = String::new();
+        let mut calls = Vec::new();
+        let mut content = Vec::new();
         for (block, input) in self.blocks.values() {
             let mut block = Value::Object(block.clone());
             said += text(&block["text"]);

@@ -102,7 +102,8 @@ mod tests {
 
     /// Some text and two calls, whose pieces take turns where the vendor allows that.
     fn events(api: ModelApi, size: usize) -> Vec<Value> {
-        let (said, arguments) = (pieces("Looking é", size), pieces(r#"{"a":"é"}"#, size));
+        let said = pieces("Looking é", size);
+        let arguments = pieces(r#"{"a":"é"}"#, size);
         let mut all = Vec::new();
         if api == ModelApi::Openai {
             let delta = |delta: Value| json!({"choices": [{"delta": delta}], "usage": null});
@@ -139,7 +140,8 @@ mod tests {
         #[test]
         fn a_reply_is_whole_however_it_is_split_and_has_no_usage_until_its_end(size in 1..12usize, is_openai: bool) {
             let api = if is_openai { ModelApi::Openai } else { ModelApi::Anthropic };
-            let (mut reader, mut said) = (of(api).reader(), String::new());
+            let mut reader = of(api).reader();
+            let mut said = String::new();
             for (index, event) in events(api, size).iter().enumerate() {
                 prop_assert!(reader.usage().is_none() && (reader.reply().is_none() || index + 1 == events(api, size).len()));
                 said += &reader.take(event);

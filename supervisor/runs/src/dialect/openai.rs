@@ -53,7 +53,8 @@ struct Completion {
 
 impl Reader for Completion {
     fn take(&mut self, event: &Value) -> String {
-        let (choice, usage) = (&event["choices"][0], &event["usage"]);
+        let choice = &event["choices"][0];
+        let usage = &event["usage"];
         self.usage = usage["prompt_tokens"].as_u64().zip(usage["completion_tokens"].as_u64()).or(self.usage);
         self.finish = match text(&choice["finish_reason"]) {
             "" => self.finish,

@@ -210,7 +210,8 @@ fn disks(config: &HostConfig) -> Checked {
 /// Each setting is tried alone, so that a fault has a line.
 fn supervisor(config: &HostConfig) -> Checked {
     for (name, value) in &config.supervisor {
-        let (key, plain) = (format!("supervisor.{name}"), name.replace('-', "_"));
+        let key = format!("supervisor.{name}");
+        let plain = name.replace('-', "_");
         require(!RESERVED.contains(&&*plain), &key, format!("the appliance sets `{plain}` itself"))?;
         require(plain == *name || !config.supervisor.contains_key(&plain), &key, "the key is given twice")?;
         require(value.as_str() != Some(HIDDEN), &key, "put the real secret in place of HIDDEN")?;

@@ -8,12 +8,14 @@ const QUOTED_BYTES: usize = 100;
 /// Where the key at a dotted path begins, or else the nearest of its parents. An array's items are numbered.
 pub fn offset_of(text: &str, path: &str) -> Option<usize> {
     let document = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
-    let (mut value, mut offset) = (&document, None);
+    let mut value = &document;
+    let mut offset = None;
     for part in path.split('.') {
         let Some(found) = part.parse::<usize>().map_or_else(|_| value.get(part), |index| value.get(index)) else {
             break;
         };
-        (value, offset) = (found.get_ref(), Some(found.span().start));
+        value = found.get_ref();
+        offset = Some(found.span().start);
     }
     offset
 }

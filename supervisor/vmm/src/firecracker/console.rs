@@ -68,7 +68,8 @@ struct Pipe {
 impl Pipe {
     /// Tells whether there may be more.
     fn drain(&self) -> io::Result<bool> {
-        let (mut heard, mut bytes) = (lock(&self.heard), Vec::new());
+        let mut heard = lock(&self.heard);
+        let mut bytes = Vec::new();
         let has_more = match self.file.get_ref().take(limits::CONSOLE_BYTES as u64).read_to_end(&mut bytes) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => false,
             read => {
@@ -117,7 +118,8 @@ impl Console {
         let file = open(machine, false).context("cannot open the console")?;
         // SAFETY: a `File` owns its descriptor, which stays open and the same until it is dropped.
         let file = unsafe { AsyncFd::register_with_interest(file, Interest::READABLE) }.map_err(io::Error::from)?;
-        let (pipe, (tell, ending)) = (Arc::new(Pipe { file, heard: Mutex::default() }), watch::channel(None));
+        let pipe = Arc::new(Pipe { file, heard: Mutex::default() });
+        let (tell, ending) = watch::channel(None);
         // No event tells of a writer that had gone before the pipe was opened.
         pipe.drain()?;
         let listened = pipe.clone();

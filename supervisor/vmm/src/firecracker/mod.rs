@@ -73,7 +73,8 @@ fn spare_drives(drives: Vec<Drive>) -> Result<Vec<(String, bool, Option<File>)>>
     let mut readers = limits::VOLUMES_PER_SANDBOX..spares.len();
     for (index, Drive { file, read_only, is_volume, .. }) in drives.into_iter().enumerate() {
         let at = if read_only && is_volume { readers.next().context("too many read-only volumes")? } else { index };
-        (spares[at].1, spares[at].2) = (read_only, Some(file));
+        spares[at].1 = read_only;
+        spares[at].2 = Some(file);
     }
     Ok(spares)
 }
@@ -166,8 +167,8 @@ impl Driver for Firecracker {
             cell.link(&mut vmm, "initramfs", open(spec.initramfs)?)?;
             kernel::unpack(spec.kernel, &cell.lend(&mut vmm, cell::KERNEL)?)
                 .context("cannot unpack the guest's kernel")?;
-            let (Shape { cpu, memory_mb, .. }, arguments) =
-                (spec.shape, format!("{KERNEL_ARGUMENTS} {CONTROL_VARIABLE}=1"));
+            let Shape { cpu, memory_mb, .. } = spec.shape;
+            let arguments = format!("{KERNEL_ARGUMENTS} {CONTROL_VARIABLE}=1");
             put("/machine-config", json!({"vcpu_count": cpu, "mem_size_mib": memory_mb.0, "track_dirty_pages": true}));
             put("/cpu-config", processor());
             put(

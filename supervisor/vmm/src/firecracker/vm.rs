@@ -45,7 +45,8 @@ pub struct Sockets;
 impl Monitor for Sockets {
     async fn attach(&self, directory: &Path) -> Result<Arc<dyn Vm>> {
         let Setup { calls, is_restored, resumes_unsaved } = Setup::read(directory)?;
-        let (machine, console) = (directory.to_owned(), Console::open(directory)?);
+        let machine = directory.to_owned();
+        let console = Console::open(directory)?;
         let vm = FirecrackerVm { machine, console, is_restored, resumes_unsaved, is_saved: AtomicBool::new(false) };
         let state = tokio::select! {
             biased;
