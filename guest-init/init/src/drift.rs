@@ -98,8 +98,8 @@ impl Layers {
                 if found.is_dir() {
                     pending.push((path, Some(index)));
                 } else if !is_deletion {
-                    differences[index].files = differences[index].files + 1;
-                    differences[index].bytes = differences[index].bytes + found.len();
+                    differences[index].files += 1;
+                    differences[index].bytes += found.len();
                 }
             }
         }

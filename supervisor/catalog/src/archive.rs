@@ -166,7 +166,7 @@ impl Entries<'_, '_> {
             let fits = |offset: &u64| *offset >= end && offset.saturating_add(bytes.len() as u64) <= size;
             let offset = offset.parse().ok().filter(fits).context("it has been altered: a piece is out of place")?;
             end = offset + CHUNK_BYTES;
-            total = total + bytes.len() as u64;
+            total += bytes.len() as u64;
             admit(total)?;
             sparse::write(target, offset, &bytes)?;
         }

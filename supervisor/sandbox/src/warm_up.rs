@@ -12,7 +12,7 @@ use mayfly_tenancy::Caller;
 use mayfly_types::{Code, Error, Exec, Result, Shape, Step};
 use mayfly_util::blocking;
 use mayfly_util::lock;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::capture::Captured;
 use crate::service::Sandboxes;
@@ -111,7 +111,7 @@ impl InternalSandbox {
             None if plan.steps.is_empty() || plan.ports.is_empty() => return Ok(()),
             None => PORT_TIMEOUT,
         };
-        let mut ready = Box::pin(timeout(timeout, self.until_ready(plan, &tail)));
+        let mut ready = Box::pin(tokio::time::timeout(timeout, self.until_ready(plan, &tail)));
         loop {
             tokio::select! {
                 Some(outcome) = running.next() => outcome?,
