@@ -26,7 +26,7 @@ pub use bucket::Bucket;
 pub use census::Census;
 pub use forge::{Forge, write_files};
 pub use internet::Internet;
-pub use provider::{KeyedGuard, Provider};
+pub use provider::{Provider, Turn};
 pub use registry::{Image, Layer, Registry};
 pub use rig::{Rig, URL, program};
 pub use server::{Received, Server, Wire};

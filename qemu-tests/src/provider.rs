@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{Api, Events, Received, Server, Wire};
 
 #[derive(Clone)]
-pub enum KeyedGuard {
+pub enum Turn {
     Say(String),
     /// Each is a tool's name and its arguments.
     Call(Vec<(&'static str, Value)>),
@@ -21,7 +21,7 @@ pub enum KeyedGuard {
     Hang,
 }
 
-impl KeyedGuard {
+impl Turn {
     pub fn say(text: impl ToString) -> Self {
         Self::Say(text.to_string())
     }
@@ -34,7 +34,7 @@ impl KeyedGuard {
 /// It is registered as the models `openai` and `anthropic`.
 pub struct Provider {
     pub server: Server,
-    scripts: Arc<Mutex<HashMap<String, VecDeque<KeyedGuard>>>>,
+    scripts: Arc<Mutex<HashMap<String, VecDeque<Turn>>>>,
 }
 
 fn pieces(text: &str) -> Vec<String> {
@@ -94,31 +94,31 @@ fn script_of(body: &Value) -> String {
     first["content"].as_str().unwrap().split_whitespace().next().unwrap().into()
 }
 
-fn play(request: &Received, turn: KeyedGuard, wire: &mut Wire) -> io::Result<()> {
+fn play(request: &Received, turn: Turn, wire: &mut Wire) -> io::Result<()> {
     let is_openai = request.line == "POST /v1/chat/completions";
     let key = request.headers["authorization"].replace("Bearer ", "");
     assert!(key == Provider::KEY && (is_openai || request.line == "POST /v1/messages"), "{request:?}");
     let (text, calls) = match &turn {
-        KeyedGuard::Fail(head, message) => {
+        Turn::Fail(head, message) => {
             let error = json!({"type": "error", "error": {"type": "api_error", "message": message}});
             return wire.answer(&format!("{head}\r\nContent-Type: application/json"), error.to_string().as_bytes());
         }
-        KeyedGuard::Say(text) => (&**text, &[][..]),
-        KeyedGuard::Call(calls) => ("", &calls[..]),
-        KeyedGuard::Break | KeyedGuard::Hang => ("This reply will never end", &[][..]),
+        Turn::Say(text) => (&**text, &[][..]),
+        Turn::Call(calls) => ("", &calls[..]),
+        Turn::Break | Turn::Hang => ("This reply will never end", &[][..]),
     };
     let calls: Vec<_> =
         calls.iter().map(|(name, arguments)| (mayfly_types::new_id("call"), *name, arguments.to_string())).collect();
     let events = if is_openai { openai(text, &calls) } else { anthropic(text, &calls) };
-    let is_whole = matches!(turn, KeyedGuard::Say(_) | KeyedGuard::Call(_));
+    let is_whole = matches!(turn, Turn::Say(_) | Turn::Call(_));
     wire.begin("200 OK\r\nContent-Type: text/event-stream")?;
     for event in &events[..if is_whole { events.len() } else { 4 }] {
         let name = event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
         wire.chunk(format!("{name}data: {event}\n\n").as_bytes())?;
     }
     match turn {
-        KeyedGuard::Break => Ok(()),
-        KeyedGuard::Hang => wire.hang(),
+        Turn::Break => Ok(()),
+        Turn::Hang => wire.hang(),
         _ => wire.chunk(if is_openai { b"data: [DONE]\n\n" } else { b"\n" }).and_then(|()| wire.chunk(b"")),
     }
 }
@@ -130,7 +130,7 @@ impl Provider {
 
     /// `api` is the operator's, whose organization gets these credits.
     pub fn attach(api: &Api, credits: u64) -> Self {
-        let scripts = Arc::<Mutex<HashMap<String, VecDeque<KeyedGuard>>>>::default();
+        let scripts = Arc::<Mutex<HashMap<String, VecDeque<Turn>>>>::default();
         let shared = scripts.clone();
         let server = Server::start(move |request, wire| {
             let name = script_of(&serde_json::from_str(&request.body).unwrap());
@@ -139,7 +139,7 @@ impl Provider {
                 .unwrap()
                 .get_mut(&name)
                 .and_then(|turns| if turns.len() > 1 { turns.pop_front() } else { turns.front().cloned() });
-            play(request, turn.unwrap_or(KeyedGuard::say("done")), wire)
+            play(request, turn.unwrap_or(Turn::say("done")), wire)
         });
         for (name, rest) in [("openai", "/v1"), ("anthropic", "/")] {
             let model = json!({
@@ -153,7 +153,7 @@ impl Provider {
     }
 
     /// For a prompt that begins with `name`. Its last turn is repeated for ever. Any other prompt is answered `done`.
-    pub fn script(&self, name: &str, turns: impl IntoIterator<Item = KeyedGuard>) {
+    pub fn script(&self, name: &str, turns: impl IntoIterator<Item = Turn>) {
         self.scripts.lock().unwrap().insert(name.into(), turns.into_iter().collect());
     }
 

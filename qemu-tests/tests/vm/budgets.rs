@@ -1,6 +1,6 @@
 //! No run passes its budget, whatever its model, its provider or its supervisor does.
 
-use mayfly_qemu_tests::{Api, KeyedGuard, Provider, Reply, Rig, Server, in_parallel, until};
+use mayfly_qemu_tests::{Api, Provider, Reply, Rig, Server, Turn, in_parallel, until};
 use serde_json::{Value, json};
 
 use crate::crash::{arm_crash, assert_holds_only};
@@ -27,7 +27,7 @@ fn of_fifty_calls_at_once_with_a_budget_for_three_the_provider_receives_three() 
     let rig = Rig::start(&[&LOOPBACK[..], &["--price-connection-call", "30000"]].concat());
     let api = rig.api();
     let provider = Provider::attach(&rig.api(), 350_000);
-    provider.script("wait", [KeyedGuard::Hang]);
+    provider.script("wait", [Turn::Hang]);
     let request = json!({"prompt": "wait", "model": "openai", "max_cost_micros": 100_000});
     let replies = in_parallel(50, 50, |_| api.post("/v1/runs", request.clone()));
     assert_eq!([201, 402].map(|status| replies.iter().filter(|reply| reply.status == status).count()), [3, 47]);
@@ -41,15 +41,12 @@ fn of_fifty_calls_at_once_with_a_budget_for_three_the_provider_receives_three() 
     api.post("/v1/connections", json!({"name": "api", "type": "http", "url": upstream.url})).expect(201);
     provider.script(
         "many",
-        [
-            KeyedGuard::Call(vec![("http_request", json!({"connection": "api", "path": "/"})); 50]),
-            KeyedGuard::say("ok"),
-        ],
+        [Turn::Call(vec![("http_request", json!({"connection": "api", "path": "/"})); 50]), Turn::say("ok")],
     );
     let many = api.start_run(json!({"prompt": "many", "connections": ["api"], "max_cost_micros": 119_000}));
     assert_eq!((api.events_of(&many, "tool_refused").len(), upstream.received().len()), (47, 3));
 
-    provider.script("loop", [KeyedGuard::call("absent", json!({}))]);
+    provider.script("loop", [Turn::call("absent", json!({}))]);
     let run = api.result_of(&api.start_run(json!({"prompt": "loop", "max_cost_micros": 3000, "max_steps": 1000})));
     let limits: Vec<_> =
         provider.asked("loop").iter().map(|body| body["max_completion_tokens"].as_i64().unwrap()).collect();
@@ -67,9 +64,9 @@ fn a_cut_stream_or_a_crash_is_never_free_and_leaves_no_hold_and_compute_counts()
     let mut rig = Rig::start(&["--price-memory-gib-hour", "720000"]);
     let api = rig.api();
     let provider = Provider::attach(&rig.api(), 1_000_000);
-    provider.script("cut", [KeyedGuard::Break, KeyedGuard::say("ok")]);
-    provider.script("wait", [KeyedGuard::Hang]);
-    provider.script("sleep", [KeyedGuard::call("shell", json!({"command": "sleep 999", "timeout_seconds": 999}))]);
+    provider.script("cut", [Turn::Break, Turn::say("ok")]);
+    provider.script("wait", [Turn::Hang]);
+    provider.script("sleep", [Turn::call("shell", json!({"command": "sleep 999", "timeout_seconds": 999}))]);
     let free = json!({"name": "free", "api": "openai", "base_url": format!("{}/v1", provider.server.url), "api_key": Provider::KEY});
     api.post("/v1/models", free).expect(201);
     let sleeper = api.start_run(json!({"prompt": "sleep", "model": "free", "shell": true, "max_cost_micros": 1200}));
@@ -120,7 +117,7 @@ fn a_crash_at_any_step_of_a_run_leaves_it_settled_and_called_back() {
     let send = |round: usize| {
         provider.script(
             &format!("r{round}"),
-            [KeyedGuard::call("write_file", json!({"path": "/output/a", "content": "a"})), KeyedGuard::say("ok")],
+            [Turn::call("write_file", json!({"path": "/output/a", "content": "a"})), Turn::say("ok")],
         );
         let callback = json!({"url": receiver.url, "secret": "a-long-secret"});
         let request =
@@ -172,20 +169,15 @@ fn concurrent_runs_with_cut_streams_and_crashes_at_random_keep_the_books() {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) % bound
     };
-    let busy = KeyedGuard::Fail("503 Busy\r\nRetry-After: 0", String::new());
-    let turns = [
-        KeyedGuard::Break,
-        busy,
-        KeyedGuard::call("read_file", json!({"path": "/"})),
-        KeyedGuard::call("absent", json!({})),
-        KeyedGuard::Hang,
-    ];
+    let busy = Turn::Fail("503 Busy\r\nRetry-After: 0", String::new());
+    let turns =
+        [Turn::Break, busy, Turn::call("read_file", json!({"path": "/"})), Turn::call("absent", json!({})), Turn::Hang];
     for round in 0..20 {
         api.post("/v1/credits", json!({"amount_micros": 60_000})).expect(201);
         for number in 0..6 {
             let name = format!("r{round}n{number}");
             let script = (0..below(6)).map(|_| turns[below(5) as usize].clone()).collect::<Vec<_>>();
-            provider.script(&name, script.into_iter().chain([KeyedGuard::say("ok")]));
+            provider.script(&name, script.into_iter().chain([Turn::say("ok")]));
             let model = ["openai", "anthropic"][number % 2];
             let request = json!({"prompt": name, "model": model, "max_cost_micros": below(60_000), "timeout_seconds": 8, "zero_data_retention": number == 1});
             assert!([201, 402].contains(&api.post("/v1/runs", request).status));

@@ -1,6 +1,6 @@
 //! The web console, in headless Chromium.
 
-use mayfly_qemu_tests::{KeyedGuard, Provider, Rig, Server, succeeded};
+use mayfly_qemu_tests::{Provider, Rig, Server, Turn, succeeded};
 use serde_json::json;
 
 use crate::previews::serving;
@@ -18,8 +18,8 @@ fn the_console_takes_a_sandbox_from_create_to_receipt_and_shows_markup_as_text()
     let provider = Provider::attach(&rig.api(), 1_000_000);
 
     let command = format!("echo '{MARKUP}' | tee '/output/{MARKUP}'");
-    provider.script("report", [KeyedGuard::call("shell", json!({"command": command})), KeyedGuard::say(MARKUP)]);
-    provider.script("secret", [KeyedGuard::say("for one reader")]);
+    provider.script("report", [Turn::call("shell", json!({"command": command})), Turn::say(MARKUP)]);
+    provider.script("secret", [Turn::say("for one reader")]);
     let task =
         json!({"prompt": format!("report {MARKUP}"), "model": "openai", "max_cost_micros": 100_000, "shell": true});
     api.post("/v1/workflows", json!({"name": "report", "run": task})).expect(201);

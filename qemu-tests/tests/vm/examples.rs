@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use mayfly_qemu_tests::{
-    Api, KeyedGuard, Provider, Rig, Server, URL, assert_contains, given, program, succeeded, until, write_files,
+    Api, Provider, Rig, Server, Turn, URL, assert_contains, given, program, succeeded, until, write_files,
 };
 use serde_json::json;
 
@@ -81,9 +81,8 @@ fn a_scheduled_report_reaches_its_receiver_and_a_forgery_does_not() {
     let provider = Provider::attach(&rig.api(), 10_000_000);
     let shop = Server::start(|_, wire| wire.answer("200 OK", b"40 bolts"));
     api.post("/v1/connections", json!({"name": "shop", "type": "http", "url": shop.url})).expect(201);
-    let fetch =
-        KeyedGuard::call("http_request", json!({"connection": "shop", "method": "GET", "path": "/orders?days=7"}));
-    provider.script("Report", [fetch, KeyedGuard::say("Bolts sold best.")]);
+    let fetch = Turn::call("http_request", json!({"connection": "shop", "method": "GET", "path": "/orders?days=7"}));
+    provider.script("Report", [fetch, Turn::say("Bolts sold best.")]);
 
     let secret = ("REPORT_SECRET", "a secret that is long enough to sign with");
     let mut receiver = example(&rig, "scheduled-report/receiver.py").envs([secret]).spawn().unwrap();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mayfly_qemu_tests::appliance::Owned;
 use mayfly_qemu_tests::{
-    Api, Events, KeyedGuard, Provider, Rig, Server, assert_contains, eventually, succeeded, until, write_files,
+    Api, Events, Provider, Rig, Server, Turn, assert_contains, eventually, succeeded, until, write_files,
 };
 use serde_json::{Value, json};
 
@@ -64,15 +64,12 @@ fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_
 
     let sum = "awk -F, '{n += $2} END {print n}' /input/sales/q1.csv | tee /output/total.txt";
     let turns = [
-        KeyedGuard::Call(vec![
-            ("read_file", json!({"path": "/input/sales/q1.csv"})),
-            ("shell", json!({"command": sum})),
-        ]),
-        KeyedGuard::Call(vec![
+        Turn::Call(vec![("read_file", json!({"path": "/input/sales/q1.csv"})), ("shell", json!({"command": sum}))]),
+        Turn::Call(vec![
             ("http_request", json!({"connection": "rates", "path": "/latest?to=eur"})),
             ("crm__lookup", json!({"name": "Ada"})),
         ]),
-        KeyedGuard::say("```json\n{\"total\": 84}\n```"),
+        Turn::say("```json\n{\"total\": 84}\n```"),
     ];
     let task = json!({
         "prompt": "sum the sales", "input": {"currency": "eur"}, "files": [uploaded["id"]], "shell": true,
@@ -125,8 +122,8 @@ fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_
     assert_eq!((&*all[0].0, &*all.last().unwrap().0, &events("4")[..]), ("started", "ended", &all[4..]));
     assert!(![TOKEN, Provider::KEY, secret, "bolts,40", "sum the sales"].iter().any(|text| is_on_disk(&rig, text)));
 
-    let both = KeyedGuard::Call(vec![("shell", json!({"command": "true"})), ("read_file", json!({"path": "/é"}))]);
-    provider.script("sdk", [both.clone(), KeyedGuard::say("That is all"), both, KeyedGuard::say("That is all")]);
+    let both = Turn::Call(vec![("shell", json!({"command": "true"})), ("read_file", json!({"path": "/é"}))]);
+    provider.script("sdk", [both.clone(), Turn::say("That is all"), both, Turn::say("That is all")]);
     write_files(&rig.scratch, &[("sent.json", &json!(provider.asked("sum")).to_string())]);
     succeeded(script(&rig, "vendor_sdks").unwrap().args([&provider.server.url, Provider::KEY, "sent.json"]));
     rig.assert_no_machines();
@@ -138,22 +135,22 @@ fn a_run_retries_what_may_help_and_otherwise_ends_in_a_known_state() {
     let rig = Rig::start(&[]);
     let api = rig.api();
     let provider = Provider::attach(&rig.api(), 1_000_000);
-    let too_long = KeyedGuard::Fail("400 Bad Request", "prompt is too long: 9 tokens > 8 maximum".into());
-    let long = KeyedGuard::call("read_file", json!({"path": "/etc/passwd"}));
+    let too_long = Turn::Fail("400 Bad Request", "prompt is too long: 9 tokens > 8 maximum".into());
+    let long = Turn::call("read_file", json!({"path": "/etc/passwd"}));
     provider.script(
         "busy",
         [
-            KeyedGuard::Fail("429 Wait\r\nRetry-After: 1", "wait".into()),
-            KeyedGuard::Fail("529 Busy", "".into()),
-            KeyedGuard::Fail("200 OK", "overloaded".into()),
-            KeyedGuard::say("ok"),
+            Turn::Fail("429 Wait\r\nRetry-After: 1", "wait".into()),
+            Turn::Fail("529 Busy", "".into()),
+            Turn::Fail("200 OK", "overloaded".into()),
+            Turn::say("ok"),
         ],
     );
-    provider.script("long", [long, too_long.clone(), KeyedGuard::say("ok")]);
+    provider.script("long", [long, too_long.clone(), Turn::say("ok")]);
     provider.script("longer", [too_long]);
-    provider.script("locked", [KeyedGuard::Fail("401 Unauthorized", format!("the key {} is wrong", Provider::KEY))]);
-    provider.script("misfit", [KeyedGuard::say(r#"{"total": "many"}"#)]);
-    provider.script("slow", [KeyedGuard::Hang]);
+    provider.script("locked", [Turn::Fail("401 Unauthorized", format!("the key {} is wrong", Provider::KEY))]);
+    provider.script("misfit", [Turn::say(r#"{"total": "many"}"#)]);
+    provider.script("slow", [Turn::Hang]);
     let start = |prompt: &str| api.start_run(json!({"prompt": prompt, "model": "anthropic"}));
     let schema = json!({"properties": {"total": {"type": "integer"}}});
     let busy = start("busy");
@@ -219,9 +216,9 @@ fn a_zero_retention_run_leaves_its_marker_nowhere_and_gives_its_output_once() {
     api.post("/v1/connections", json!({"name": "slow", "type": "http", "url": slow.url})).expect(201);
     let spread = format!("cp /input/{MARKER} /output/; echo {MARKER} >/dev/kmsg; sync; sleep 1");
     let turns = [
-        KeyedGuard::call("shell", json!({"command": spread})),
-        KeyedGuard::call("http_request", json!({"connection": "slow", "path": "/"})),
-        KeyedGuard::say(MARKER),
+        Turn::call("shell", json!({"command": spread})),
+        Turn::call("http_request", json!({"connection": "slow", "path": "/"})),
+        Turn::say(MARKER),
     ];
     let start = |is_zero: bool| {
         provider.script("keep", turns.clone());
@@ -287,8 +284,8 @@ fn the_cli_runs_an_agent_shows_its_spending_and_saves_its_files() {
         &[("data/a.csv", CSV), ("data/.env", "private"), ("big", &"b".repeat(3 << 20)), ("task", "\u{feff}count\r\n")],
     );
     let count =
-        KeyedGuard::call("shell", json!({"command": "cd /input; find . -type f | sort | xargs wc -c >/output/sizes"}));
-    provider.script("count", [count, KeyedGuard::say("Two\nlines \u{1b}[31m")]);
+        Turn::call("shell", json!({"command": "cd /input; find . -type f | sort | xargs wc -c >/output/sizes"}));
+    provider.script("count", [count, Turn::say("Two\nlines \u{1b}[31m")]);
 
     let flags = "agent run @task --model own --budget 0.25 --shell --file data --file big --out results";
     let (code, printed, shown) = outcome(&mut rig.cli(&flags.split(' ').collect::<Vec<_>>()));
@@ -316,10 +313,7 @@ fn the_cli_runs_an_agent_shows_its_spending_and_saves_its_files() {
     rig.stop();
     rig.flags.extend(["--keep-runs-days", "0.00002"].map(String::from));
     rig.serve();
-    provider.script(
-        "brief",
-        [KeyedGuard::call("write_file", json!({"path": "/output/a", "content": ""})), KeyedGuard::say("ok")],
-    );
+    provider.script("brief", [Turn::call("write_file", json!({"path": "/output/a", "content": ""})), Turn::say("ok")]);
     rig.api().start_run(json!({"prompt": "brief"}));
     until("it has expired with its file", || {
         ["/v1/runs", "/v1/files"].map(|list| rig.api().list(list).len()) == [2, 1]

@@ -1,6 +1,6 @@
 //! Workflows, and the schedules that start them.
 
-use mayfly_qemu_tests::{KeyedGuard, Provider, Rig, assert_contains, until};
+use mayfly_qemu_tests::{Provider, Rig, Turn, assert_contains, until};
 use serde_json::{Value, json};
 
 use crate::cli::{mayfly, outcome};
@@ -40,7 +40,7 @@ fn a_schedule_fires_within_its_cap_pauses_and_survives_a_restart_and_bad_input_r
 
     let starts = || api.list("/v1/schedules/often/starts");
     let count = |field: &str, value: &str| starts().iter().filter(|start| start[field] == value).count();
-    provider.script("report", [KeyedGuard::Hang, KeyedGuard::call("absent", json!({}))]);
+    provider.script("report", [Turn::Hang, Turn::call("absent", json!({}))]);
     let key = api.post("/v1/keys", json!({})).expect(201);
     let create = ["schedule", "create", "often", "* * * * * *", "-w", "report", "--input", day, "--budget", "0.003"];
     mayfly_qemu_tests::succeeded(rig.cli(&create).env("MAYFLY_API_KEY", key["key"].as_str().unwrap()));
