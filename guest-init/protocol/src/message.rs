@@ -250,6 +250,14 @@ impl Fault {
         Self { kind, message: message.into() }
     }
 
+    /// Whether the guest refused a request because its guest-init is too old to know it.
+    ///
+    /// This is the one place that looks at a message's text. Saved memory holds the guest-init that it was saved with
+    /// and must keep resuming, and those guest-inits have no [`FaultKind`] for an unknown request.
+    pub fn is_unknown_request(&self) -> bool {
+        self.kind == FaultKind::Other && self.message.contains("unknown variant")
+    }
+
     /// Classifies a failed system call. `action` completes "cannot …".
     pub fn io(action: impl std::fmt::Display, error: impl Into<io::Error>) -> Self {
         use io::ErrorKind as Io;
@@ -262,5 +270,18 @@ impl Fault {
             _ => FaultKind::Invalid,
         };
         Self::new(kind, format!("cannot {action}: {error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_request_is_recognised_by_the_parsers_words() {
+        let words = serde_json::from_str::<Request>(r#""from_a_later_version""#).unwrap_err().to_string();
+        assert!(Fault::new(FaultKind::Other, &words).is_unknown_request());
+        assert!(!Fault::new(FaultKind::NotFound, &words).is_unknown_request());
+        assert!(!Fault::new(FaultKind::Other, "cannot set the clock").is_unknown_request());
     }
 }
