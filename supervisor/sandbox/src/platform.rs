@@ -14,5 +14,11 @@ pub fn of_this_host(software: &Software, accelerator: Accelerator) -> Result<Pla
     let [name, family, model, stepping] = ["model name", "cpu family", "model", "stepping"].map(field);
     let features = field("flags").split(' ').filter(|_| accelerator == Accelerator::Kvm).map(str::to_owned).collect();
     let processor = format!("{name} ({family}/{model}/{stepping})");
-    Ok(Platform { software: software.clone(), accelerator, processor, features })
+    Ok(Platform {
+        software: software.clone(),
+        accelerator,
+        processor,
+        features,
+        architecture: mayfly_vmm::arch::ARCHITECTURE,
+    })
 }

@@ -2,6 +2,7 @@
 //!
 //! A VMM outlives the supervisor. It listens on sockets in its machine's directory and never waits for it.
 
+pub mod arch;
 mod cgroup;
 pub mod enclosure;
 mod files;

@@ -14,7 +14,8 @@ use mayfly_types::ByteCount;
 use procfs::FromRead;
 use procfs::process::{MMPermissions, MemoryMap, MemoryMaps};
 
-const PAGE: u64 = 4096;
+use crate::arch::PAGE_BYTES as PAGE;
+
 /// Bits of an entry in /proc/PID/pagemap.
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;

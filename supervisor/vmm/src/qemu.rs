@@ -1,12 +1,10 @@
 //! The driver for QEMU's `microvm` machine, on KVM or under emulation.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
@@ -17,6 +15,8 @@ use mayfly_types::{Accelerator, Mib, limits};
 use serde_json::json;
 use tokio::net::UnixStream;
 
+use crate::arch::kernel::copy_for_qemu;
+use crate::arch::qemu::{ClockRate, KERNEL_ARGUMENTS, MACHINE, PANIC_DEVICE, cpu_model};
 use crate::files::{self, connect, open, short_path};
 use crate::qmp::Qmp;
 use crate::{Drive, Driver, Ending, Invocation, Monitor, Spec, Vm};
@@ -34,7 +34,7 @@ const VOLUME_SETS: usize = 10;
 /// The guest's hardware. A saved guest resumes only on the same.
 const HARDWARE: [&str; 18] = [
     "-machine",
-    "microvm,memory-backend=ram,acpi=on,pit=off,pic=off,rtc=off,mem-merge=off,dump-guest-core=off,suppress-vmdesc=on",
+    MACHINE,
     // A stream of devices alone has no such section.
     "-global",
     "migration.send-configuration=off",
@@ -49,7 +49,7 @@ const HARDWARE: [&str; 18] = [
     "-device",
     "virtserialport,chardev=control,name=mayfly.control",
     "-device",
-    "pvpanic",
+    PANIC_DEVICE,
     "-serial",
     "chardev:console",
 ];
@@ -58,16 +58,12 @@ const HARDWARE: [&str; 18] = [
 /// is as large as the largest volume, and the filesystem on it knows its own size.
 const SPARE_DRIVE: &str = "virtio-blk-device,werror=report,rerror=report";
 
-/// A panic is reported by its device, and a reboot is a triple fault. Either only pauses the machine.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 reboot=t pci=off i8042.nokbd i8042.noaux \
-                                no_timer_check rcupdate.rcu_cpu_stall_suppress=1";
-
 pub struct Qemu {
     program: PathBuf,
     version: String,
     software: Software,
     throttle: String,
-    tsc_khz: u64,
+    clock_rate: ClockRate,
 }
 
 impl Qemu {
@@ -83,7 +79,7 @@ impl Qemu {
         let throttle =
             format!("throttling.bps-total={bytes},throttling.iops-total={operations},throttling.group=disks");
         let kernel = files::kernel_version()?;
-        Ok(Self { program, software: software(&version, &kernel), version, throttle, tsc_khz: tsc_khz() })
+        Ok(Self { program, software: software(&version, &kernel), version, throttle, clock_rate: ClockRate::measure() })
     }
 
     fn drive_options(&self) -> String {
@@ -113,44 +109,9 @@ impl Qemu {
 
 /// What a host with these versions of QEMU and the kernel saves its guests with.
 pub fn software(qemu: &str, kernel: &str) -> Software {
-    let processors = [Accelerator::Kvm, Accelerator::Tcg].map(processor);
+    let processors = [Accelerator::Kvm, Accelerator::Tcg].map(cpu_model);
     let devices = crate::digest(&format!("{HARDWARE:?} {SPARE_DRIVE} {} {processors:?}", limits::VOLUMES_PER_SANDBOX));
     Software { vmm: format!("QEMU {}", series(qemu)), kernel: series(kernel), devices }
-}
-
-/// An emulated guest reads the host's counter, and on a busy host hangs if it has to measure the rate itself.
-fn tsc_khz() -> u64 {
-    // SAFETY: every x86-64 processor has this instruction.
-    let counter = || unsafe { std::arch::x86_64::_rdtsc() };
-    // Of several tries, the one that was interrupted least.
-    let sample = || {
-        let tries = (0..16).map(|_| (counter(), Instant::now(), counter()));
-        tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("there are tries")
-    };
-    let (first, began, _) = sample();
-    std::thread::sleep(Duration::from_millis(20));
-    let (last, ended, _) = sample();
-    (u128::from(last.wrapping_sub(first)) * 1_000_000 / (ended - began).as_nanos()) as u64
-}
-
-fn processor(accelerator: Accelerator) -> &'static str {
-    match accelerator {
-        // A guest gets no virtualization of its own: that is a large part of the host kernel to expose.
-        Accelerator::Kvm => "host,-vmx,-svm",
-        // Emulated string instructions go byte by byte; without them, copying is twice as fast.
-        Accelerator::Tcg => "max,-svm,-erms,-fsrm,-fzrm,-fsrs,-fsrc",
-    }
-}
-
-/// QEMU's loader moves the initramfs off the ACPI tables at the top of memory, unless it ends just where the kernel's
-/// header allows. With exactly 2 GiB it does, and the guest finds no devices. So the copy allows it anywhere.
-fn bootable_copy(kernel: &Path, directory: &Path) -> Result<PathBuf> {
-    const INITRD_ADDR_MAX: std::ops::Range<usize> = 0x22c..0x230;
-    let mut image = fs::read(kernel).with_context(|| format!("cannot read {kernel:?}"))?;
-    let copy = directory.join("kernel");
-    image.get_mut(INITRD_ADDR_MAX).context("the guest's kernel is no bzImage")?.fill(0xff);
-    fs::write(&copy, image)?;
-    Ok(fs::set_permissions(&copy, PermissionsExt::from_mode(0o444)).map(|()| copy)?)
 }
 
 impl Driver for Qemu {
@@ -182,7 +143,7 @@ impl Driver for Qemu {
         };
         // QEMU opens these anew through /proc, which asks only whether its uid may open the file itself.
         let mut path = |file: &Path| anyhow::Ok(format!("/proc/self/fd/{}", qemu.inherit(open(file)?)));
-        let bootable = spec.devices.is_none().then(|| bootable_copy(spec.kernel, spec.directory)).transpose()?;
+        let bootable = spec.devices.is_none().then(|| copy_for_qemu(spec.kernel, spec.directory)).transpose()?;
         let kernel = path(bootable.as_deref().unwrap_or(spec.kernel))?;
         let initramfs = path(spec.initramfs)?;
         let root = path(spec.root)?;
@@ -193,16 +154,14 @@ impl Driver for Qemu {
         let tap = qemu.inherit(spec.tap);
         let (accelerator, clock) = match spec.accelerator {
             Accelerator::Kvm => ("kvm".into(), String::new()),
-            Accelerator::Tcg => {
-                (format!("tcg,tb-size={}", TRANSLATION_CACHE.0), format!("tsc_early_khz={} tsc=reliable", self.tsc_khz))
-            }
+            Accelerator::Tcg => (format!("tcg,tb-size={}", TRANSLATION_CACHE.0), self.clock_rate.kernel_arguments()),
         };
         let size = spec.shape.memory_mb.0;
         let drive = self.drive_options();
         let options = [
             ("-name", spec.name.into()),
             ("-accel", accelerator),
-            ("-cpu", processor(spec.accelerator).into()),
+            ("-cpu", cpu_model(spec.accelerator).into()),
             ("-smp", spec.shape.cpu.to_string()),
             ("-m", format!("{size}M")),
             (

@@ -5,7 +5,6 @@
 mod api;
 mod cell;
 mod console;
-mod kernel;
 mod vm;
 
 use std::fs::File;
@@ -23,6 +22,8 @@ use serde_json::{Value, json};
 pub(crate) use self::cell::runs_in;
 use self::cell::{Cell, Setup};
 pub(crate) use self::vm::Sockets;
+use crate::arch::firecracker::{KERNEL_ARGUMENTS, cpu_config};
+use crate::arch::kernel::unpack_for_firecracker;
 use crate::files::{self, open};
 use crate::{Drive, Driver, Invocation, LOG, Spec, launcher};
 
@@ -32,10 +33,6 @@ const OLDEST: [u32; 3] = [1, 16, 1];
 const RESUMES_UNSAVED: [u32; 3] = [1, 17, 0];
 const MAX_CPU: u64 = 32;
 const MAC: &str = "02:6d:66:00:00:02";
-
-/// A reboot or a panic ends the VMM, and the console says which it was.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 reboot=k pci=off i8042.nokbd i8042.noaux \
-                                no_timer_check rcupdate.rcu_cpu_stall_suppress=1";
 
 pub struct Firecracker {
     program: PathBuf,
@@ -51,17 +48,8 @@ fn numbers(version: &str) -> Vec<u32> {
 
 /// What a host with these versions of Firecracker and the kernel saves its guests with.
 pub fn software(firecracker: &str, kernel: &str) -> Software {
-    let devices = crate::digest(&format!("{} {READER_DRIVES} {MAC} {}", limits::VOLUMES_PER_SANDBOX, processor()));
+    let devices = crate::digest(&format!("{} {READER_DRIVES} {MAC} {}", limits::VOLUMES_PER_SANDBOX, cpu_config()));
     Software { vmm: format!("Firecracker {}", series(firecracker)), kernel: series(kernel), devices }
-}
-
-/// A guest gets no virtualization of its own: neither VT-x nor AMD-V.
-fn processor() -> Value {
-    let without = |leaf: &str, bit: usize| {
-        let bitmap = format!("0b{}0{}", "x".repeat(31 - bit), "x".repeat(bit));
-        json!({"leaf": leaf, "subleaf": "0x0", "flags": 0, "modifiers": [{"register": "ecx", "bitmap": bitmap}]})
-    };
-    json!({"cpuid_modifiers": [without("0x1", 5), without("0x80000001", 2)]})
 }
 
 /// The spare drives in the guest's order, each with its name and whether it is read-only. A snapshot fixes that, so a
@@ -165,12 +153,12 @@ impl Driver for Firecracker {
             put("/snapshot/load", json!({"snapshot_path": "saved", "mem_backend": memory, "track_dirty_pages": true}));
         } else {
             cell.link(&mut vmm, "initramfs", open(spec.initramfs)?)?;
-            kernel::unpack(spec.kernel, &cell.lend(&mut vmm, cell::KERNEL)?)
+            unpack_for_firecracker(spec.kernel, &cell.lend(&mut vmm, cell::KERNEL)?)
                 .context("cannot unpack the guest's kernel")?;
             let Shape { cpu, memory_mb, .. } = spec.shape;
             let arguments = format!("{KERNEL_ARGUMENTS} {CONTROL_VARIABLE}=1");
             put("/machine-config", json!({"vcpu_count": cpu, "mem_size_mib": memory_mb.0, "track_dirty_pages": true}));
-            put("/cpu-config", processor());
+            put("/cpu-config", cpu_config());
             put(
                 "/boot-source",
                 json!({"kernel_image_path": cell::KERNEL, "initrd_path": "initramfs", "boot_args": arguments}),
