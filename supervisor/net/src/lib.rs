@@ -21,5 +21,5 @@ mod slot;
 pub use dns::NameServers;
 pub use firewall::Firewall;
 pub use gateway::Gateway;
-pub use pool::{KIND, Network};
+pub use pool::{KIND, Network, Reservation, ReserveError};
 pub use slot::{Slot, TAP, Traffic, open_tap};

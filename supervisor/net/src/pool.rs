@@ -37,6 +37,24 @@ struct Slots {
     barred: BTreeSet<u16>,
 }
 
+/// A slot that has been set aside for a machine.
+pub struct Reservation {
+    /// What the ledger records, and what releases the slot again.
+    pub resource: Resource,
+    pub slot: Arc<Slot>,
+}
+
+/// Why no slot could be set aside.
+#[derive(Debug, thiserror::Error)]
+pub enum ReserveError {
+    /// Every slot is in use. The error has the code `host_full`.
+    #[error(transparent)]
+    Refused(mayfly_types::Error),
+    /// A failure of the host, which has no code.
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
+}
+
 pub struct Network {
     site: Arc<Site>,
     slots: Mutex<Slots>,
@@ -117,8 +135,17 @@ impl Network {
         self.site.range.slots().into()
     }
 
-    /// Sets a free slot aside for a machine. Nothing on the host changes until the slot is leased.
+    // SHIM: call `reserve_slot`, and match on its `ReserveError`.
     pub async fn reserve(self: &Arc<Self>, machine: &MachineId) -> Result<(Resource, Arc<Slot>)> {
+        match self.reserve_slot(machine).await {
+            Ok(Reservation { resource, slot }) => Ok((resource, slot)),
+            Err(ReserveError::Refused(refusal)) => Err(refusal.into()),
+            Err(ReserveError::Failed(error)) => Err(error),
+        }
+    }
+
+    /// Sets a free slot aside for a machine. Nothing on the host changes until the slot is leased.
+    pub async fn reserve_slot(self: &Arc<Self>, machine: &MachineId) -> Result<Reservation, ReserveError> {
         let slot = loop {
             if let Some(slot) = lock(&self.slots).free.pop() {
                 break slot;
@@ -132,9 +159,10 @@ impl Network {
             let mut slots = lock(&self.slots);
             let barred = slots.barred.len();
             slots.barred.retain(|index| links.iter().any(|link| self.site.index_of(&link.name) == Some(*index)));
-            let full =
-                || Code::HostFull.with(format!("the host is full: every network slot in {} is in use", self.range()));
-            ensure!(!slots.free.is_empty() || slots.barred.len() < barred, full());
+            if slots.free.is_empty() && slots.barred.len() == barred {
+                let message = format!("the host is full: every network slot in {} is in use", self.range());
+                return Err(ReserveError::Refused(Code::HostFull.with(message)));
+            }
         };
         let name = resource_name(&slot.link(), machine.as_str());
         lock(&self.slots).held.insert(name.clone(), slot.clone());
@@ -144,7 +172,7 @@ impl Network {
                 tracing::warn!("cannot build a spare network slot: {error:#}");
             }
         });
-        Ok((Resource::new(KIND, name), slot))
+        Ok(Reservation { resource: Resource::new(KIND, name), slot })
     }
 
     /// Builds slots until there are enough spare ones.

@@ -22,6 +22,17 @@ const SILENCE: Duration = Duration::from_secs(600);
 /// These describe the connection, which is the client's to do.
 const RESERVED_HEADERS: [&str; 5] = ["host", "connection", "content-length", "transfer-encoding", "upgrade"];
 
+/// Why a user's URL could not be reached.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The server's addresses did not pass the check. The error has a code, and is fit to show to the caller.
+    #[error(transparent)]
+    Refused(#[from] Error),
+    /// Any other failure, such as a name that does not resolve.
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
+}
+
 #[async_trait]
 pub trait Lookup: Send + Sync {
     async fn addresses(&self, name: &str) -> anyhow::Result<Vec<IpAddr>>;
@@ -195,8 +206,17 @@ impl Outbound {
             .map_err(|_| anyhow!("no answer came within {TIMEOUT:?}"))?
     }
 
-    /// A client that dials only the checked addresses of this URL's server. It is for no other server.
+    // SHIM: call `checked_client`, and match on its `CallError`.
     pub async fn client_for(&self, url: &Url) -> anyhow::Result<reqwest::Client> {
+        match self.checked_client(url).await {
+            Ok(client) => Ok(client),
+            Err(CallError::Refused(refusal)) => Err(refusal.into()),
+            Err(CallError::Failed(error)) => Err(error),
+        }
+    }
+
+    /// A client that dials only the checked addresses of this URL's server. It is for no other server.
+    pub async fn checked_client(&self, url: &Url) -> Result<reqwest::Client, CallError> {
         let resolved = self.resolve(url).await;
         let client = reqwest::Client::builder().tls_backend_preconfigured(self.tls.clone()).no_proxy();
         let (client, dialled, addresses) = match self.proxy_for(url) {
@@ -204,12 +224,21 @@ impl Outbound {
             Some(proxy) => {
                 // Behind a proxy, outside names often resolve only there. Then its own policy is the one that holds.
                 resolved.ok().map(|addresses| self.permitted(url, addresses)).transpose()?;
-                (client.proxy(reqwest::Proxy::all(proxy.clone())?), proxy, self.resolve(proxy).await?)
+                (
+                    client.proxy(reqwest::Proxy::all(proxy.clone()).map_err(anyhow::Error::from)?),
+                    proxy,
+                    self.resolve(proxy).await?,
+                )
             }
         };
         let addresses: Vec<_> = addresses.into_iter().map(|address| SocketAddr::new(address, 0)).collect();
         let client = client.resolve_to_addrs(host(dialled), &addresses).redirect(reqwest::redirect::Policy::none());
-        Ok(client.user_agent("mayfly").connect_timeout(TIMEOUT).read_timeout(SILENCE).build()?)
+        Ok(client
+            .user_agent("mayfly")
+            .connect_timeout(TIMEOUT)
+            .read_timeout(SILENCE)
+            .build()
+            .map_err(anyhow::Error::from)?)
     }
 
     async fn exchange(&self, Request { method, url, headers, body }: Request) -> anyhow::Result<u16> {
