@@ -14,8 +14,8 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
+use mayfly_interfaces::{PreviewAccess, PreviewPolicy, Tunnel};
 use mayfly_ledger::vault::Vault;
-use mayfly_sandbox::{Sandboxes, Tunnel};
 use mayfly_tenancy::{Caller, Need, Tenancy};
 use mayfly_types::config::Config;
 use mayfly_types::{
@@ -88,14 +88,26 @@ impl Previews {
         Ok(Link { url: format!("{url}/?{LINK_PARAMETER}{pass}"), expires_at })
     }
 
+    // SHIM: callers should use `handle`, with a `PreviewAccess`. Then this crate needs no `mayfly-sandbox`.
     pub async fn serve(
         &self,
-        sandboxes: &Sandboxes,
+        sandboxes: &std::sync::Arc<mayfly_sandbox::Sandboxes>,
+        tenancy: &Tenancy,
+        target: Target,
+        request: Request,
+    ) -> Result<Response> {
+        self.handle(&mayfly_interfaces::LocalHost::new(sandboxes.clone()), tenancy, target, request).await
+    }
+
+    /// Answers a visitor's request for a preview: checks who is asking, then relays the request to the guest.
+    pub async fn handle(
+        &self,
+        sandboxes: &dyn PreviewAccess,
         tenancy: &Tenancy,
         target: Target,
         mut request: Request,
     ) -> Result<Response> {
-        let (org, visibility) = sandboxes.visibility(&target.sandbox)?;
+        let PreviewPolicy { org, visibility } = sandboxes.policy(&target.sandbox)?;
         let is_secure = self.is_secure(request.headers());
         let origin = self.url(&target, request.headers()).unwrap_or_default();
         let gate = Gate { previews: self, tenancy, target: &target, org };

@@ -5,7 +5,7 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Version, header};
 use axum::response::Response;
 use hyper_util::rt::TokioIo;
-use mayfly_sandbox::Tunnel;
+use mayfly_interfaces::Tunnel;
 use mayfly_types::{Code, Error, Result};
 
 use crate::Takeover;

@@ -1,0 +1,139 @@
+//! The traits of `crate::storage`, for this host.
+
+use async_trait::async_trait;
+use mayfly_catalog::{Arrival, Class, Export};
+use mayfly_tenancy::{Caller, IdempotencyKey};
+use mayfly_types::{
+    ChangeVolume, CreateVolume, Keep, Result, SandboxId, Snapshot, SnapshotFilter, Template, TemplateFilter, Volume,
+    VolumeFilter,
+};
+
+use crate::local::host::LocalHost;
+use crate::storage::{Archives, IncomingArchive, SnapshotStore, TemplateStore, VolumeStore};
+
+#[async_trait]
+impl SnapshotStore for LocalHost {
+    async fn take(
+        &self,
+        caller: &Caller,
+        sandbox: &SandboxId,
+        name: Option<String>,
+        keep: Keep,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Snapshot> {
+        self.sandboxes.named_snapshot(caller, sandbox, name, keep, idempotency_key).await
+    }
+
+    async fn list(&self, caller: &Caller, filter: SnapshotFilter) -> Result<Vec<Snapshot>> {
+        self.sandboxes.snapshots(caller, filter).await
+    }
+
+    async fn get(&self, caller: &Caller, id: &str) -> Result<Snapshot> {
+        self.sandboxes.get_snapshot(caller, id).await
+    }
+
+    async fn change(&self, caller: &Caller, id: String, keep: Keep) -> Result<Snapshot> {
+        self.sandboxes.change_snapshot(caller, id, keep).await
+    }
+
+    async fn delete(&self, caller: &Caller, id: &str, abandon: bool) -> Result<()> {
+        self.sandboxes.delete(caller, Class::Snapshot, id, abandon).await
+    }
+}
+
+#[async_trait]
+impl VolumeStore for LocalHost {
+    async fn create(&self, caller: &Caller, request: CreateVolume, idempotency_key: IdempotencyKey) -> Result<Volume> {
+        let allowance = self.sandboxes.allowance(&caller.org);
+        let writers = self.sandboxes.clone();
+        self.sandboxes.catalog().create_volume(caller, request, allowance, writers, idempotency_key).await
+    }
+
+    async fn create_for(
+        &self,
+        uid: u32,
+        caller: &Caller,
+        request: CreateVolume,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Volume> {
+        let allowance = self.sandboxes.allowance(&caller.org);
+        let writers = self.sandboxes.clone();
+        self.sandboxes.catalog().create_volume_for(uid, caller, request, allowance, writers, idempotency_key).await
+    }
+
+    async fn list(&self, caller: &Caller, filter: VolumeFilter) -> Result<Vec<Volume>> {
+        self.sandboxes.catalog().volumes(caller, filter).await
+    }
+
+    async fn get(&self, caller: &Caller, name: String) -> Result<Volume> {
+        self.sandboxes.catalog().volume(caller, name).await
+    }
+
+    async fn change(&self, caller: &Caller, name: String, change: ChangeVolume) -> Result<Volume> {
+        let allowance = self.sandboxes.allowance(&caller.org);
+        self.sandboxes.catalog().change_volume(caller, name, change, allowance).await
+    }
+
+    async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
+        self.sandboxes.delete(caller, Class::Volume, name, false).await
+    }
+}
+
+#[async_trait]
+impl TemplateStore for LocalHost {
+    async fn list(&self, caller: &Caller, filter: TemplateFilter) -> Result<Vec<Template>> {
+        self.sandboxes.templates(caller, filter).await
+    }
+
+    async fn get(&self, caller: &Caller, name: &str) -> Result<Template> {
+        self.sandboxes.template(caller, name).await
+    }
+
+    async fn change(&self, caller: &Caller, name: &str, keep: Keep) -> Result<Template> {
+        self.sandboxes.change_template(caller, name, keep).await
+    }
+
+    async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
+        self.sandboxes.delete_template(caller, name).await
+    }
+}
+
+#[async_trait]
+impl Archives for LocalHost {
+    async fn export_snapshot(&self, caller: &Caller, id: &str) -> Result<Export> {
+        self.sandboxes.catalog().export_snapshot(caller, id).await
+    }
+
+    async fn export_volume(&self, caller: &Caller, name: &str) -> Result<Export> {
+        self.sandboxes.catalog().export_volume(caller, name, &*self.sandboxes).await
+    }
+
+    fn check_import_size(&self, bytes: u64) -> Result<()> {
+        self.sandboxes.catalog().admit_archive(bytes)
+    }
+
+    async fn import_snapshot(&self, archive: IncomingArchive) -> Result<Snapshot> {
+        self.sandboxes.catalog().import_snapshot(self.with_allowance(archive), self.sandboxes.platform()).await
+    }
+
+    async fn import_volume(&self, archive: IncomingArchive, name: Option<String>) -> Result<Volume> {
+        self.sandboxes.catalog().import_volume(self.with_allowance(archive), name).await
+    }
+
+    async fn backup(&self) -> Result<Export> {
+        self.sandboxes.catalog().backup(self.sandboxes.clone()).await
+    }
+
+    fn master_key(&self) -> String {
+        self.sandboxes.catalog().master_key()
+    }
+}
+
+impl LocalHost {
+    /// Adds to an archive how much more its organization may store.
+    fn with_allowance(&self, archive: IncomingArchive) -> Arrival {
+        let IncomingArchive { caller, org, idempotency_key, source } = archive;
+        let allowance = self.sandboxes.allowance(&org);
+        Arrival { caller, org, allowance, idempotency_key, source }
+    }
+}
