@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::appliance::Owned;
-use crate::{Api, Rig, eventually, skip};
+use crate::skip::skip;
+use crate::{Api, Rig, eventually};
 
 /// SeaweedFS's own view of the bucket, which the product has no part in.
 const FILES: &str = "http://127.0.0.1:8888";

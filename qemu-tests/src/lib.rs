@@ -16,6 +16,7 @@ mod provider;
 mod registry;
 mod rig;
 mod server;
+mod skip;
 mod state;
 
 use std::fmt::Debug;
@@ -30,6 +31,7 @@ pub use provider::{Provider, Turn};
 pub use registry::{Image, Layer, Registry};
 pub use rig::{Rig, URL, program};
 pub use server::{Received, Server, Wire};
+pub use skip::given;
 
 /// Far longer than anything should take, even under emulation on a loaded machine.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
@@ -89,16 +91,4 @@ pub fn succeeded(command: &mut std::process::Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
-}
-
-/// A path that `./dev` passes in a variable, or `None` after saying that the test is skipped.
-pub fn given(variable: &str) -> Option<std::path::PathBuf> {
-    std::env::var_os(variable).map(Into::into).or_else(|| skip(&format!("{variable} is not set; run it through ./dev")))
-}
-
-/// Says that the test cannot run, past the capture of its output.
-fn skip<T>(why: &str) -> Option<T> {
-    let notice = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or_default());
-    std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
-    None
 }

@@ -1,0 +1,8 @@
+//! Disposal: receipts, the audit, and recovery from crashes.
+
+mod crash;
+mod crash_state;
+mod disposal;
+mod external;
+mod reconciler;
+mod recovery;

@@ -1,0 +1,10 @@
+//! The ways in: the CLI, the console, SDKs, previews and SSH, and who may use them.
+
+mod cli;
+mod clients;
+mod console;
+mod e2b;
+mod examples;
+mod previews;
+mod ssh;
+mod tenancy;

@@ -1,0 +1,189 @@
+//! Pools of spare machines.
+
+use std::collections::BTreeSet;
+
+use mayfly_qemu_tests::{Internet, Reply, Rig, Sandbox, assert_contains, eventually, until};
+use serde_json::{Value, json};
+
+use crate::support::cli::{mayfly, new_org};
+use crate::support::faults::{arm_crash, assert_holds_only, steps_of};
+use crate::support::guests::reaches;
+use crate::support::hosts::small_host;
+use crate::support::json::column;
+
+/// Waits until there are just so many, and gives their machines' ids.
+#[track_caller]
+fn spares(rig: &Rig, count: usize) -> Vec<String> {
+    let holders = eventually("the pools are full", || {
+        let holders = column(&rig.api().get("/v1/audit").expect(200)["pooled"], "holder");
+        if holders.len() == count { Ok(holders) } else { Err(holders) }
+    });
+    holders.iter().map(|holder| holder.trim_start_matches("spare-").into()).collect()
+}
+
+fn make_busy(rig: &Rig, request: &Value, creates: usize) {
+    (0..creates).for_each(|_| drop(rig.api().create(request.clone()).destroy()));
+}
+
+#[track_caller]
+fn destroy_one_of(sandbox: &Sandbox, machines: &[String]) -> Value {
+    let receipt = sandbox.destroy();
+    assert!(machines.iter().any(|machine| receipt["resources"].to_string().contains(machine)), "{receipt}");
+    receipt
+}
+
+#[test]
+fn a_spare_is_used_once_and_takes_its_identity_policy_and_bill_when_claimed() {
+    let mut rig = Rig::start(&["--pool", "warm", "--pool-size", "2", "--pool-seconds", "3600"]);
+    Internet::attach(&rig);
+    let api = rig.api();
+    make_busy(&rig, &json!({}), 3);
+    let machines = spares(&rig, 2);
+    rig.assert_clean();
+    assert_eq!((api.list("/v1/sandboxes").len(), rig.vmms().len()), (0, 2));
+
+    let mut both = Vec::new();
+    let steps = steps_of(&rig, || both.push(api.create(json!({"secret_env": {"WORD": "mine"}}))));
+    assert!(steps.contains(&"commit.claimed".into()) && !steps.contains(&"commit.plan".into()), "{steps:?}");
+    let machines = [machines, spares(&rig, 2)].concat();
+    both.push(api.create(json!({"network": {"egress": "none"}})));
+    let [open, closed] = &both[..] else { panic!() };
+    assert_eq!(open.get("/processes").expect(200), json!([]));
+    assert_eq!(
+        [open, closed].map(|one| one.sh("echo $(hostname) $WORD")),
+        [format!("{} mine", open.id), closed.id.clone()]
+    );
+    let own = "cat /etc/machine-id /proc/sys/kernel/random/boot_id; head -c 16 /dev/urandom | base64";
+    let lines = [open, closed].map(|one| one.sh(own)).join("\n");
+    assert_eq!(lines.lines().collect::<BTreeSet<_>>().len(), 6, "{lines}");
+    assert_eq!([open, closed].map(|one| reaches(one, Internet::WEB)), [true, false]);
+    assert_eq!(column(&destroy_one_of(closed, &machines)["resources"], "kind").len(), 5);
+
+    // It is a sandbox like any other: it is adopted, and can be saved.
+    open.sh("echo kept >/note");
+    spares(&rig, 2);
+    rig.stop();
+    assert_eq!(rig.vmms().len(), 1);
+    rig.serve();
+    open.hibernate();
+    assert_eq!(open.sh("cat /note"), "kept");
+    destroy_one_of(open, &machines);
+
+    // A spare that has died costs a create nothing but time.
+    make_busy(&rig, &json!({}), 3);
+    let machines = spares(&rig, 2);
+    rig.vmms().iter().for_each(|vmm| rig.signal(vmm, "KILL"));
+    let fresh = rig.create();
+    assert_eq!(fresh.sh("echo served"), "served");
+    assert!(machines.iter().all(|machine| !fresh.destroy()["resources"].to_string().contains(machine)));
+
+    let report: Value = serde_json::from_str(&mayfly(&rig, &["bench", "-n", "2", "--json"])).unwrap();
+    assert_eq!(column(&report["steps"], "name"), ["create", "first result", "destroy", "whole life"]);
+    assert!(
+        ["identify", "release"].iter().all(|name| column(&report["phases"], "name").contains(&name.to_string())),
+        "{report}"
+    );
+    assert_contains(&mayfly(&rig, &["drain", "on"]), "on");
+    rig.assert_no_machines();
+    let billed: BTreeSet<_> = column(&api.get("/v1/usage").expect(200), "group").into_iter().collect();
+    assert_eq!(billed, column(&api.get("/v1/receipts").expect(200), "id").into_iter().collect());
+}
+
+#[test]
+fn spares_give_way_to_sandboxes_and_go_when_demand_does() {
+    // There are four slots.
+    let mut rig = Rig::start(&["--pool", "started", "--pool-seconds", "3600", "--slot-range", "10.99.0.0/28"]);
+    make_busy(&rig, &json!({}), 5);
+    spares(&rig, 3);
+    let api = rig.api();
+    let all = ["a", "b", "c", "d"].map(|name| {
+        api.create_volume(name, 16);
+        api.with_volume(name, false)
+    });
+    assert_holds_only(&rig, &all.each_ref());
+    all.iter().for_each(|sandbox| drop(sandbox.destroy()));
+
+    rig.stop();
+    rig.flags[3] = "8".into();
+    rig.serve();
+    until("there is a spare", || {
+        make_busy(&rig, &json!({}), 1);
+        rig.api().get("/v1/audit").expect(200)["pooled"] != json!([])
+    });
+    rig.assert_no_machines();
+}
+
+#[test]
+fn a_create_over_its_quota_costs_no_spare() {
+    let rig = small_host(1600.0, &["--pool", "started", "--pool-size", "1", "--pool-seconds", "3600"]);
+    let tenant = new_org(&rig, "small", &["--sandboxes", "1"]);
+    tenant.create(json!({}));
+    make_busy(&rig, &json!({}), 2);
+    let before = spares(&rig, 1);
+    // It would fit only in the spare's place.
+    tenant.post("/v1/sandboxes", json!({"memory_mb": 1024})).refused(429, "quota_exceeded", "`sandboxes`");
+    assert_eq!(spares(&rig, 1), before);
+}
+
+#[test]
+fn an_organizations_template_has_its_own_pool_until_it_is_deleted() {
+    let rig = Rig::start(&["--pool", "warm", "--pool-size", "1", "--pool-seconds", "3600"]);
+    let api = rig.api();
+    let request = json!({"template": "app"});
+    let before = rig.stored_files();
+    api.build(json!({"name": "app", "image_ref": "mayfly/base", "start": "sleep 3000"}), &[]);
+    make_busy(&rig, &request, 2);
+    let machines = spares(&rig, 1);
+    assert_eq!(api.get("/v1/audit").expect(200)["pooled"][0]["template"], "app");
+    assert!(!rig.create().destroy()["resources"].to_string().contains(&machines[0]));
+    let sandbox = api.create(request);
+    assert_eq!(sandbox.sh("pgrep -cx sleep; hostname"), format!("1\n{}", sandbox.id));
+    spares(&rig, 1);
+    api.delete("/v1/templates/app").expect(204);
+    assert_holds_only(&rig, &[&sandbox]);
+    sandbox.hibernate();
+    assert_eq!(sandbox.sh("pgrep -cx sleep"), "1");
+    destroy_one_of(&sandbox, &machines);
+    until("the store is as it was", || rig.stored_files() == before);
+}
+
+#[test]
+fn a_crash_at_any_step_of_a_claim_or_a_refill_loses_nothing_answered_and_leaves_nothing_else() {
+    let mut rig = Rig::start(&["--pool", "warm", "--pool-size", "1", "--pool-seconds", "3600"]);
+    let fill = |rig: &Rig| {
+        make_busy(rig, &json!({}), 2);
+        spares(rig, 1);
+    };
+    let create = |rig: &Rig, round: usize| {
+        let request = rig.api().request("POST", "/v1/sandboxes").header("Idempotency-Key", round);
+        request
+            .json(&json!({"secret_env": {"TOKEN": "secret"}}))
+            .send()
+            .and_then(Reply::read)
+            .ok()
+            .map(|reply| reply.expect(201))
+    };
+    fill(&rig);
+    let mut first = None;
+    let steps = steps_of(&rig, || {
+        first = create(&rig, 0);
+        spares(&rig, 1);
+    });
+    rig.api().sandbox(first.unwrap()).destroy();
+    assert!(
+        ["committed.claimed", "committed.job", "make.vmm"].iter().all(|step| steps.contains(&step.to_string())),
+        "{steps:?}"
+    );
+
+    for (round, step) in (1..).zip(&steps) {
+        fill(&rig);
+        arm_crash(&rig, &steps[..round]);
+        let answer = create(&rig, round);
+        rig.revive();
+        let retried = rig.api().sandbox(create(&rig, round).unwrap());
+        assert!(answer.is_none_or(|answer| answer["id"] == retried.id), "after {step}");
+        assert_holds_only(&rig, &[&retried]);
+        assert_eq!(retried.sh("echo $(hostname) $TOKEN"), format!("{} secret", retried.id), "after {step}");
+        retried.destroy();
+    }
+}

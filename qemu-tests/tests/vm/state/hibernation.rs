@@ -1,0 +1,175 @@
+//! Pausing and hibernating.
+
+use mayfly_qemu_tests::{Internet, Rig, Sandbox, assert_contains, in_parallel, until};
+use serde_json::{Value, json};
+
+use crate::support::cli::mayfly;
+use crate::support::json::column;
+
+#[track_caller]
+fn assert_knows_the_time(sandbox: &Sandbox) {
+    let before = jiff::Timestamp::now().as_second();
+    let told: i64 = sandbox.sh("date +%s").parse().unwrap();
+    assert!((before - 2..=jiff::Timestamp::now().as_second() + 1).contains(&told), "{told} is not {before}");
+}
+
+#[test]
+fn five_rounds_of_hibernation_and_a_reboot_lose_nothing() {
+    let mut rig = Rig::start(&[]);
+    let first_size = rig.stored_files();
+    let sandbox = rig.create();
+    let key = rig.api_with(sandbox.post("/keys", json!({})).expect(201)["key"].as_str().unwrap());
+    sandbox.start_counter("/log");
+    let identity = sandbox.sh("echo before sleep >/dev/console; cat /etc/hostname /etc/machine-id");
+    let mut cpu_ms = 0;
+    for round in 1..=5 {
+        sandbox.sh(&format!("mkdir -p /rounds; echo {round} >/rounds/{round}"));
+        sandbox.hibernate();
+        rig.assert_no_machines();
+        rig.assert_clean();
+        let used = sandbox.get("/metrics").expect(200)["cpu_ms"].as_u64().unwrap();
+        assert!(std::mem::replace(&mut cpu_ms, used) < used, "each machine adds to the bill");
+        match round {
+            2 => {
+                rig.reboot();
+                rig.serve();
+                assert_contains(&sandbox.get("/logs").text, "before sleep");
+                assert_eq!(column(&rig.api().get("/v1/sandboxes").expect(200), "status"), ["hibernated"]);
+            }
+            1 => assert_eq!(sandbox.post("/wake", Value::Null).expect(200), json!({"status": "running"})),
+            3 => assert_eq!(key.post(&sandbox.path("/exec"), json!({"cmd": "true"})).expect(200)["exit_code"], 0),
+            4 => drop(in_parallel(4, 4, |_| sandbox.get("/fs?path=/rounds/4").expect(200))),
+            _ => {}
+        }
+        assert_eq!(sandbox.count(), round);
+        assert_eq!(sandbox.sh("cat /rounds/*").lines().count() as u64, round);
+    }
+    assert_eq!(sandbox.sh("cat /etc/hostname /etc/machine-id"), identity);
+    assert_knows_the_time(&sandbox);
+
+    sandbox.hibernate();
+    let receipt = sandbox.destroy();
+    let kinds = column(&receipt["resources"], "kind");
+    assert_eq!(["vmm", "saved_state"].map(|kind| kinds.iter().filter(|found| *found == kind).count()), [6, 6]);
+    assert!(receipt["usage"]["cpu_ms"].as_u64().unwrap() > cpu_ms);
+    assert_eq!(rig.stored_files(), first_size);
+    rig.assert_clean();
+}
+
+#[test]
+fn idleness_and_a_stop_hibernate_only_those_that_asked_and_a_sleeper_takes_no_room() {
+    let mut rig = Rig::start(&["--on-stop", "destroy"]);
+    let _internet = Internet::attach(&rig);
+    let api = rig.api();
+    api.post("/v1/sandboxes", json!({"persistent": true, "on_idle": "destroy"})).refused(
+        400,
+        "invalid_request",
+        "disagree",
+    );
+    let sleeper = api.create(json!({"on_idle": "hibernate"}));
+    sleeper.start_counter("/log");
+    let change = |change: Value| api.send("PATCH", &sleeper.path("/lifecycle"), change).expect(200);
+    assert_eq!(change(json!({"ttl_seconds": 1}))["persistent"], true);
+    until("it is hibernated", || sleeper.status() == "hibernated");
+    change(json!({"ttl_seconds": 600}));
+    api.send("PUT", &sleeper.path("/network"), json!({"egress": "none"})).expect(200);
+
+    mayfly(&rig, &["org", "quota", "default", "--sandboxes", "1"]);
+    let other = rig.create();
+    sleeper.post("/exec", json!({"cmd": "true"})).refused(429, "quota_exceeded", "`sandboxes`");
+    mayfly(&rig, &["org", "quota", "default"]);
+    assert!(sleeper.count() == 1 && !sleeper.succeeds("curl -sm 3 web.test") && other.succeeds("curl -s web.test"));
+
+    let mut cut = sleeper.stream(json!({"cmd": "echo begun; sleep 3000"}));
+    cut.until_output("begun");
+    sleeper.hibernate();
+    assert_contains(cut.finish().1.1["error"].as_str().unwrap(), "was hibernated");
+    assert_eq!(sleeper.sh("pgrep -c sleep"), "1");
+
+    rig.stop();
+    assert_eq!(rig.vmms().len(), 0);
+    rig.serve();
+    assert_eq!(
+        (other.await_receipt()["reason"].clone(), sleeper.status()),
+        (json!("supervisor_stopped"), "hibernated".into())
+    );
+    assert_eq!(sleeper.count(), 2);
+}
+
+#[test]
+fn a_paused_sandbox_stands_still_even_across_a_restart() {
+    let mut rig = Rig::start(&[]);
+    let sandbox = rig.create();
+    sandbox.start_counter("/log");
+    sandbox.spawn(json!({"cmd": "while :; do :; done"}));
+    assert_eq!([(); 2].map(|()| sandbox.post("/pause", Value::Null).status), [204, 204]);
+    rig.kill();
+    rig.serve();
+    sandbox.post("/exec", json!({"cmd": "true"})).refused(409, "conflict", "is paused");
+    let cpu_ms = || sandbox.get("/metrics").expect(200)["cpu_ms"].as_u64().unwrap();
+    let before = cpu_ms();
+    let fork = sandbox.fork();
+    assert_eq!(fork.count(), 1);
+    fork.destroy();
+    assert!(sandbox.status() == "paused" && cpu_ms() - before < 200);
+    rig.assert_clean();
+
+    sandbox.post("/resume", Value::Null).expect(204);
+    assert_knows_the_time(&sandbox);
+    assert_eq!(sandbox.count(), 1);
+    sandbox.post("/pause", Value::Null).expect(204);
+    sandbox.hibernate();
+    sandbox.post("/pause", Value::Null).refused(409, "conflict", "is hibernated");
+    assert_eq!(sandbox.count(), 2);
+    sandbox.post("/pause", Value::Null).expect(204);
+    assert_eq!(sandbox.destroy()["notes"], json!([]));
+}
+
+#[test]
+fn a_failed_hibernation_or_wake_leaves_the_sandbox_as_it_was() {
+    let rig = Rig::start(&[]);
+    let sandbox = rig.create();
+    sandbox.start_counter("/log");
+    for (count, step) in (1..).zip(["capture", "store", "commit.hibernated"]) {
+        rig.arm(step, "fail");
+        sandbox.post("/hibernate", Value::Null).refused(500, "internal", "injected");
+        rig.disarm(step);
+        assert_eq!((sandbox.status(), sandbox.count()), ("running".into(), count), "{step}");
+    }
+    sandbox.hibernate();
+    for step in ["commit.plan", "make.vmm", "resume", "commit.awake"] {
+        rig.arm(step, "fail");
+        sandbox.post("/exec", json!({"cmd": "true"})).refused(500, "internal", "cannot wake");
+        rig.disarm(step);
+        assert_eq!(sandbox.status(), "hibernated", "{step}");
+        rig.assert_no_machines();
+        rig.assert_clean();
+    }
+    assert_eq!(sandbox.count(), 4);
+
+    sandbox.hibernate();
+    let seen = rig.steps().len();
+    rig.arm("resume", "stall");
+    std::thread::scope(|scope| {
+        let wake = scope.spawn(|| sandbox.post("/wake", Value::Null));
+        until("the wake has stalled", || rig.steps()[seen..].contains(&"resume".into()));
+        sandbox.destroy();
+        wake.join().unwrap().refused(410, "sandbox_ended", "on request");
+    });
+    rig.assert_no_machines();
+}
+
+#[test]
+fn a_host_with_no_disk_keeps_nothing() {
+    let rig = Rig::start(&["--volatile"]);
+    let sandbox = rig.create();
+    for (path, body) in [
+        ("/v1/sandboxes".into(), json!({"persistent": true})),
+        ("/v1/volumes".into(), json!({"name": "data", "size_mb": 16})),
+        (sandbox.path("/snapshots"), Value::Null),
+        (sandbox.path("/hibernate"), Value::Null),
+    ] {
+        rig.api().post(&path, body).refused(400, "unsupported", "data disk");
+    }
+    assert_eq!(sandbox.fork().sh("echo works"), "works");
+}

@@ -1,0 +1,32 @@
+//! Programs and probes that run in a guest.
+
+use mayfly_qemu_tests::{Rig, Sandbox, until};
+use serde_json::json;
+
+/// Takes memory until it is killed. It locks its own code in, or the kernel could page that in and out for minutes.
+pub const HOG: &str = "python -c '
+import ctypes
+assert ctypes.CDLL(None).mlockall(3) == 0
+held = []
+while True: held.append(bytes(16 << 20))'";
+
+pub fn reaches(sandbox: &Sandbox, host: &str) -> bool {
+    sandbox.succeeds(&format!("timeout 10 bash -c 'exec 3<>/dev/tcp/{host}/80'"))
+}
+
+/// The addresses of the host's and the slot's ends of each leased slot.
+pub fn leased_slots(rig: &Rig) -> Vec<[String; 2]> {
+    let links: Vec<serde_json::Value> = serde_json::from_str(&rig.sh("ip -json -details address")).unwrap();
+    let leased = links.iter().filter(|link| link["ifalias"].is_string());
+    let ends = |host: std::net::Ipv4Addr| [host, (u32::from(host) + 1).into()].map(|address| address.to_string());
+    leased.map(|link| ends(link["addr_info"][0]["local"].as_str().unwrap().parse().unwrap())).collect()
+}
+
+/// A sandbox with a web server on port 3000. It has no network, since a preview needs none.
+pub fn serving(rig: &Rig) -> Sandbox {
+    let sandbox = rig.api().create(json!({"network": {"egress": "none"}}));
+    sandbox.put_file("path=/app.py", include_str!("../../../python/preview_app.py")).expect(200);
+    sandbox.spawn(json!({"argv": ["python", "/app.py"]}));
+    until("it listens", || sandbox.get("/ports").expect(200)[0]["port"] == 3000);
+    sandbox
+}

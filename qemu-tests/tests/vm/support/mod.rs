@@ -1,0 +1,9 @@
+//! Helpers that tests of several areas share.
+
+pub mod cli;
+pub mod faults;
+pub mod guests;
+pub mod hosts;
+pub mod json;
+pub mod peers;
+pub mod secrets;
