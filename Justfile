@@ -20,8 +20,8 @@ default:
     @just --list --unsorted
 
 # Create a sandbox, run a command in it, destroy it, and show the proof
-demo: build
-    @{{ root }} unshare --net scripts/demo "{{ target }}/release"
+demo:
+    @scripts/demo
 
 # Build the supervisor, the CLI and the guest into target/release
 build:
@@ -49,15 +49,16 @@ rig *arguments:
     @[ -e "{{ target }}/image/SHA256SUMS" ] || just image >&2
     @MAYFLY_TOOLS="$(image/tools/build)" exec "{{ target }}/release/rig" --image "{{ target }}/image" "$@"
 
-# Run the linters, then the tests
-test: prepare check
+# Run the linters, then the quick tests: the unit tests, real VMs in every area, and one boot of the appliance
+test: restore-dependencies prepare build-for-tests save-dependencies check
+
+# Run `test`, then every long recipe
+test-all: test slow-tests crash-tests build-tests postgres-tests package-tests model-test compat-tests appliance-tests soak
 
 # Run the tests whose names contain one of the arguments, or all
 check *arguments: build-for-tests
     cargo test --locked --workspace --no-fail-fast --lib --bins -- "$@"
-    MAYFLY_TEST_PYTHON="$(scripts/python-tools)/python" MAYFLY_TOOLS="$(image/tools/build)" \
-      MAYFLY_TEST_NODE="$(scripts/node-tools)" MAYFLY_TEST_DEBIAN="$(scripts/debian-tools)" \
-      MAYFLY_TEST_WEED="$(scripts/seaweedfs)" cargo test --locked --workspace --no-fail-fast --test '*' -- "$@"
+    just vm-tests --test '*' -- "$@"
 
 # Run rustfmt, clippy, shellcheck, ruff, mypy and tsc
 lint:
@@ -75,6 +76,11 @@ bench *arguments: build
 # Run mixed lifecycles (2,000 by default) while killing the supervisor and VMMs at random
 soak *arguments: build
     {{ root }} "{{ target }}/release/soak" "$@"
+
+# Run the VM tests that `test` leaves out and no other recipe has
+slow-tests: build-for-tests
+    just vm-tests --test vm -- --ignored --skip crash --skip builds:: --skip environments:: --skip interpreter:: \
+      --skip package:: --skip compose:: --skip examples:: --skip llama_cpp
 
 # Kill the supervisor at every step of the operations that `test` leaves out
 crash-tests: (check "--ignored" "crash")
@@ -99,8 +105,23 @@ model-test:
 # Netboot, install, update and damage the appliance: the tests whose names contain one of the arguments, or all
 appliance-tests *arguments: build-for-tests
     scripts/test-images "{{ target }}/debug" 2 3
-    MAYFLY_TOOLS="$(image/tools/build)" RUST_TEST_THREADS="$(nproc)" \
-      cargo test --locked --workspace --test appliance -- --include-ignored "$@"
+    MAYFLY_EXPECTED_SKIPS="${MAYFLY_EXPECTED_SKIPS:-} firecracker" RUST_TEST_THREADS="$(nproc)" \
+      just vm-tests --test appliance -- --include-ignored "$@"
+
+# `cargo test`, with the programs that the tests start.
+[private]
+vm-tests *arguments:
+    MAYFLY_TEST_PYTHON="$(scripts/python-tools)/python" MAYFLY_TOOLS="$(image/tools/build)" \
+      MAYFLY_TEST_NODE="$(scripts/node-tools)" MAYFLY_TEST_DEBIAN="$(scripts/debian-tools)" \
+      MAYFLY_TEST_WEED="$(scripts/seaweedfs)" cargo test --locked --workspace --no-fail-fast "$@"
+
+[private]
+restore-dependencies:
+    scripts/dependencies restore
+
+[private]
+save-dependencies:
+    scripts/dependencies save
 
 # The caches spend much of their time waiting for the network, so the compiler works meanwhile.
 [parallel]
