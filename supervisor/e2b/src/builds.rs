@@ -122,7 +122,7 @@ pub async fn request(who: Who, Json(request): Json<Request>) -> Reply {
     let cpu = request.cpu_count;
     let form =
         BuildTemplate { name: name.into(), cpu, memory_mb: request.memory_mb, size_mb, ..BuildTemplate::default() };
-    form.validate(who.core.sandboxes.host().now())?;
+    form.validate(who.core.now())?;
     who.core.drafts.drafts.put(&who.caller.org.id, &id, Draft { form, started: Default::default() }, DRAFT_LIFE)?;
     let reply =
         json!({"templateID": name, "buildID": id, "public": false, "names": [name], "aliases": [name], "tags": []});
@@ -140,7 +140,7 @@ pub async fn upload_link(who: Who, headers: HeaderMap) -> Reply {
     let name = file_name(&who.name, &who.item)?;
     let scheme = if who.core.previews.is_secure(&headers) { "https" } else { "http" };
     let host = text(&headers, "host").ok_or_else(|| Error::invalid("the request has no `Host`"))?;
-    let expiry = (who.core.sandboxes.host().now() + FILE_LIFE).as_second();
+    let expiry = (who.core.now() + FILE_LIFE).as_second();
     let token = who.core.tokens.issue(Purpose::Upload, &format!("{name} {expiry}"), &who.caller.key.id);
     let url = format!("{scheme}://{host}/templates/{name}?expiry={expiry}&token={token}");
     reply::json(StatusCode::CREATED, json!({"present": false, "url": url}))
@@ -157,7 +157,7 @@ pub async fn upload(State(core): State<Arc<Core>>, mut parts: Parts, body: Body)
     let [template, hash] = names(&mut parts).await?;
     let Link { expiry, token } = reply::query(&parts.uri)?;
     let name = file_name(&template, &hash)?;
-    let token = Some(&*token).filter(|_| expiry > core.sandboxes.host().now().as_second());
+    let token = Some(&*token).filter(|_| expiry > core.now().as_second());
     let caller = core.bearer(Purpose::Upload, &format!("{name} {expiry}"), "an unexpired `token`", token).await?;
     let spool = core.templates.uploads().spool(mayfly_body::steady_pieces(body)).await?;
     let files = &core.drafts.files;
@@ -280,7 +280,7 @@ pub async fn status(who: Who, Query(Logs { logs_offset, limit }): Query<Logs>) -
     let Build { status, error, line, ended_at, .. } = templates.build(&who.caller, id).await?;
     let lines: Vec<_> = templates.log(&who.caller, id, false).await?.skip(logs_offset).take(size).collect().await;
     // The log has no times of its own.
-    let at = view::time(ended_at.unwrap_or_else(|| who.core.sandboxes.host().now()));
+    let at = view::time(ended_at.unwrap_or_else(|| who.core.now()));
     reply["logEntries"] = lines.iter().map(|line| json!({"timestamp": at, "level": "info", "message": line})).collect();
     reply["logs"] = lines.into();
     reply["status"] = match status {

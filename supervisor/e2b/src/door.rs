@@ -124,7 +124,7 @@ impl Core {
         let signer = self.signer(&claim, signature, id.as_ref());
         let (id, key) = signer
             .ok_or_else(|| Code::Unauthorized.with("the signature is not that of a live sandbox for this URL"))?;
-        if claim.expiry.is_some_and(|expiry| expiry < self.sandboxes.host().now().as_second()) {
+        if claim.expiry.is_some_and(|expiry| expiry < self.now().as_second()) {
             return Err(Code::Unauthorized.with("signature is already expired"));
         }
         self.admit(self.holder(key).await?, id, query.username.clone()).await

@@ -29,11 +29,14 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
+use mayfly_catalog::Catalog;
+use mayfly_ledger::vault::Vault;
 use mayfly_preview::Previews;
 use mayfly_sandbox::Sandboxes;
 use mayfly_templates::Templates;
 use mayfly_tenancy::Tenancy;
-use mayfly_util::KeyedMutex;
+use mayfly_types::config::Config;
+use mayfly_util::{Clock, KeyedMutex};
 use tower_service::Service;
 
 pub use auth::api_key;
@@ -48,11 +51,31 @@ struct Core {
     sandboxes: Arc<Sandboxes>,
     templates: Arc<Templates>,
     tenancy: Arc<Tenancy>,
+    catalog: Arc<Catalog>,
+    clock: Clock,
     previews: Previews,
     tokens: tokens::Tokens,
     drafts: builds::Drafts,
     /// One for each volume.
     porters: KeyedMutex,
+}
+
+impl Core {
+    fn now(&self) -> jiff::Timestamp {
+        (self.clock)()
+    }
+}
+
+/// The services that [`E2b`] is made from.
+pub struct Dependencies {
+    pub sandboxes: Arc<Sandboxes>,
+    pub templates: Arc<Templates>,
+    pub tenancy: Arc<Tenancy>,
+    pub catalog: Arc<Catalog>,
+    pub config: Arc<Config>,
+    /// The keys that sign tokens are derived from it.
+    pub vault: Vault,
+    pub clock: Clock,
 }
 
 pub struct E2b {
@@ -66,12 +89,26 @@ pub fn is_addressed(request: &Request) -> bool {
 }
 
 impl E2b {
+    // SHIM: callers should use `E2b::open`.
     pub fn new(sandboxes: Arc<Sandboxes>, templates: Arc<Templates>, tenancy: Arc<Tenancy>) -> Self {
         let host = sandboxes.host().clone();
-        let previews = Previews::new(&host.config, &host.vault, host.clock.clone());
-        let tokens = tokens::Tokens::new(host.vault.derive("e2b tokens"));
+        Self::open(Dependencies {
+            sandboxes,
+            templates,
+            tenancy,
+            catalog: host.catalog.clone(),
+            config: host.config.clone(),
+            vault: host.vault.clone(),
+            clock: host.clock.clone(),
+        })
+    }
+
+    pub fn open(dependencies: Dependencies) -> Self {
+        let Dependencies { sandboxes, templates, tenancy, catalog, config, vault, clock } = dependencies;
+        let previews = Previews::new(&config, &vault, clock.clone());
+        let tokens = tokens::Tokens::new(vault.derive("e2b tokens"));
         let (drafts, porters) = Default::default();
-        let core = Arc::new(Core { sandboxes, templates, tenancy, previews, tokens, drafts, porters });
+        let core = Arc::new(Core { sandboxes, templates, tenancy, catalog, clock, previews, tokens, drafts, porters });
         Self { control: routes::router(core.clone()), core }
     }
 

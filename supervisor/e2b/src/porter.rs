@@ -35,7 +35,7 @@ impl Core {
 
     async fn holders(&self, caller: &Caller, volume: &str) -> Result<Vec<Sandbox>> {
         let mut holders = Vec::new();
-        for id in self.sandboxes.catalog().volume(caller, volume.into()).await?.attached_to {
+        for id in self.catalog.volume(caller, volume.into()).await?.attached_to {
             match self.sandboxes.get(caller, &id).await {
                 Err(error) if error.code == Code::NotFound => {}
                 found => holders.push(found?),

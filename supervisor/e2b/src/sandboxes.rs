@@ -215,7 +215,7 @@ pub async fn connect(who: Who, Json(request): Json<Connect>) -> Reply {
     if request.auto_pause.is_some() {
         who.change(ChangeLifecycle { persistent: request.auto_pause, ..ChangeLifecycle::default() }).await?;
     }
-    if is_paused || sandboxes.host().now() + Duration::from_secs(seconds) > who.end_of(&sandbox) {
+    if is_paused || who.core.now() + Duration::from_secs(seconds) > who.end_of(&sandbox) {
         // Without a lease it is an idle time, which stays for good.
         who.lease(if sandbox.lease.is_some() { seconds } else { seconds.max(sandbox.ttl_seconds) }).await?;
     }

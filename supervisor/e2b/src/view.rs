@@ -39,7 +39,7 @@ fn identity(sandbox: &Sandbox) -> Value {
 impl Who {
     /// For one that was not made here, the earliest that it can idle out.
     pub fn end_of(&self, sandbox: &Sandbox) -> Timestamp {
-        let since = self.core.sandboxes.timer(&sandbox.id).unwrap_or_else(|| self.core.sandboxes.host().now());
+        let since = self.core.sandboxes.timer(&sandbox.id).unwrap_or_else(|| self.core.now());
         (since + Duration::from_secs(sandbox.ttl_seconds)).min(sandbox.expires_at.unwrap_or(Timestamp::MAX))
     }
 
@@ -61,7 +61,7 @@ impl Who {
     pub async fn listed(&self, sandbox: &Sandbox) -> Result<Value> {
         let expires_at = match sandbox.keep_hibernated_seconds.filter(|_| sandbox.status == Status::Hibernated) {
             Some(_) => {
-                let catalog = self.core.sandboxes.catalog();
+                let catalog = &self.core.catalog;
                 let org = &self.caller.org.id;
                 match catalog.find(org, Class::Hibernated, sandbox.id.as_str()).await {
                     // It has woken meanwhile.

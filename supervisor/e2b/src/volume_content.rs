@@ -60,7 +60,7 @@ impl FromRequestParts<Arc<Core>> for Call {
         // The token is not yet known to be good, so nothing may tell its bearer what there is.
         let subject = async {
             let caller = core.holder(token?.split_once('.')?.0.to_owned().into()).await.ok()?;
-            Some(volumes::subject(&core.sandboxes.catalog().volume(&caller, volume.clone()).await.ok()?))
+            Some(volumes::subject(&core.catalog.volume(&caller, volume.clone()).await.ok()?))
         };
         let caller =
             core.bearer(Purpose::Volume, &subject.await.unwrap_or_default(), "the volume's token", token).await?;

@@ -35,15 +35,16 @@ pub async fn create(who: Who, Json(Create { name }): Json<Create>) -> Reply {
     let sandboxes = &who.core.sandboxes;
     let request = CreateVolume { name, size_mb: Some(SIZE), ..CreateVolume::default() };
     let allowance = sandboxes.allowance(&who.caller.org);
-    let volume = sandboxes
-        .catalog()
+    let volume = who
+        .core
+        .catalog
         .create_volume_for(FIRST_USER, &who.caller, request, allowance, sandboxes.clone(), IdempotencyKey::default())
         .await?;
     reply::json(StatusCode::CREATED, with_token(&who, &volume))
 }
 
 pub async fn list(who: Who) -> Reply {
-    let all = who.core.sandboxes.catalog().volumes(&who.caller, VolumeFilter::default()).await?;
+    let all = who.core.catalog.volumes(&who.caller, VolumeFilter::default()).await?;
     reply::json(
         StatusCode::OK,
         all.iter().map(|volume| json!({"volumeID": volume.name, "name": volume.name})).collect(),
@@ -52,10 +53,7 @@ pub async fn list(who: Who) -> Reply {
 
 pub async fn describe(who: Who) -> Reply {
     who.caller.require(Need::Manage)?;
-    reply::json(
-        StatusCode::OK,
-        with_token(&who, &who.core.sandboxes.catalog().volume(&who.caller, who.name.clone()).await?),
-    )
+    reply::json(StatusCode::OK, with_token(&who, &who.core.catalog.volume(&who.caller, who.name.clone()).await?))
 }
 
 pub async fn delete(who: Who) -> Reply<StatusCode> {

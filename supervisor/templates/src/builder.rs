@@ -123,7 +123,7 @@ pub async fn commission(job: &Job, options: &Options, drives: Vec<(Arc<File>, bo
 async fn cache(job: &Job) -> Result<()> {
     let sandboxes = &job.templates.sandboxes;
     let caller = &job.caller;
-    match sandboxes.catalog().find(&caller.org.id, Class::Volume, CACHE).await {
+    match job.templates.host.catalog.find(&caller.org.id, Class::Volume, CACHE).await {
         Err(error) if error.code == Code::NotFound && caller.org.quota.storage_mb.is_none() => {
             let volume = CreateVolume {
                 name: CACHE.into(),
@@ -134,8 +134,9 @@ async fn cache(job: &Job) -> Result<()> {
             };
             let allowance = sandboxes.allowance(&caller.org);
             let idempotency_key = Default::default();
-            sandboxes
-                .catalog()
+            job.templates
+                .host
+                .catalog
                 .create_volume(caller, volume, allowance, sandboxes.clone(), idempotency_key)
                 .await
                 .map(drop)
@@ -155,7 +156,7 @@ impl<'a> Builder<'a> {
         let sandboxes = &job.templates.sandboxes;
         let first_parent = inputs.len();
         let (mut drives, output): (Vec<_>, _) =
-            (inputs.into_iter().map(|file| (file, true)).collect(), context::blank(sandboxes.catalog())?);
+            (inputs.into_iter().map(|file| (file, true)).collect(), context::blank(&job.templates.host.catalog)?);
         for parent in parents.values() {
             let root = sandboxes.root(&parent.hold, parent.root).await?;
             drives.push((Arc::new(File::open(&root.image.path).map_err(explain)?), true));

@@ -115,7 +115,7 @@ impl Checkout {
     pub async fn make(job: &Job, origin: &Origin, name: &str, config: Option<&str>, options: &Options) -> Result<Self> {
         let sandboxes = &job.templates.sandboxes;
         let drive = match origin {
-            Origin::Commit(..) => (context::blank(sandboxes.catalog())?, false),
+            Origin::Commit(..) => (context::blank(&job.templates.host.catalog)?, false),
             Origin::Directory(spool) => (spool.file.clone(), true),
         };
         let workshop =

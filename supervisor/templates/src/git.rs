@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use futures_util::TryStreamExt;
-use mayfly_sandbox::Host;
 use mayfly_types::{Code, Error, Result, Source, limits};
 use reqwest::{Method, RequestBuilder, Response, Url};
 
@@ -54,7 +53,7 @@ impl Remote {
     /// `path` is one of git's own. Only a success is given, so that no page of the server's can repeat the token.
     pub async fn call(
         &self,
-        host: &Host,
+        host: &crate::Dependencies,
         method: Method,
         path: &str,
         finish: impl FnOnce(RequestBuilder) -> RequestBuilder,
@@ -76,7 +75,7 @@ impl Remote {
         Err(self.failure(format!("the server answered {}{advice}", response.status())))
     }
 
-    pub async fn references(&self, host: &Host) -> Result<References> {
+    pub async fn references(&self, host: &crate::Dependencies) -> Result<References> {
         let response =
             self.call(host, Method::GET, "info/refs?service=git-upload-pack", |get| get.timeout(TIMEOUT)).await?;
         let gather = async |mut all: Vec<u8>, piece: bytes::Bytes| {

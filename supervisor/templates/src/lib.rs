@@ -8,6 +8,7 @@ mod builds;
 mod checkout;
 mod context;
 mod definition;
+mod dependencies;
 mod dockerfile;
 mod environments;
 mod features;
@@ -26,7 +27,7 @@ mod workspace;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use mayfly_sandbox::{Host, Sandboxes};
+use mayfly_sandbox::Sandboxes;
 use mayfly_tenancy::Tenancy;
 use mayfly_types::SandboxId;
 use mayfly_util::KeyedMutex;
@@ -34,10 +35,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use context::{Spool, Uploads};
+pub use dependencies::Dependencies;
 
 pub struct Templates {
     sandboxes: Arc<Sandboxes>,
-    host: Arc<Host>,
+    host: Dependencies,
     tenancy: Arc<Tenancy>,
     /// The builds that are queued or running.
     live: Mutex<HashMap<String, Arc<job::Live>>>,
@@ -50,9 +52,26 @@ pub struct Templates {
 }
 
 impl Templates {
-    /// The machines of builds that an earlier supervisor left have been sent on their way already.
+    // SHIM: callers should use `Templates::open`.
     pub async fn start(sandboxes: Arc<Sandboxes>, tenancy: Arc<Tenancy>) -> anyhow::Result<Arc<Self>> {
         let host = sandboxes.host().clone();
+        let dependencies = Dependencies {
+            sandboxes,
+            tenancy,
+            catalog: host.catalog.clone(),
+            config: host.config.clone(),
+            ledger: host.ledger.clone(),
+            vault: host.vault.clone(),
+            outbound: host.outbound.clone(),
+            clock: host.clock.clone(),
+        };
+        Self::open(dependencies).await
+    }
+
+    /// The machines of builds that an earlier supervisor left have been sent on their way already.
+    pub async fn open(host: Dependencies) -> anyhow::Result<Arc<Self>> {
+        let sandboxes = host.sandboxes.clone();
+        let tenancy = host.tenancy.clone();
         let (live, turns, fetching, tasks, stopping) = Default::default();
         let now = host.now();
         host.ledger.write_even_if_full("builds_interrupted", move |db| records::interrupt_all(db, now)).await?;
