@@ -88,6 +88,21 @@ crash-tests: (check "--ignored" "crash")
 # Run the tests of builds, environments and the interpreter that `test` leaves out
 build-tests: (check "--ignored" "builds::" "environments::" "interpreter::")
 
+# Build each release from git, store one of everything with it, and open all of that with today's build
+compat-tests: caches compile
+    scripts/guest "{{ target }}/debug"
+    for release in $(ls qemu-tests/released); do \
+      programs="$(scripts/released "$release")"; \
+      MAYFLY_TEST_RELEASED="$programs" MAYFLY_TEST_WEED="$(scripts/seaweedfs)" \
+        cargo test --locked --workspace --test compat -- --include-ignored --skip record::; \
+    done
+
+# Record the interfaces and a ledger of a release in qemu-tests/released, to which later builds are then held
+record-release commit: caches compile
+    programs="$(scripts/released "$1")"; \
+      MAYFLY_RECORD_RELEASE="$1" MAYFLY_TEST_RELEASED="$programs" MAYFLY_TEST_WEED="$(scripts/seaweedfs)" \
+      cargo test --locked --workspace --test compat -- --ignored record::
+
 # Install the .deb, and the last commit by `cargo install --git`, and use each with the checkout hidden
 package-tests: build-for-tests
     deb="$(packaging/build "{{ target }}/debug" --out "{{ target }}/debug/package" --fast)"; \
