@@ -16,7 +16,7 @@ use mayfly_chunks::sparse;
 use mayfly_ledger::resource::{self, Gone, Kind, Resource};
 use mayfly_ledger::{Connection, Result, change, rows};
 use mayfly_tenancy::events::Act;
-use mayfly_types::{ByteCount, Code, Mib, Mount, OrgId, SandboxId};
+use mayfly_types::{ByteCount, Code, Describe, Mib, Mount, OrgId, SandboxId};
 use mayfly_util::KeyedGuard;
 
 use crate::catalogue::{self, Class, Item, State, by_id, find};
@@ -145,7 +145,7 @@ impl Catalog {
     }
 
     /// How many writers an attached volume has had.
-    pub async fn writes(&self, org: &OrgId, name: &str) -> anyhow::Result<u64> {
+    pub async fn writes(&self, org: &OrgId, name: &str) -> mayfly_types::Result<u64> {
         Ok(self.find(org, Class::Volume, name).await?.space.writes)
     }
 
@@ -155,6 +155,11 @@ impl Catalog {
     }
 
     /// For a machine of a sandbox that has it attached.
+    pub async fn lock_volume(&self, org: &OrgId, name: &str, write: bool) -> mayfly_types::Result<Opened> {
+        self.open_volume(org, name, write).await.map_err(crate::explain)
+    }
+
+    // SHIM: callers use `lock_volume`, which is typed.
     pub async fn open_volume(&self, org: &OrgId, name: &str, write: bool) -> anyhow::Result<Opened> {
         let file = self.read_volume(org, name, write).await?;
         lock(&file, write, LOCK_TIMEOUT).await.with_context(|| format!("cannot lock volume {name:?}"))?;
@@ -171,9 +176,9 @@ impl Catalog {
     }
 
     /// Without a lock, for whoever has stopped its writer.
-    pub async fn read_volume(&self, org: &OrgId, name: &str, write: bool) -> anyhow::Result<File> {
+    pub async fn read_volume(&self, org: &OrgId, name: &str, write: bool) -> mayfly_types::Result<File> {
         let path = volumes::path(&self.config.data_dir, &self.find(org, Class::Volume, name).await?.id);
-        File::options().read(true).write(write).open(path).with_context(|| format!("cannot open volume {name:?}"))
+        File::options().read(true).write(write).open(path).describe_with(|| format!("cannot open volume {name:?}"))
     }
 
     /// Copies a volume as it is at one instant, and gives how many writers it had had by then, or more.

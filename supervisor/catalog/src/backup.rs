@@ -62,7 +62,7 @@ impl Catalog {
             anyhow::Ok(((copy, db, items), roots))
         });
         let ((copy, ledger, items), _, holds) = self.holding(read).await.map_err(explain)?;
-        Ok(Box::new(move |target| {
+        Ok(crate::transfer::export(move |target| {
             let archive = Writer::new(target, &Header::Backup)?;
             let mut backup = Backup { catalog, ledger, archive, written: HashSet::new(), end: End::default() };
             backup.archive.add_file("ledger", copy.as_file())?;

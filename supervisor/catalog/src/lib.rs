@@ -170,6 +170,7 @@ impl Catalog {
     }
 }
 
+// SHIM: callers return `mayfly_types::Result` all the way up, and use `?` or `Describe`.
 /// What a caller is told of a failure. A refusal anywhere within it keeps its code.
 pub fn explain(error: impl Into<anyhow::Error>) -> Error {
     let error = error.into();

@@ -118,6 +118,11 @@ impl Catalog {
     }
 
     /// Removes all in a scope that nothing needs, and gives its size. It goes on if the caller leaves.
+    pub async fn collect_garbage(self: &Arc<Self>, scope: &OrgId) -> Result<ByteCount, Error> {
+        self.collect(scope).await.map_err(crate::explain)
+    }
+
+    // SHIM: callers use `collect_garbage`, which is typed.
     pub async fn collect(self: &Arc<Self>, scope: &OrgId) -> anyhow::Result<ByteCount> {
         let request = lock(&self.sweeps).request();
         self.serve(scope, request).await
@@ -175,6 +180,11 @@ impl Catalog {
     }
 
     /// With `all`, the scopes that are not known to hold garbage too.
+    pub async fn collect_due_garbage(self: &Arc<Self>, all: bool) -> Result<ByteCount, Error> {
+        self.collect_due(all).await.map_err(crate::explain)
+    }
+
+    // SHIM: callers use `collect_due_garbage`, which is typed.
     pub async fn collect_due(self: &Arc<Self>, all: bool) -> anyhow::Result<ByteCount> {
         let mut scopes = if all { self.store.scopes()? } else { lock(&self.due).iter().cloned().collect() };
         scopes.retain(|_| all || self.may_delete());

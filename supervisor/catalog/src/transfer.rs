@@ -23,7 +23,11 @@ const MAX_DEVICES_BYTES: u64 = 64 << 20;
 const MANIFEST_BYTES_PER_MIB: u64 = 100 * ((1 << 20) / mayfly_chunks::CHUNK_BYTES);
 
 /// Writes an archive. It blocks.
-pub type Export = Box<dyn FnOnce(Box<dyn Write + Send>) -> anyhow::Result<()> + Send>;
+pub type Export = Box<dyn FnOnce(Box<dyn Write + Send>) -> Result<()> + Send>;
+
+pub(crate) fn export(write: impl FnOnce(Box<dyn Write + Send>) -> anyhow::Result<()> + Send + 'static) -> Export {
+    Box::new(move |target| write(target).map_err(explain))
+}
 
 /// An archive on its way in.
 pub struct Arrival {
@@ -90,7 +94,7 @@ impl Catalog {
         let files = contents.files();
         let sandbox_id = item.source.clone().unwrap_or(String::new().into());
         self.log_export(caller, item).await?;
-        Ok(Box::new(move |target| {
+        Ok(export(move |target| {
             let mut archive = Writer::new(target, &Header::Snapshot { sandbox_id, contents, environment })?;
             for file in &files {
                 archive.add(&format!("manifests/{file}"), &hold.manifest(*file)?.encode())?;
@@ -110,7 +114,7 @@ impl Catalog {
         item.space.cover(&copy.metadata().map_err(explain)?);
         let header = Header::Volume { name: item.name.clone(), size_mb: item.space.size_mb };
         self.log_export(caller, item).await?;
-        Ok(Box::new(move |target| {
+        Ok(export(move |target| {
             let mut archive = Writer::new(target, &header)?;
             archive.add_file("volume", &copy)?;
             archive.finish().map(drop)
