@@ -135,7 +135,7 @@ impl Broker {
         let CreateConnection { name, kind, url, headers, description, methods, paths, tools } = request;
         let reads = || (kind == ConnectionType::Http).then(|| vec!["GET".into(), "HEAD".into()]);
         let methods = methods.map(|all| all.iter().map(|method| method.to_ascii_uppercase()).collect()).or_else(reads);
-        let act = Act::by(caller, self.host.now());
+        let act = Act::by(caller, (self.clock)());
         let header_names = headers.keys().cloned().collect();
         let id = new_id("conn");
         let owner = caller.name();
@@ -146,9 +146,9 @@ impl Broker {
         check_fits(kind, &own_lists(&saved))?;
         saved.description.iter().try_for_each(|text| limits::text("description", text, limits::DESCRIPTION_BYTES))?;
         let call = HttpCall { url, headers, ..HttpCall::default() };
-        self.host.outbound.check(&Request::new(&call)?).await?;
+        self.outbound.check(&Request::new(&call)?).await?;
         let target = Target { url: call.url, headers: call.headers };
-        let vault = self.host.vault.clone();
+        let vault = self.vault.clone();
         let insert = move |db: &Connection| {
             let others = all(db, &act.org)?;
             if others.iter().any(|other| other.name == saved.name) {
@@ -161,42 +161,41 @@ impl Broker {
             act.record(db, "connection.created", &saved.id, json!({"name": saved.name}))?;
             idempotency_key.remember(db, saved)
         };
-        Ok(self.host.ledger.write("connection", insert).await?)
+        Ok(self.ledger.write("connection", insert).await?)
     }
 
     pub async fn connections(&self, caller: &Caller) -> Result<Vec<SavedConnection>> {
         let org = caller.org.id.clone();
-        Ok(self.host.ledger.read(move |db| all(db, &org)).await?)
+        Ok(self.ledger.read(move |db| all(db, &org)).await?)
     }
 
     /// Runs and sandboxes that have it are refused from their next call on.
     pub async fn delete(&self, caller: &Caller, name: String) -> Result<()> {
-        let act = Act::by(caller, self.host.now());
+        let act = Act::by(caller, (self.clock)());
         let delete = move |db: &Connection| {
             let id = find(db, &act.org, &name)?.0.id;
             Vault::destroy_key(db, &id)?;
             change(db, "DELETE FROM connections WHERE id = ?", [&id])?;
             act.record(db, "connection.deleted", &id, json!({"name": name}))
         };
-        Ok(self.host.ledger.write_even_if_full("connection_deleted", delete).await?)
+        Ok(self.ledger.write_even_if_full("connection_deleted", delete).await?)
     }
 
     pub(crate) async fn require_saved(&self, granted: &Granted) -> Result<()> {
         let id = granted.saved.id.clone();
-        let found =
-            self.host.ledger.read(move |db| rows(db, "SELECT 1 FROM connections WHERE id = ?", [id], |_| Ok(())));
+        let found = self.ledger.read(move |db| rows(db, "SELECT 1 FROM connections WHERE id = ?", [id], |_| Ok(())));
         found.await?.pop().ok_or_else(|| Code::Forbidden.with("the connection has been deleted"))
     }
 
     pub async fn open(&self, org: &OrgId, grant: &Grant) -> Result<Granted> {
         let org = org.clone();
         let name = grant.name.clone();
-        let vault = self.host.vault.clone();
+        let vault = self.vault.clone();
         let open = move |db: &Connection| {
             let (saved, sealed) = find(db, &org, &name)?;
             vault.open::<Target>(db, &saved.id, &sealed).map(|target| (saved, target))
         };
-        let (saved, target) = self.host.ledger.read(open).await?;
+        let (saved, target) = self.ledger.read(open).await?;
         check_fits(saved.kind, grant)?;
         let grants = [own_lists(&saved), grant.clone()];
         let secrets = target.secrets()?;

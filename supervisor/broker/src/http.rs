@@ -51,7 +51,7 @@ impl Broker {
     /// It can reach no server but the connection's. Its errors name none.
     pub(crate) async fn client_of(&self, granted: &Granted) -> Result<Client> {
         self.require_saved(granted).await?;
-        self.host.outbound.client_for(&granted.target.url()?).await.map_err(|error| {
+        self.outbound.client_for(&granted.target.url()?).await.map_err(|error| {
             let why =
                 if error.is::<Error>() { "has an address that the operator has not opened" } else { "cannot be found" };
             Code::ConnectionFailed.with(format!("the connection's server {why}"))

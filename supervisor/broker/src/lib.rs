@@ -16,8 +16,12 @@ mod web;
 
 use std::sync::Arc;
 
-use mayfly_sandbox::{Host, Sandboxes};
+use mayfly_ledger::Ledger;
+use mayfly_ledger::vault::Vault;
+use mayfly_outbound::Outbound;
+use mayfly_sandbox::Sandboxes;
 use mayfly_types::{Code, Error};
+use mayfly_util::Clock;
 
 pub use body::Answer;
 pub use connections::Granted;
@@ -27,14 +31,39 @@ pub use screen::Screen;
 pub use scrub::{Scrubber, Scrubbing};
 pub use web::{Browser, Fetched, check_web};
 
+/// What a [`Broker`] needs from the rest of the supervisor.
+pub struct BrokerParts {
+    pub ledger: Ledger,
+    pub vault: Vault,
+    pub clock: Clock,
+    pub outbound: Arc<Outbound>,
+    pub sandboxes: Arc<Sandboxes>,
+}
+
 pub struct Broker {
+    ledger: Ledger,
+    vault: Vault,
+    clock: Clock,
+    outbound: Arc<Outbound>,
     sandboxes: Arc<Sandboxes>,
-    host: Arc<Host>,
 }
 
 impl Broker {
+    pub fn from_parts(parts: BrokerParts) -> Arc<Self> {
+        let BrokerParts { ledger, vault, clock, outbound, sandboxes } = parts;
+        Arc::new(Self { ledger, vault, clock, outbound, sandboxes })
+    }
+
+    // SHIM: callers should fill `BrokerParts` and call `Broker::from_parts`.
     pub fn new(sandboxes: Arc<Sandboxes>) -> Arc<Self> {
-        Arc::new(Self { host: sandboxes.host().clone(), sandboxes })
+        let host = sandboxes.host().clone();
+        Self::from_parts(BrokerParts {
+            ledger: host.ledger.clone(),
+            vault: host.vault.clone(),
+            clock: host.clock.clone(),
+            outbound: host.outbound.clone(),
+            sandboxes,
+        })
     }
 }
 

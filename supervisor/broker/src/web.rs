@@ -70,7 +70,7 @@ impl Broker {
     pub fn browser(&self, web: &Web, screen: Screen, scrubber: Scrubber) -> Result<Browser> {
         let sites = web.allow.iter().map(|entry| Site::parse(entry)).collect::<Result<_>>()?;
         let left = web.max_requests.unwrap_or(DEFAULT_REQUESTS).into();
-        Ok(Browser { outbound: self.host.outbound.clone(), sites, left, screen: Arc::new(screen), scrubber })
+        Ok(Browser { outbound: self.outbound.clone(), sites, left, screen: Arc::new(screen), scrubber })
     }
 }
 

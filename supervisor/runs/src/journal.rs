@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use mayfly_broker::Scrubber;
 use mayfly_ledger::Connection;
-use mayfly_sandbox::Host;
 use mayfly_types::{Code, OrgId, Result};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::Part;
+use crate::context::Context;
 use crate::records::{self, Record};
 
 pub type Event = Option<(&'static str, Value)>;
@@ -18,7 +18,7 @@ pub type Event = Option<(&'static str, Value)>;
 pub struct Journal {
     pub id: String,
     pub org: OrgId,
-    pub host: Arc<Host>,
+    pub host: Arc<Context>,
     /// Knows every secret that the run has to do with.
     pub scrubber: Scrubber,
     pub is_zero_retention: bool,

@@ -7,6 +7,7 @@ mod agent;
 mod asking;
 mod budget;
 mod callbacks;
+mod context;
 mod conversation;
 mod credits;
 mod cron;
@@ -29,9 +30,15 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use mayfly_broker::Broker;
-use mayfly_sandbox::{Host, Sandboxes};
+use mayfly_catalog::Catalog;
+use mayfly_ledger::Ledger;
+use mayfly_ledger::vault::Vault;
+use mayfly_outbound::Outbound;
+use mayfly_sandbox::Sandboxes;
 use mayfly_tenancy::Tenancy;
+use mayfly_types::config::Config;
 use mayfly_types::{Error, RunFailure};
+use mayfly_util::Clock;
 use mayfly_util::KeyedMutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -39,9 +46,22 @@ use tokio_util::task::TaskTracker;
 
 pub use cron::preview;
 
+/// What [`Runs`] needs from the rest of the supervisor.
+pub struct RunsParts {
+    pub config: Arc<Config>,
+    pub ledger: Ledger,
+    pub vault: Vault,
+    pub clock: Clock,
+    pub outbound: Arc<Outbound>,
+    pub catalog: Arc<Catalog>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub tenancy: Arc<Tenancy>,
+    pub broker: Arc<Broker>,
+}
+
 pub struct Runs {
     sandboxes: Arc<Sandboxes>,
-    host: Arc<Host>,
+    host: Arc<context::Context>,
     tenancy: Arc<Tenancy>,
     broker: Arc<Broker>,
     started_at: jiff::Timestamp,
@@ -72,13 +92,31 @@ impl From<Error> for Stop {
 }
 
 impl Runs {
-    /// Ends the runs that an earlier supervisor left, and starts on schedules and callbacks.
+    // SHIM: callers should fill `RunsParts` and call `Runs::open`.
     pub async fn start(
         sandboxes: Arc<Sandboxes>,
         tenancy: Arc<Tenancy>,
         broker: Arc<Broker>,
     ) -> anyhow::Result<Arc<Self>> {
         let host = sandboxes.host().clone();
+        let parts = RunsParts {
+            config: host.config.clone(),
+            ledger: host.ledger.clone(),
+            vault: host.vault.clone(),
+            clock: host.clock.clone(),
+            outbound: host.outbound.clone(),
+            catalog: host.catalog.clone(),
+            sandboxes,
+            tenancy,
+            broker,
+        };
+        Self::open(parts).await
+    }
+
+    /// Ends the runs that an earlier supervisor left, and starts on schedules and callbacks.
+    pub async fn open(parts: RunsParts) -> anyhow::Result<Arc<Self>> {
+        let RunsParts { config, ledger, vault, clock, outbound, catalog, sandboxes, tenancy, broker } = parts;
+        let host = Arc::new(context::Context { config, ledger, vault, clock, outbound, catalog });
         let (live, turns, nudges, tasks, stopping) = Default::default();
         let runs = Arc::new(Self {
             started_at: host.now(),
