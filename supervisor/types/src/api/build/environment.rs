@@ -1,0 +1,135 @@
+//! Development environments, and the git repositories that they come from.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::network::policy::NetworkPolicy;
+use crate::api::sandbox::lifecycle::{CreateSandbox, Sandbox};
+use crate::base::id::SandboxId;
+use crate::base::wire::{or_default, switch};
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RegisterRepo {
+    /// By default, the last part of the URL.
+    pub name: Option<String>,
+    /// Its clone URL, by HTTP or HTTPS.
+    pub url: String,
+    #[serde(deserialize_with = "or_default")]
+    pub settings: ChangeRepo,
+}
+
+/// What is absent stays as it is.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChangeRepo {
+    /// The token's. `x-access-token` by default.
+    pub username: Option<String>,
+    /// The supervisor adds it to git's requests, and no guest sees it. Empty is none.
+    pub token: Option<String>,
+    /// Variables for its builds and environments.
+    pub secrets: Option<BTreeMap<String, String>>,
+    /// `USER:PASSWORD` for each registry.
+    pub registry_auth: Option<BTreeMap<String, String>>,
+    /// Those whose pushes are prebuilt; a final `*` stands for anything. All by default.
+    pub branches: Option<Vec<String>>,
+    /// Whether a webhook prebuilds pull requests from forks. Not by default.
+    pub prebuild_forks: Option<bool>,
+    /// The organization's templates that a fork's definition may use, and so read. None by default.
+    pub fork_templates: Option<Vec<String>>,
+    /// Whether its environments may push with the token. Not by default.
+    pub allow_push: Option<bool>,
+    /// The path of its devcontainer.json, if it has several.
+    pub config: Option<String>,
+    /// What its builds, and by default its environments, may reach.
+    pub network: Option<NetworkPolicy>,
+    /// How long a prebuild is kept after its last use. 7 days by default.
+    pub keep_seconds: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Repo {
+    /// Its webhook is `POST /v1/hooks/ID`.
+    pub id: String,
+    pub name: String,
+    pub url: String,
+    pub owner: String,
+    pub created_at: Timestamp,
+    pub has_token: bool,
+    /// Their names.
+    pub secrets: Vec<String>,
+    pub branches: Vec<String>,
+    pub prebuild_forks: bool,
+    pub fork_templates: Vec<String>,
+    pub allow_push: bool,
+    pub config: Option<String>,
+    pub network: NetworkPolicy,
+    pub keep_seconds: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct NewRepo {
+    #[serde(flatten)]
+    pub repository: Repo,
+    /// For the forge to sign its webhooks with. It is not shown again.
+    pub webhook_secret: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Prebuild {
+    /// A registered repository's name or URL, or a public one's URL.
+    pub repository: String,
+    /// A branch, a tag, a whole commit id, or `pull/NUMBER`. The default branch by default.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    /// The path of the devcontainer.json.
+    pub config: Option<String>,
+    /// Builds even if this commit has been built, with newer images and no layer of an earlier build.
+    pub rebuild: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PrebuildDirectory {
+    /// The directory's own name.
+    pub name: String,
+    /// The path of the devcontainer.json.
+    pub config: Option<String>,
+    #[serde(deserialize_with = "switch")]
+    pub rebuild: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CreateEnvironment {
+    /// The id of a prebuild that is done.
+    pub build: String,
+    /// All but its `template` and `from_snapshot`.
+    #[serde(deserialize_with = "or_default")]
+    pub sandbox: CreateSandbox,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DevEnvironment {
+    #[serde(flatten)]
+    pub sandbox: Sandbox,
+    /// Its `forwardPorts`.
+    pub ports: Vec<u16>,
+    /// Why a `postAttachCommand` could not be started.
+    pub warnings: Vec<String>,
+}
+
+/// What came of a webhook.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Delivery {
+    /// The prebuild that it started or found.
+    pub build: Option<String>,
+    pub destroyed: Vec<SandboxId>,
+    /// Why it did nothing.
+    pub ignored: Option<String>,
+}

@@ -1,0 +1,4 @@
+//! Templates, development environments, and the builds that make them.
+
+pub mod environment;
+pub mod template;

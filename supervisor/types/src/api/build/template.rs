@@ -1,0 +1,210 @@
+//! Templates, and the builds that make them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::network::policy::{Egress, NetworkPolicy};
+use crate::api::network::preview::Visibility;
+use crate::api::sandbox::lifecycle::Shape;
+use crate::api::sandbox::origin::{CONTAINERS_TEMPLATE, DEFAULT_TEMPLATE, RunAs, Source};
+use crate::api::storage::kept::Keep;
+use crate::base::error::{Code, Error, Result};
+use crate::base::limits;
+use crate::base::units::{ByteCount, Mib};
+use crate::base::wire::{switch, time_or_never};
+
+/// The part of a build's form that is its whole context, as a tar. No context file can have this name.
+pub const CONTEXT_PART: &str = "/context";
+/// The part that is an OCI or Docker image archive.
+pub const IMAGE_PART: &str = "/image";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Template {
+    pub name: String,
+    pub aliases: Vec<String>,
+    /// Of this version. `NAME@DIGEST` names it.
+    pub digest: String,
+    /// `system` for one that is built in.
+    #[serde(default)]
+    pub owner: String,
+    /// Null means never.
+    pub expires_at: Option<Timestamp>,
+    #[serde(flatten)]
+    pub defaults: Shape,
+    #[serde(flatten)]
+    pub run_as: RunAs,
+    /// Whether it is built in.
+    #[serde(default)]
+    pub is_global: bool,
+    /// What it is billed for, with its bakes.
+    #[serde(default)]
+    pub size_bytes: ByteCount,
+    pub created_at: Option<Timestamp>,
+    pub last_used_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TemplateFilter {
+    /// `true` or `1` lists earlier versions too, each after the one that replaced it.
+    #[serde(deserialize_with = "switch")]
+    pub versions: bool,
+}
+
+/// Commands that run at once, as one stage of a template's or an environment's life.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    /// Each is a program and its arguments.
+    pub commands: Vec<Vec<String>>,
+    /// In place of the template's.
+    pub user: Option<String>,
+}
+
+impl Step {
+    pub fn shell(name: &str, script: &str) -> Self {
+        Self { name: name.into(), commands: vec![["/bin/sh", "-c", script].map(Into::into).into()], user: None }
+    }
+}
+
+/// The text fields of a build's form. Its files are the context, each named by its path.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BuildTemplate {
+    /// Lower-case letters, digits, dots, hyphens and underscores.
+    pub name: String,
+    /// Its text. Give this, `image_ref`, an archive as the part `/image`, or a tar as the part `rootfs`.
+    pub dockerfile: Option<String>,
+    /// An image in a registry.
+    pub image_ref: Option<String>,
+    /// The stage to build.
+    pub target: Option<String>,
+    /// `NAME=VALUE` for an `ARG`. Repeatable.
+    pub arg: Vec<String>,
+    /// `ID=VALUE` for `RUN --mount=type=secret`. Repeatable.
+    pub secret: Vec<String>,
+    /// `REGISTRY=USER:PASSWORD`. Repeatable.
+    pub registry_auth: Vec<String>,
+    /// The default of its sandboxes' `disk_mb`.
+    pub size_mb: Option<Mib>,
+    pub memory_mb: Option<Mib>,
+    pub cpu: Option<u64>,
+    /// A script that is running already in each new sandbox.
+    pub start: Option<String>,
+    /// A script that is tried until it succeeds, before the guest is saved.
+    pub ready: Option<String>,
+    /// How long that may take. 120 by default.
+    pub ready_seconds: Option<u64>,
+    /// For its sandboxes, in place of their organization's choice.
+    pub previews: Option<Visibility>,
+    /// What the build and `start` may reach. `open` by default.
+    pub egress: Option<Egress>,
+    /// Repeatable.
+    pub allow: Vec<String>,
+    /// Builds even if nothing has changed, and asks the registries for newer images.
+    pub pull: Option<bool>,
+    /// The same, and uses no layer of an earlier build.
+    pub no_cache: Option<bool>,
+    /// 3600 by default.
+    pub timeout_seconds: Option<u64>,
+    /// 2048 by default.
+    pub builder_memory_mb: Option<Mib>,
+    /// 16384 by default.
+    pub builder_disk_mb: Option<Mib>,
+    pub owner: Option<String>,
+    /// A time, or `never`. By default the organization's retention holds.
+    #[serde(deserialize_with = "time_or_never", skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Option<Timestamp>>,
+}
+
+pub fn check_template_name(field: &str, name: &str) -> Result<()> {
+    limits::filled(field, name, limits::TEMPLATE_NAME_BYTES)?;
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if !name.split(['.', '-', '_']).all(|word| !word.is_empty() && word.chars().all(is_plain)) {
+        let rule = "lower-case letters and digits, with single dots, hyphens or underscores between them";
+        return Err(Error::invalid(format!("`{field}` must be {rule}, and {name:?} is not")));
+    }
+    if [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE, "build", "builds"].contains(&name) {
+        return Err(Error::invalid(format!("`{field}` cannot be {name:?}, which is taken")));
+    }
+    Ok(())
+}
+
+impl BuildTemplate {
+    pub fn shape(&self) -> Shape {
+        let default = Shape::default();
+        Shape {
+            cpu: self.cpu.unwrap_or(default.cpu),
+            memory_mb: self.memory_mb.unwrap_or(default.memory_mb),
+            disk_mb: self.size_mb.unwrap_or(default.disk_mb),
+        }
+    }
+
+    pub fn network(&self) -> NetworkPolicy {
+        let implied = if self.allow.is_empty() { Egress::Open } else { Egress::Allow };
+        NetworkPolicy { egress: self.egress.unwrap_or(implied), allow: self.allow.clone() }
+    }
+
+    pub fn keep(&self) -> Keep {
+        Keep { owner: self.owner.clone(), expires_at: self.expires_at }
+    }
+
+    pub fn validate(&self, now: Timestamp) -> Result<()> {
+        check_template_name("name", &self.name)?;
+        let sizes = [("size_mb", self.size_mb), ("builder_disk_mb", self.builder_disk_mb)];
+        let disks = sizes.into_iter().filter_map(|(field, size)| Some(limits::within(field, size?.0, limits::DISK_MB)));
+        let memory = self.builder_memory_mb.map(|size| limits::within("builder_memory_mb", size.0, limits::MEMORY_MB));
+        let mut checks = disks.chain(memory).chain([self.shape().validate()]);
+        checks.try_for_each(|check| check.map_err(|error| Code::ImpossibleSize.with(error)))?;
+        for (field, text, limit) in [
+            ("dockerfile", &self.dockerfile, limits::DEFINITION_BYTES),
+            ("image_ref", &self.image_ref, limits::RESOURCE_NAME_BYTES),
+            ("target", &self.target, limits::NAME_BYTES),
+            ("start", &self.start, limits::ARGUMENT_BYTES),
+            ("ready", &self.ready, limits::ARGUMENT_BYTES),
+        ] {
+            text.iter().try_for_each(|text| limits::filled(field, text, limit))?;
+        }
+        for (field, seconds) in [("ready_seconds", self.ready_seconds), ("timeout_seconds", self.timeout_seconds)] {
+            seconds.into_iter().try_for_each(|seconds| limits::within(field, seconds, limits::BUILD_SECONDS))?;
+        }
+        self.network().rules()?;
+        self.keep().validate(now)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BuildStatus {
+    /// Behind another build of its organization.
+    Queued,
+    Running,
+    Done,
+    /// Also when it was cancelled.
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Build {
+    pub id: String,
+    /// The template's.
+    pub name: String,
+    pub status: BuildStatus,
+    pub error: Option<String>,
+    /// The line of the Dockerfile that failed.
+    pub line: Option<u64>,
+    /// The version that it made or found.
+    pub digest: Option<String>,
+    /// The digest of all that it is built from.
+    pub inputs: String,
+    /// Whether there was a version with these inputs already.
+    pub reused: bool,
+    /// What its definition asks for and does not get.
+    pub warnings: Vec<String>,
+    /// For a prebuild of a commit.
+    pub source: Option<Source>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}

@@ -1,0 +1,61 @@
+//! Files in a sandbox.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::base::error::{Error, Result};
+use crate::base::limits;
+use crate::base::units::ByteCount;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FileInfo {
+    pub name: String,
+    /// A link is described by its target.
+    pub is_dir: bool,
+    pub is_symlink: bool,
+    pub size: ByteCount,
+    /// In octal, such as `0644`.
+    pub mode: String,
+    /// Seconds since 1970.
+    pub mtime: i64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Directory {
+    pub path: String,
+    pub entries: Vec<FileInfo>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct FilePath {
+    /// Absolute.
+    pub path: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WriteFile {
+    /// Absolute. Missing directories are made.
+    pub path: String,
+    /// In octal. By default an existing file keeps its mode, and a new one has `0644`.
+    pub mode: Option<String>,
+    /// Writes as this user. By default an existing file keeps its owner, and a new one is root's.
+    pub user: Option<String>,
+}
+
+impl WriteFile {
+    /// Checks the request and gives its mode.
+    pub fn checked_mode(&self) -> Result<Option<u32>> {
+        limits::path(&self.path)?;
+        if self.path.ends_with('/') {
+            return Err(Error::invalid(format!("`path` must name a file, and {:?} ends in a slash", self.path)));
+        }
+        self.user.iter().try_for_each(|user| limits::filled("user", user, limits::NAME_BYTES))?;
+        let parse = |mode: &String| u32::from_str_radix(mode, 8).ok().filter(|mode| *mode <= 0o7777);
+        let refusal = || Error::invalid("`mode` must be octal, from 0 to 7777");
+        self.mode.as_ref().map(|mode| parse(mode).ok_or_else(refusal)).transpose()
+    }
+}

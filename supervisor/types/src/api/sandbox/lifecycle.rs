@@ -1,0 +1,300 @@
+//! Creating and describing sandboxes.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::network::connection::Grant;
+use crate::api::network::policy::NetworkPolicy;
+use crate::api::network::preview::Visibility;
+use crate::api::sandbox::origin::{DEFAULT_TEMPLATE, RunAs, Source};
+use crate::api::storage::volume::{AttachVolume, Mount};
+use crate::base::error::{Code, Error, Result};
+use crate::base::id::SandboxId;
+use crate::base::limits;
+use crate::base::units::Mib;
+use crate::base::wire::{names_or_objects, or_default, present};
+
+pub const DEFAULT_TTL_SECONDS: u64 = 300;
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CreateSandbox {
+    /// `NAME` or `NAME@DIGEST`. `base` by default. Its sizes are the defaults of the next three.
+    pub template: Option<String>,
+    /// 1 by default.
+    pub cpu: Option<u64>,
+    /// 512 by default.
+    pub memory_mb: Option<Mib>,
+    /// The writable disk. 4096 by default.
+    pub disk_mb: Option<Mib>,
+    #[serde(deserialize_with = "or_default")]
+    pub metadata: BTreeMap<String, String>,
+    /// Given to every command.
+    #[serde(deserialize_with = "or_default")]
+    pub env: BTreeMap<String, String>,
+    /// The same, but stored only encrypted, and masked in the console log.
+    #[serde(deserialize_with = "or_default")]
+    pub secret_env: BTreeMap<String, String>,
+    /// How long the sandbox may be idle. 300 by default.
+    pub ttl_seconds: Option<u64>,
+    /// How long it may live, busy or not. Unlimited by default.
+    pub max_lifetime_seconds: Option<u64>,
+    pub network: Option<NetworkPolicy>,
+    /// What idleness leads to. `destroy` by default.
+    pub on_idle: Option<OnIdle>,
+    /// `true` means `on_idle: "hibernate"`.
+    pub persistent: Option<bool>,
+    /// Starts as this snapshot was. Its template, size, variables and network policy are the defaults.
+    pub from_snapshot: Option<String>,
+    /// With `from_snapshot`: boots from its disk, and leaves its memory and running programs behind.
+    pub cold: Option<bool>,
+    #[serde(deserialize_with = "or_default")]
+    pub volumes: Vec<AttachVolume>,
+    /// Who may open its previews. By default, as its template or its organization has chosen.
+    pub previews: Option<Visibility>,
+    /// Who to ask about it. By default, the name of the key that made it.
+    pub owner: Option<String>,
+    /// What its code may call through its gateway, with no credential. A string is a connection's name.
+    #[serde(deserialize_with = "names_or_objects")]
+    pub connections: Vec<Grant>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnIdle {
+    #[default]
+    Destroy,
+    Hibernate,
+}
+
+/// The two fields are one choice.
+fn idle_choice(on_idle: Option<OnIdle>, persistent: Option<bool>) -> Result<Option<OnIdle>> {
+    match (on_idle, persistent.map(|is_so| if is_so { OnIdle::Hibernate } else { OnIdle::Destroy })) {
+        (Some(one), Some(other)) if one != other => Err(Error::invalid("`on_idle` and `persistent` disagree")),
+        (one, other) => Ok(one.or(other)),
+    }
+}
+
+impl CreateSandbox {
+    pub fn template(&self) -> &str {
+        self.template.as_deref().unwrap_or(DEFAULT_TEMPLATE)
+    }
+
+    pub fn on_idle(&self) -> Result<OnIdle> {
+        Ok(idle_choice(self.on_idle, self.persistent)?.unwrap_or_default())
+    }
+
+    pub fn shape(&self, default: Shape) -> Shape {
+        Shape {
+            cpu: self.cpu.unwrap_or(default.cpu),
+            memory_mb: self.memory_mb.unwrap_or(default.memory_mb),
+            disk_mb: self.disk_mb.unwrap_or(default.disk_mb),
+        }
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        limits::filled("template", self.template(), limits::NAME_BYTES)?;
+        self.shape(Shape::default()).validate().map_err(|error| Code::ImpossibleSize.with(error))?;
+        limits::metadata(&self.metadata)?;
+        limits::env("env", &self.env)?;
+        limits::env("secret_env", &self.secret_env)?;
+        if let Some(name) = self.env.keys().find(|name| self.secret_env.contains_key(*name)) {
+            return Err(Error::invalid(format!("{name:?} is in both `env` and `secret_env`")));
+        }
+        limits::seconds("ttl_seconds", self.ttl_seconds)?;
+        limits::seconds("max_lifetime_seconds", self.max_lifetime_seconds)?;
+        self.network.as_ref().map(NetworkPolicy::rules).transpose()?;
+        match &self.from_snapshot {
+            Some(id) => limits::filled("from_snapshot", id, limits::NAME_BYTES)?,
+            None if self.cold == Some(true) => return Err(Error::invalid("`cold` goes with `from_snapshot`")),
+            None => {}
+        }
+        limits::owner(self.owner.as_deref())?;
+        Grant::validate_all(&self.connections)?;
+        self.on_idle().map(drop)
+    }
+}
+
+/// A machine's size. Each shape of a template has a bake of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Shape {
+    pub cpu: u64,
+    pub memory_mb: Mib,
+    pub disk_mb: Mib,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self { cpu: 1, memory_mb: Mib(512), disk_mb: Mib(4096) }
+    }
+}
+
+impl Shape {
+    pub fn validate(&self) -> Result<()> {
+        limits::within("cpu", self.cpu, limits::CPU)?;
+        limits::within("memory_mb", self.memory_mb.0, limits::MEMORY_MB)?;
+        limits::within("disk_mb", self.disk_mb.0, limits::DISK_MB)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Creating,
+    Running,
+    /// Its processors are stopped, and it keeps its memory.
+    Paused,
+    /// It is in the store, and holds nothing else on the host. It wakes when it is used.
+    Hibernated,
+    /// Ended, but not everything is confirmed gone yet.
+    Draining,
+    Destroyed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BootMode {
+    /// Restored from a snapshot that was there already.
+    Snapshot,
+    /// Waited for the template to be booted and snapshotted in this shape first.
+    Bake,
+    /// Booted from a snapshot's disk.
+    Cold,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Sandbox {
+    pub id: SandboxId,
+    pub template: String,
+    #[serde(flatten)]
+    pub shape: Shape,
+    pub status: Status,
+    pub created_at: Timestamp,
+    pub metadata: BTreeMap<String, String>,
+    pub boot_ms: Option<u64>,
+    pub boot_mode: Option<BootMode>,
+    pub ttl_seconds: u64,
+    /// When its maximum lifetime ends.
+    pub expires_at: Option<Timestamp>,
+    pub network: NetworkPolicy,
+    /// Whether idleness hibernates it rather than destroy it.
+    #[serde(default)]
+    pub persistent: bool,
+    #[serde(default)]
+    pub owner: String,
+    /// How long it may stay hibernated. Null is for ever.
+    pub keep_hibernated_seconds: Option<u64>,
+    #[serde(default)]
+    pub volumes: Vec<Mount>,
+    #[serde(default)]
+    pub previews: Visibility,
+    pub from_snapshot: Option<String>,
+    pub forked_from: Option<SandboxId>,
+    /// Shared by forks of one instant.
+    pub tree_id: Option<String>,
+    /// The version that it was created from, for one of its organization's templates.
+    pub template_digest: Option<String>,
+    #[serde(flatten)]
+    pub run_as: RunAs,
+    /// For an environment of a repository.
+    pub source: Option<Source>,
+    /// The build, bake or run that holds it. Nobody else can enter it.
+    pub purpose: Option<String>,
+    #[serde(default)]
+    pub connections: Vec<Grant>,
+    /// Whether its disk is in the host's memory, and its console is never read.
+    #[serde(default)]
+    pub in_memory: bool,
+    /// If it has one, `ttl_seconds` runs whether it is busy or not, from when that was set or the sandbox last woke.
+    pub lease: Option<Lease>,
+    /// Whether it is hibernated on the terms that it boots from its disk.
+    #[serde(default)]
+    pub wakes_cold: bool,
+}
+
+/// The terms of a sandbox that was made through E2B's API.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Lease {
+    /// Otherwise a hibernated sandbox refuses calls until it is woken.
+    pub wakes_on_use: bool,
+    /// Otherwise it wakes cold from a hibernation at the end of its time.
+    pub keeps_memory: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SandboxFilter {
+    /// `KEY=VALUE`, repeatable. All must match.
+    pub metadata: Vec<String>,
+    /// Sandboxes still being created are listed only when asked for.
+    #[param(inline)]
+    pub status: Option<Status>,
+    /// The size of a page. Without it the list is complete.
+    pub limit: Option<u64>,
+    /// Starts after the sandbox with this id.
+    pub after: Option<String>,
+}
+
+/// Splits `KEY=VALUE` filters.
+pub fn metadata_filter(pairs: &[String]) -> Result<Vec<(String, String)>> {
+    limits::at_most("metadata", pairs.len(), limits::METADATA_ENTRIES, "filters")?;
+    let split = |pair: &String| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+    pairs
+        .iter()
+        .map(|pair| split(pair).ok_or_else(|| Error::invalid(format!("`metadata` takes KEY=VALUE, not {pair:?}"))))
+        .collect()
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Lifecycle {
+    pub ttl_seconds: u64,
+    pub persistent: bool,
+    pub on_idle: OnIdle,
+    pub idle_seconds: u64,
+    pub expires_at: Option<Timestamp>,
+    pub owner: String,
+    pub keep_hibernated_seconds: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChangeLifecycle {
+    /// The idle time starts again from now.
+    pub ttl_seconds: Option<u64>,
+    pub on_idle: Option<OnIdle>,
+    /// `true` means `on_idle: "hibernate"`.
+    pub persistent: Option<bool>,
+    pub owner: Option<String>,
+    /// How long it may stay hibernated. Null is for ever.
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub keep_hibernated_seconds: Option<Option<u64>>,
+}
+
+impl ChangeLifecycle {
+    pub fn on_idle(&self) -> Result<Option<OnIdle>> {
+        idle_choice(self.on_idle, self.persistent)
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        limits::seconds("ttl_seconds", self.ttl_seconds)?;
+        limits::seconds("keep_hibernated_seconds", self.keep_hibernated_seconds.flatten())?;
+        limits::owner(self.owner.as_deref())?;
+        self.on_idle().map(drop)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Wake {
+    /// Boots from its disk, and leaves its memory and running programs behind.
+    pub cold: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NewStatus {
+    pub status: Status,
+}

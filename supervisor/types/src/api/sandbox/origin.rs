@@ -1,0 +1,33 @@
+//! What a sandbox takes from the template or the commit that it is made from.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub const DEFAULT_TEMPLATE: &str = "base";
+/// `base` with podman, Compose and buildah. Builds run on it.
+pub const CONTAINERS_TEMPLATE: &str = "containers";
+/// `base` with a Python kernel that is running already. An alias, or an organization's own template, may take its name.
+pub const INTERPRETER_TEMPLATE: &str = "code-interpreter";
+
+/// How a command runs unless it says otherwise.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RunAs {
+    /// Null is root.
+    pub user: Option<String>,
+    /// Null is the user's home.
+    pub workdir: Option<String>,
+}
+
+/// The commit that a prebuild or an environment is of.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Source {
+    /// The id of its repository, if that is registered.
+    pub repository: Option<String>,
+    pub url: String,
+    pub commit: String,
+    /// The one that is checked out.
+    pub branch: Option<String>,
+    pub pull_request: Option<u64>,
+    /// False if the commit may be from a fork. Then it gets no secret and no credential.
+    pub trusted: bool,
+}

@@ -1,0 +1,127 @@
+//! Snapshots and forks.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::network::policy::NetworkPolicy;
+use crate::api::sandbox::lifecycle::{CreateSandbox, OnIdle, Sandbox, Shape};
+use crate::api::storage::kept::Location;
+use crate::api::storage::volume::Mount;
+use crate::base::id::SandboxId;
+use crate::base::units::ByteCount;
+use crate::base::wire::{or_default, switch};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Snapshot {
+    pub id: String,
+    /// What it was called through E2B's API.
+    pub name: Option<String>,
+    /// Its source, which may be gone.
+    pub sandbox_id: SandboxId,
+    pub template: String,
+    #[serde(flatten)]
+    pub shape: Shape,
+    /// What it added to the store.
+    pub size_bytes: ByteCount,
+    /// What it is billed for: that, and what it shared with older ones that are gone.
+    pub held_bytes: ByteCount,
+    pub created_at: Timestamp,
+    pub last_used_at: Timestamp,
+    pub owner: String,
+    /// Null if it never expires, or if its time has not begun to run because its source lives.
+    pub expires_at: Option<Timestamp>,
+    pub location: Location,
+    /// How long its source was stopped for.
+    pub pause_ms: u64,
+    /// False if the guest did not flush its disks in time. Then a cold boot may find them damaged.
+    pub synced: bool,
+    /// The volumes of which it holds a copy.
+    pub volumes: Vec<Mount>,
+    /// Why this host cannot resume its memory. It can still be booted `cold`.
+    pub cannot_resume: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SnapshotFilter {
+    /// Only those of this sandbox.
+    pub sandbox_id: Option<String>,
+    /// The size of a page. Without it the list is complete.
+    pub limit: Option<u64>,
+    /// Starts after the snapshot with this id.
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeleteSnapshot {
+    /// For an admin: `true` or `1` gives up on its objects in a bucket that cannot be reached.
+    #[serde(deserialize_with = "switch")]
+    pub abandon: bool,
+}
+
+/// A fork has its source's size, labels, variables, idle time and network policy, with these laid over them.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fork {
+    /// How many, for `fork-tree`. 1 by default.
+    pub count: Option<u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub metadata: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    pub env: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    pub secret_env: BTreeMap<String, String>,
+    pub ttl_seconds: Option<u64>,
+    /// Unlimited by default.
+    pub max_lifetime_seconds: Option<u64>,
+    pub network: Option<NetworkPolicy>,
+    /// `destroy` by default.
+    pub on_idle: Option<OnIdle>,
+}
+
+impl Fork {
+    pub fn of(self, source: &Sandbox) -> CreateSandbox {
+        CreateSandbox {
+            metadata: source.metadata.clone().into_iter().chain(self.metadata).collect(),
+            env: self.env,
+            secret_env: self.secret_env,
+            ttl_seconds: self.ttl_seconds.or(Some(source.ttl_seconds)),
+            max_lifetime_seconds: self.max_lifetime_seconds,
+            network: self.network.or_else(|| Some(source.network.clone())),
+            on_idle: self.on_idle,
+            ..CreateSandbox::default()
+        }
+    }
+}
+
+/// Forks of one instant.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ForkTree {
+    pub tree_id: String,
+    pub children: Vec<Sandbox>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Promote {
+    /// Destroys the other forks of its tree.
+    pub cleanup_siblings: bool,
+    /// If given, it must be the sandbox's own.
+    pub tree_id: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Promotion {
+    pub winner: SandboxId,
+    pub tree_id: String,
+    /// Siblings that are confirmed destroyed.
+    pub deleted: Vec<SandboxId>,
+    /// Siblings that are draining.
+    pub failures: Vec<SandboxId>,
+}

@@ -1,0 +1,9 @@
+//! Errors, ids, units, limits, text and certificates. These use nothing else in the crate.
+
+pub mod error;
+pub mod id;
+pub mod limits;
+pub mod text;
+pub mod tls;
+pub mod units;
+pub mod wire;

@@ -1,0 +1,51 @@
+//! Helpers for how values are spelt in JSON and in queries.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// Clients that spell an absent field as `null` mean the default.
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// A query's boolean, which some clients send as a number.
+pub fn switch<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    match &*String::deserialize(from)? {
+        "true" | "1" => Ok(true),
+        "false" | "0" | "" => Ok(false),
+        _ => Err(serde::de::Error::custom("expected true, false, 1 or 0")),
+    }
+}
+
+/// Tells a field that is null from one that is absent.
+pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
+}
+
+/// A time, or none for `null` and `"never"`.
+pub(crate) fn time_or_never<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<Timestamp>>, D::Error> {
+    let time = Option::<String>::deserialize(from)?.filter(|text| text != "never").map(|text| text.parse());
+    time.transpose().map(Some).map_err(|_| serde::de::Error::custom("expected an RFC 3339 time, `never` or null"))
+}
+
+/// A list in which a string stands for an object.
+pub(crate) fn names_or_objects<'de, D, T>(from: D) -> Result<Vec<T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: From<String> + serde::de::DeserializeOwned,
+{
+    let read = |entry| match entry {
+        serde_json::Value::String(name) => Ok(name.into()),
+        object @ serde_json::Value::Object(_) => serde_json::from_value(object).map_err(serde::de::Error::custom),
+        _ => Err(serde::de::Error::custom("expected a string or an object")),
+    };
+    or_default::<_, Vec<serde_json::Value>>(from)?.into_iter().map(read).collect()
+}
+
+/// The name that an enum's variant has in JSON.
+pub fn wire_name(value: &impl Serialize) -> String {
+    match serde_json::to_value(value) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,282 @@
+//! The appliance's own routes, and what its supervisor and its host agent tell each other.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::admin::health::{Accelerator, Ready};
+use crate::base::error::Error;
+use crate::base::id::SandboxId;
+use crate::base::wire::{switch, wire_name};
+use crate::host::platform::Software;
+
+/// Takes one [`Order`] as a line of JSON, then its body. Answers with a `Result` as a line, then its body.
+pub const AGENT_SOCKET: &str = "/run/mayfly/agent.sock";
+/// Holds a [`SupervisorState`].
+pub const SUPERVISOR_STATE: &str = "/run/mayflyd/state.json";
+/// Exists once this boot can no longer be rolled back by itself.
+pub const BOOT_IS_GOOD: &str = "/run/mayfly/good";
+/// The most that a root, its hashes and a kernel can add up to.
+pub const MAX_BUNDLE_BYTES: u64 = 2 << 30;
+
+/// Up to four numbers, joined by dots.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(into = "String", try_from = "String")]
+#[schema(value_type = String)]
+pub struct Version(Vec<u32>);
+
+impl FromStr for Version {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let numbers = text.split('.').map(str::parse).collect::<Result<_, _>>().ok().map(Self);
+        // It must fit in a partition's label, and have one spelling.
+        let version = numbers.filter(|version| version.0.len() <= 4 && text.len() <= 28 && version.to_string() == text);
+        version.ok_or_else(|| Error::invalid(format!("{text:.40?} is not a version such as 1.2.3")))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
+impl From<Version> for String {
+    fn from(version: Version) -> Self {
+        version.to_string()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Good,
+    /// It has not run a sandbox yet.
+    OnTrial,
+    /// It failed its trial, or was rolled back. It is not booted again.
+    Bad,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Installed {
+    pub version: Version,
+    pub standing: Standing,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DataPlace {
+    /// Nothing survives a reboot.
+    #[default]
+    Memory,
+    Disk,
+    EncryptedDisk,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SupervisorState {
+    pub ready: Option<Ready>,
+    /// Whether it has run a sandbox since it started.
+    pub proven: bool,
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HostStatus {
+    pub hostname: String,
+    pub version: Version,
+    /// `ready` once a sandbox has run; `failed`; or else what it is busy with.
+    pub state: String,
+    pub problems: Vec<String>,
+    pub urls: Vec<String>,
+    /// Of the appliance's own authority, or of the operator's certificate.
+    pub tls_fingerprint: Option<String>,
+    pub accelerator: Option<Accelerator>,
+    /// Why this machine has no KVM.
+    pub no_kvm: Option<String>,
+    /// A disk, or `network`.
+    pub booted_from: String,
+    pub secure_boot: bool,
+    pub data: DataPlace,
+    /// Where the configuration came from.
+    pub configuration: Option<String>,
+    /// Newest first. Empty unless the appliance is installed.
+    pub installed: Vec<Installed>,
+    pub clock: jiff::Timestamp,
+    pub clock_synchronized: bool,
+    pub boot_id: String,
+}
+
+impl HostStatus {
+    /// For people. Nothing here changes with the time alone.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let guests = match (self.accelerator, &self.no_kvm) {
+            (Some(Accelerator::Kvm), _) => "run on KVM".into(),
+            (Some(Accelerator::Tcg), why) => {
+                format!(
+                    "EMULATED, which is slow and no security boundary: {}",
+                    why.as_deref().unwrap_or("as configured")
+                )
+            }
+            (None, Some(why)) => format!("NO KVM: {why}"),
+            (None, None) => "not tried yet".into(),
+        };
+        let data = match self.data {
+            DataPlace::Memory => "in memory: nothing survives a reboot",
+            DataPlace::Disk => "on disk",
+            DataPlace::EncryptedDisk => "on disk, encrypted",
+        };
+        let on = |is_on| if is_on { "on" } else { "off" };
+        let mut facts =
+            vec![("Host", self.hostname.clone()), ("Version", self.version.to_string()), ("State", self.state.clone())];
+        facts.extend(self.problems.iter().map(|problem| ("Problem", problem.clone())));
+        facts.extend(self.urls.iter().map(|url| ("API", url.clone())));
+        facts.extend(self.urls.is_empty().then(|| ("API", "no network address yet".into())));
+        facts.extend(self.tls_fingerprint.clone().map(|fingerprint| ("TLS", fingerprint)));
+        facts.extend([
+            ("Guests", guests),
+            ("Boot", format!("from {}, Secure Boot {}", self.booted_from, on(self.secure_boot))),
+            ("Data", data.into()),
+            ("Config", self.configuration.clone().unwrap_or("none".into())),
+            (
+                "Clock",
+                if self.clock_synchronized {
+                    "synchronized".into()
+                } else {
+                    format!("not synchronized; it says {}", self.clock.strftime("%F"))
+                },
+            ),
+        ]);
+        let standing = |one: &Installed| format!("{} ({})", one.version, wire_name(&one.standing).replace('_', " "));
+        facts.extend(self.installed.iter().map(|one| ("Installed", standing(one))));
+        facts
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct JournalFilter {
+    /// Only this systemd unit's, such as `mayflyd`.
+    pub unit: Option<String>,
+    /// Only those about this sandbox.
+    pub sandbox: Option<String>,
+    /// How many of the latest lines; 200 by default.
+    pub lines: Option<u64>,
+    /// `true` or `1` goes on as more are written.
+    #[serde(deserialize_with = "switch")]
+    pub follow: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostConfigText {
+    pub toml: String,
+    /// In hexadecimal, of what `mayfly host sign-config` wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct UpdateOptions {
+    /// `true` or `1` takes a version older than the one that runs.
+    #[serde(deserialize_with = "switch")]
+    pub force: bool,
+    /// `true` or `1` goes ahead although the new version could not resume some sandboxes' memory.
+    #[serde(deserialize_with = "switch")]
+    pub strand: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reboot {
+    /// Goes ahead although that destroys running sandboxes. Persistent ones are hibernated either way.
+    pub interrupt: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Reset {
+    /// The host's name, so that the wrong machine is not erased.
+    pub hostname: String,
+    /// The configuration to start again with; empty for none. By default the present one is kept.
+    pub toml: Option<String>,
+    /// Of that configuration, in hexadecimal.
+    pub signature: Option<String>,
+    /// Goes ahead although that forgets what has not been confirmed gone, such as outside resources.
+    #[serde(default)]
+    pub force: bool,
+}
+
+/// What a change to the host has done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HostChange {
+    pub message: String,
+    /// The version that boots next, after an update or a rollback.
+    pub version: Option<Version>,
+    pub rebooting: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Status,
+    Journal {
+        unit: Option<String>,
+        sandbox: Option<String>,
+        lines: u64,
+        follow: bool,
+    },
+    Config,
+    SetConfig(HostConfigText),
+    Authority,
+    RecoveryKey,
+    /// The bundle follows.
+    Update {
+        force: bool,
+        /// The sandboxes that must be able to resume after it, and what each was saved with.
+        sleepers: Vec<(SandboxId, Software)>,
+    },
+    Rollback,
+    Reboot,
+    /// Without `go`, it is only checked.
+    Reset {
+        request: Reset,
+        go: bool,
+    },
+    /// With what the supervisor adds to it.
+    SupportBundle(serde_json::Value),
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_version_has_one_spelling(text in "[0-9+.]{0,12}") {
+            prop_assert!(text.parse::<Version>().ok().is_none_or(|version| version.to_string() == text));
+        }
+    }
+
+    #[test]
+    fn versions_compare_by_their_numbers() {
+        let ascending = ["0.9", "0.10", "0.10.0", "0.10.0.2", "1"].map(|text| text.parse::<Version>().unwrap());
+        assert!(ascending.is_sorted_by(|a, b| a < b));
+        assert!(["", "1.", "v1", "01", "1.2.3.4.5", "1-rc"].iter().all(|text| text.parse::<Version>().is_err()));
+    }
+}

@@ -1,0 +1,126 @@
+//! The sections and keys of an appliance's configuration.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, Result};
+use crate::host::config::settings::Config;
+use crate::host::host_config::disk::DiskSelector;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HostConfig {
+    pub hostname: Option<String>,
+    pub admin_key_sha256: Option<String>,
+    /// Whether the console gives a new admin key. By default it does, but for encrypted data only against the recovery key.
+    pub console_key_reset: Option<bool>,
+    /// With any, root can log in by SSH.
+    pub ssh_authorized_keys: Vec<String>,
+    pub network: Network,
+    pub tls: Tls,
+    pub install: Option<Install>,
+    pub data: Data,
+    pub journal: Journal,
+    /// Any of the supervisor's settings but those that the appliance makes.
+    pub supervisor: toml::Table,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    /// With none, every port uses DHCP.
+    pub link: Vec<Link>,
+    pub dns: Vec<IpAddr>,
+    pub search: Vec<String>,
+    pub ntp: Vec<String>,
+    pub proxy: Option<String>,
+    pub no_proxy: Vec<String>,
+    /// Authorities to trust beside the usual ones, in PEM.
+    pub ca: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Link {
+    /// Each a name or a MAC address.
+    pub ports: Vec<String>,
+    pub bond: Option<BondMode>,
+    pub vlan: Option<u16>,
+    /// With none, the link uses DHCP.
+    #[serde(default)]
+    pub addresses: Vec<IpNet>,
+    #[serde(default)]
+    pub gateways: Vec<IpAddr>,
+    pub mtu: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BondMode {
+    ActiveBackup,
+    #[serde(rename = "802.3ad", alias = "lacp")]
+    Lacp,
+    BalanceXor,
+    BalanceRr,
+    BalanceTlb,
+    BalanceAlb,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tls {
+    /// A chain, in PEM. Without one, the appliance's own authority issues a certificate.
+    pub cert: Option<String>,
+    pub key: Option<String>,
+    /// For that certificate, beside the host's name and addresses.
+    pub names: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Install {
+    pub disk: DiskSelector,
+    #[serde(default)]
+    pub wipe: bool,
+    /// A finished install is made again, once, whenever this changes.
+    pub reinstall: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Data {
+    /// For an appliance that is not installed.
+    pub disk: Option<DiskSelector>,
+    pub wipe: bool,
+    pub encrypt: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Journal {
+    /// The URL of a `systemd-journal-remote`.
+    pub forward_to: Option<String>,
+}
+
+/// A MAC address in lower case with colons, from that or the other usual spellings.
+pub fn mac_address(text: &str) -> Option<String> {
+    let parts: Vec<_> = text.split([':', '-']).collect();
+    let is_octet = |part: &&str| part.len() == 2 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (parts.len() == 6 && parts.iter().all(is_octet)).then(|| parts.join(":").to_ascii_lowercase())
+}
+
+impl HostConfig {
+    /// The supervisor's settings, but for its paths.
+    pub fn supervisor_settings(&self) -> Result<Config> {
+        // Emulation is no security boundary, so the appliance uses it only when told to.
+        let mut table = toml::toml! { listen = "[::]:443" accelerator = "kvm" kvm_probe_seconds = 60 };
+        table.extend(self.supervisor.iter().map(|(key, value)| (key.replace('-', "_"), value.clone())));
+        let given: Config = table.try_into().map_err(|error: toml::de::Error| Error::invalid(error.message()))?;
+        let Network { search, proxy, no_proxy, .. } = self.network.clone();
+        let config =
+            Config { admin_key_sha256: self.admin_key_sha256.clone(), dns_search: search, proxy, no_proxy, ..given };
+        config.validate().map(|()| config)
+    }
+}
