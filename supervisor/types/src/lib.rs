@@ -7,6 +7,7 @@ mod api;
 mod base;
 mod host;
 
+pub use api::admin::audit::*;
 pub use api::admin::health::*;
 pub use api::admin::tenancy::*;
 pub use api::admin::usage::*;

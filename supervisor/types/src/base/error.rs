@@ -60,7 +60,7 @@ pub enum Code {
     HostDraining,
     NotReady,
     Timeout,
-    /// Also any code of a later version.
+    /// A failure of the supervisor. A client also reads any code of a later version as this.
     #[serde(other)]
     Internal,
 }

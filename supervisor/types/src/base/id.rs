@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Bytes from the operating system's generator.
+/// Returns bytes from the operating system's random generator.
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the operating system has a random generator");
@@ -42,7 +42,7 @@ macro_rules! id {
 }
 
 id!(
-    /// Unguessable, and fit to be a host name.
+    /// A sandbox's id. It is unguessable, and fit to be a host name.
     SandboxId, "s", 12
 );
 id!(
@@ -66,7 +66,7 @@ id!(
     InstanceId, "", 4
 );
 
-/// The id of something that is kept. `kind` begins it.
+/// Makes an id that begins with `kind`, for something that is kept.
 pub fn new_id(kind: &str) -> String {
     format!("{kind}{}", hex::encode(random_bytes::<12>()))
 }
@@ -78,7 +78,7 @@ impl ProcessId {
 }
 
 impl OrgId {
-    /// Owns the built-in templates and the supervisor's own machines.
+    /// The organization that owns the built-in templates and the supervisor's own machines.
     pub fn system() -> Self {
         Self("system".into())
     }
@@ -86,16 +86,19 @@ impl OrgId {
 
 impl InstanceId {
     pub fn parse(text: &str) -> Option<Self> {
-        (text.len() == 8 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')))
-            .then(|| Self(text.into()))
+        let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        if text.len() != 8 || !is_hex {
+            return None;
+        }
+        Some(Self(text.into()))
     }
 
-    /// Spreads instances over whatever they must not share.
+    /// The id as a number, from which each instance picks ranges that others are unlikely to pick.
     pub fn number(&self) -> u32 {
         u32::from_str_radix(&self.0, 16).unwrap_or_default()
     }
 
-    /// The name of a machine's VMM and cgroup, less the machine's id.
+    /// The start of the name of a machine's VMM and cgroup. The machine's id follows it.
     pub fn prefix(&self) -> String {
         format!("mayfly-{self}-")
     }

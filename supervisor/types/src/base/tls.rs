@@ -14,14 +14,17 @@ pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// For libraries that take the process's provider. One that is there already stays.
+/// Sets the process's default provider, for the libraries that use it, unless one is set already.
 pub fn install_crypto() {
     drop(Arc::unwrap_or_clone(crypto()).install_default());
 }
 
+/// Reads the certificates in `pem`, of which there must be at least one.
 pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
-    found.filter(|found| !found.is_empty()).ok_or_else(|| Error::invalid("it holds no PEM certificate"))
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if !found.is_empty() => Ok(found),
+        _ => Err(Error::invalid("it holds no PEM certificate")),
+    }
 }
 
 /// Fails unless the key is that of the chain's first certificate. Both are PEM.

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// Clients that spell an absent field as `null` mean the default.
+/// Reads `null` as the default, because some clients spell an absent field that way.
 pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
-/// A query's boolean, which some clients send as a number.
+/// Reads a boolean in a query, which some clients send as a number.
 pub fn switch<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
     match &*String::deserialize(from)? {
         "true" | "1" => Ok(true),
@@ -22,13 +22,17 @@ pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -
     T::deserialize(from).map(Some)
 }
 
-/// A time, or none for `null` and `"never"`.
+/// Reads an expiry that is present: a time, or `None` for `null` and `"never"`.
 pub(crate) fn time_or_never<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<Timestamp>>, D::Error> {
-    let time = Option::<String>::deserialize(from)?.filter(|text| text != "never").map(|text| text.parse());
-    time.transpose().map(Some).map_err(|_| serde::de::Error::custom("expected an RFC 3339 time, `never` or null"))
+    let text = match Option::<String>::deserialize(from)? {
+        Some(text) if text != "never" => text,
+        _ => return Ok(Some(None)),
+    };
+    let time = text.parse().map_err(|_| serde::de::Error::custom("expected an RFC 3339 time, `never` or null"))?;
+    Ok(Some(Some(time)))
 }
 
-/// A list in which a string stands for an object.
+/// Reads a list in which a string stands for an object.
 pub(crate) fn names_or_objects<'de, D, T>(from: D) -> Result<Vec<T>, D::Error>
 where
     D: serde::Deserializer<'de>,
@@ -39,7 +43,8 @@ where
         object @ serde_json::Value::Object(_) => serde_json::from_value(object).map_err(serde::de::Error::custom),
         _ => Err(serde::de::Error::custom("expected a string or an object")),
     };
-    or_default::<_, Vec<serde_json::Value>>(from)?.into_iter().map(read).collect()
+    let entries: Vec<serde_json::Value> = or_default(from)?;
+    entries.into_iter().map(read).collect()
 }
 
 /// The name that an enum's variant has in JSON.

@@ -12,11 +12,11 @@ use crate::base::id::SandboxId;
 use crate::base::wire::{switch, wire_name};
 use crate::host::platform::Software;
 
-/// Takes one [`Order`] as a line of JSON, then its body. Answers with a `Result` as a line, then its body.
+/// The host agent reads one [`Order`] here as a line of JSON, then its body. It answers with a `Result` in the same way.
 pub const AGENT_SOCKET: &str = "/run/mayfly/agent.sock";
-/// Holds a [`SupervisorState`].
+/// The file that holds a [`SupervisorState`].
 pub const SUPERVISOR_STATE: &str = "/run/mayflyd/state.json";
-/// Exists once this boot can no longer be rolled back by itself.
+/// This file exists once the present boot can no longer be rolled back automatically.
 pub const BOOT_IS_GOOD: &str = "/run/mayfly/good";
 /// The most that a root, its hashes and a kernel can add up to.
 pub const MAX_BUNDLE_BYTES: u64 = 2 << 30;
@@ -31,16 +31,21 @@ impl FromStr for Version {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let numbers = text.split('.').map(str::parse).collect::<Result<_, _>>().ok().map(Self);
-        // It must fit in a partition's label, and have one spelling.
-        let version = numbers.filter(|version| version.0.len() <= 4 && text.len() <= 28 && version.to_string() == text);
-        version.ok_or_else(|| Error::invalid(format!("{text:.40?} is not a version such as 1.2.3")))
+        let refusal = || Error::invalid(format!("{text:.40?} is not a version such as 1.2.3"));
+        let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
+        let version = Self(numbers.map_err(|_| refusal())?);
+        // A version must fit in a partition's label, and have only one spelling.
+        if version.0.len() > 4 || text.len() > 28 || version.to_string() != text {
+            return Err(refusal());
+        }
+        Ok(version)
     }
 }
 
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
+        let numbers: Vec<_> = self.0.iter().map(u32::to_string).collect();
+        f.pad(&numbers.join("."))
     }
 }
 
@@ -119,48 +124,60 @@ pub struct HostStatus {
 }
 
 impl HostStatus {
-    /// For people. Nothing here changes with the time alone.
+    /// Lists the status for people, as labels and values. It does not change with the time alone.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let guests = match (self.accelerator, &self.no_kvm) {
+        let mut facts =
+            vec![("Host", self.hostname.clone()), ("Version", self.version.to_string()), ("State", self.state.clone())];
+        for problem in &self.problems {
+            facts.push(("Problem", problem.clone()));
+        }
+        for url in &self.urls {
+            facts.push(("API", url.clone()));
+        }
+        if self.urls.is_empty() {
+            facts.push(("API", "no network address yet".into()));
+        }
+        if let Some(fingerprint) = &self.tls_fingerprint {
+            facts.push(("TLS", fingerprint.clone()));
+        }
+        facts.push(("Guests", self.describe_guests()));
+        let secure_boot = if self.secure_boot { "on" } else { "off" };
+        facts.push(("Boot", format!("from {}, Secure Boot {secure_boot}", self.booted_from)));
+        facts.push(("Data", self.describe_data().into()));
+        facts.push(("Config", self.configuration.clone().unwrap_or("none".into())));
+        facts.push(("Clock", self.describe_clock()));
+        for installed in &self.installed {
+            let standing = wire_name(&installed.standing).replace('_', " ");
+            facts.push(("Installed", format!("{} ({standing})", installed.version)));
+        }
+        facts
+    }
+
+    fn describe_guests(&self) -> String {
+        match (self.accelerator, &self.no_kvm) {
             (Some(Accelerator::Kvm), _) => "run on KVM".into(),
             (Some(Accelerator::Tcg), why) => {
-                format!(
-                    "EMULATED, which is slow and no security boundary: {}",
-                    why.as_deref().unwrap_or("as configured")
-                )
+                let why = why.as_deref().unwrap_or("as configured");
+                format!("EMULATED, which is slow and no security boundary: {why}")
             }
             (None, Some(why)) => format!("NO KVM: {why}"),
             (None, None) => "not tried yet".into(),
-        };
-        let data = match self.data {
+        }
+    }
+
+    fn describe_data(&self) -> &'static str {
+        match self.data {
             DataPlace::Memory => "in memory: nothing survives a reboot",
             DataPlace::Disk => "on disk",
             DataPlace::EncryptedDisk => "on disk, encrypted",
-        };
-        let on = |is_on| if is_on { "on" } else { "off" };
-        let mut facts =
-            vec![("Host", self.hostname.clone()), ("Version", self.version.to_string()), ("State", self.state.clone())];
-        facts.extend(self.problems.iter().map(|problem| ("Problem", problem.clone())));
-        facts.extend(self.urls.iter().map(|url| ("API", url.clone())));
-        facts.extend(self.urls.is_empty().then(|| ("API", "no network address yet".into())));
-        facts.extend(self.tls_fingerprint.clone().map(|fingerprint| ("TLS", fingerprint)));
-        facts.extend([
-            ("Guests", guests),
-            ("Boot", format!("from {}, Secure Boot {}", self.booted_from, on(self.secure_boot))),
-            ("Data", data.into()),
-            ("Config", self.configuration.clone().unwrap_or("none".into())),
-            (
-                "Clock",
-                if self.clock_synchronized {
-                    "synchronized".into()
-                } else {
-                    format!("not synchronized; it says {}", self.clock.strftime("%F"))
-                },
-            ),
-        ]);
-        let standing = |one: &Installed| format!("{} ({})", one.version, wire_name(&one.standing).replace('_', " "));
-        facts.extend(self.installed.iter().map(|one| ("Installed", standing(one))));
-        facts
+        }
+    }
+
+    fn describe_clock(&self) -> String {
+        if self.clock_synchronized {
+            return "synchronized".into();
+        }
+        format!("not synchronized; it says {}", self.clock.strftime("%F"))
     }
 }
 
@@ -230,6 +247,7 @@ pub struct HostChange {
     pub rebooting: bool,
 }
 
+/// A request from the supervisor to the host agent.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Status,
@@ -243,7 +261,7 @@ pub enum Order {
     SetConfig(HostConfigText),
     Authority,
     RecoveryKey,
-    /// The bundle follows.
+    /// Installs the bundle that follows as the body.
     Update {
         force: bool,
         /// The sandboxes that must be able to resume after it, and what each was saved with.
@@ -251,12 +269,12 @@ pub enum Order {
     },
     Rollback,
     Reboot,
-    /// Without `go`, it is only checked.
+    /// Erases the host. Without `go`, the request is only checked.
     Reset {
         request: Reset,
         go: bool,
     },
-    /// With what the supervisor adds to it.
+    /// Collects a support bundle, with this report from the supervisor in it.
     SupportBundle(serde_json::Value),
 }
 

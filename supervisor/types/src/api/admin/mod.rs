@@ -1,5 +1,6 @@
-//! Organizations, keys, usage, and the supervisor's health.
+//! Organizations, keys, usage, the audit and the supervisor's health.
 
+pub mod audit;
 pub mod health;
 pub mod tenancy;
 pub mod usage;

@@ -13,7 +13,7 @@ use crate::base::wire::{or_default, switch};
 /// The name of a key that was shown on an appliance's console. `mayfly login` exchanges it for another.
 pub const CONSOLE_KEY: &str = "console";
 
-/// 192 random bits, so one round of SHA-256 is all that storing it needs.
+/// Makes an API key's secret. It has 192 random bits, so one round of SHA-256 is enough to store it.
 pub fn new_secret() -> String {
     format!("mf_{}", hex::encode(random_bytes::<24>()))
 }

@@ -65,7 +65,8 @@ pub struct Step {
 
 impl Step {
     pub fn shell(name: &str, script: &str) -> Self {
-        Self { name: name.into(), commands: vec![["/bin/sh", "-c", script].map(Into::into).into()], user: None }
+        let command = vec!["/bin/sh".into(), "-c".into(), script.into()];
+        Self { name: name.into(), commands: vec![command], user: None }
     }
 }
 
@@ -153,11 +154,7 @@ impl BuildTemplate {
 
     pub fn validate(&self, now: Timestamp) -> Result<()> {
         check_template_name("name", &self.name)?;
-        let sizes = [("size_mb", self.size_mb), ("builder_disk_mb", self.builder_disk_mb)];
-        let disks = sizes.into_iter().filter_map(|(field, size)| Some(limits::within(field, size?.0, limits::DISK_MB)));
-        let memory = self.builder_memory_mb.map(|size| limits::within("builder_memory_mb", size.0, limits::MEMORY_MB));
-        let mut checks = disks.chain(memory).chain([self.shape().validate()]);
-        checks.try_for_each(|check| check.map_err(|error| Code::ImpossibleSize.with(error)))?;
+        self.validate_sizes().map_err(|error| Code::ImpossibleSize.with(error))?;
         for (field, text, limit) in [
             ("dockerfile", &self.dockerfile, limits::DEFINITION_BYTES),
             ("image_ref", &self.image_ref, limits::RESOURCE_NAME_BYTES),
@@ -165,13 +162,23 @@ impl BuildTemplate {
             ("start", &self.start, limits::ARGUMENT_BYTES),
             ("ready", &self.ready, limits::ARGUMENT_BYTES),
         ] {
-            text.iter().try_for_each(|text| limits::filled(field, text, limit))?;
+            limits::filled_if_given(field, text.as_deref(), limit)?;
         }
-        for (field, seconds) in [("ready_seconds", self.ready_seconds), ("timeout_seconds", self.timeout_seconds)] {
-            seconds.into_iter().try_for_each(|seconds| limits::within(field, seconds, limits::BUILD_SECONDS))?;
-        }
+        limits::within_if_given("ready_seconds", self.ready_seconds, limits::BUILD_SECONDS)?;
+        limits::within_if_given("timeout_seconds", self.timeout_seconds, limits::BUILD_SECONDS)?;
         self.network().rules()?;
         self.keep().validate(now)
+    }
+
+    fn validate_sizes(&self) -> Result<()> {
+        for (field, size, range) in [
+            ("size_mb", self.size_mb, limits::DISK_MB),
+            ("builder_disk_mb", self.builder_disk_mb, limits::DISK_MB),
+            ("builder_memory_mb", self.builder_memory_mb, limits::MEMORY_MB),
+        ] {
+            limits::within_if_given(field, size.map(|size| size.0), range)?;
+        }
+        self.shape().validate()
     }
 }
 

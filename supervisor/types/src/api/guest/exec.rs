@@ -56,19 +56,26 @@ impl Exec {
     pub fn validate(&self) -> Result<()> {
         match (&self.cmd, &self.argv) {
             (Some(cmd), None) => limits::filled("cmd", cmd, limits::ARGUMENT_BYTES)?,
-            (None, Some(argv)) => {
-                limits::filled("argv[0]", argv.first().map_or("", String::as_str), limits::PATH_BYTES)?;
-                limits::at_most("argv", argv.len(), limits::ARGUMENTS, "arguments")?;
-                limits::at_most("argv", argv.iter().map(String::len).sum(), limits::ARGUMENTS_BYTES, "bytes")?;
-                argv.iter().try_for_each(|argument| limits::text("argv", argument, limits::ARGUMENT_BYTES))?;
-            }
+            (None, Some(argv)) => check_argv(argv)?,
             _ => return Err(Error::invalid("give either `cmd` or `argv`")),
         }
         limits::env("env", &self.env)?;
-        self.cwd.iter().try_for_each(|cwd| limits::filled("cwd", cwd, limits::PATH_BYTES))?;
-        self.user.iter().try_for_each(|user| limits::filled("user", user, limits::NAME_BYTES))?;
+        limits::filled_if_given("cwd", self.cwd.as_deref(), limits::PATH_BYTES)?;
+        limits::filled_if_given("user", self.user.as_deref(), limits::NAME_BYTES)?;
         limits::seconds("timeout_seconds", self.timeout_seconds)
     }
+}
+
+fn check_argv(argv: &[String]) -> Result<()> {
+    let program = argv.first().map_or("", String::as_str);
+    limits::filled("argv[0]", program, limits::PATH_BYTES)?;
+    limits::at_most("argv", argv.len(), limits::ARGUMENTS, "arguments")?;
+    let total_bytes = argv.iter().map(String::len).sum();
+    limits::at_most("argv", total_bytes, limits::ARGUMENTS_BYTES, "bytes")?;
+    for argument in argv {
+        limits::text("argv", argument, limits::ARGUMENT_BYTES)?;
+    }
+    Ok(())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -152,12 +159,15 @@ pub enum Signal {
 }
 
 impl Signal {
-    /// The guest is always Linux on x86-64, whatever the client is.
+    /// Returns the signal's number in the guest, which is Linux whatever the client is.
     pub fn number(&self) -> Result<i32> {
         const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT \
                              STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
         match self {
-            Self::Number(number) => limits::within("signal", (*number).into(), 1..=64).map(|()| (*number).into()),
+            Self::Number(number) => {
+                limits::within("signal", u64::from(*number), 1..=64)?;
+                Ok(i32::from(*number))
+            }
             Self::Name(name) => {
                 limits::filled("signal", name, limits::NAME_BYTES)?;
                 let upper = name.to_ascii_uppercase();

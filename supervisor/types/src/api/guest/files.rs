@@ -53,9 +53,11 @@ impl WriteFile {
         if self.path.ends_with('/') {
             return Err(Error::invalid(format!("`path` must name a file, and {:?} ends in a slash", self.path)));
         }
-        self.user.iter().try_for_each(|user| limits::filled("user", user, limits::NAME_BYTES))?;
-        let parse = |mode: &String| u32::from_str_radix(mode, 8).ok().filter(|mode| *mode <= 0o7777);
-        let refusal = || Error::invalid("`mode` must be octal, from 0 to 7777");
-        self.mode.as_ref().map(|mode| parse(mode).ok_or_else(refusal)).transpose()
+        limits::filled_if_given("user", self.user.as_deref(), limits::NAME_BYTES)?;
+        let Some(text) = &self.mode else { return Ok(None) };
+        match u32::from_str_radix(text, 8) {
+            Ok(mode) if mode <= 0o7777 => Ok(Some(mode)),
+            _ => Err(Error::invalid("`mode` must be octal, from 0 to 7777")),
+        }
     }
 }

@@ -24,8 +24,8 @@ pub struct CreateCodeContext {
 
 impl CreateCodeContext {
     pub fn validate(&self) -> Result<()> {
-        self.language.iter().try_for_each(|language| limits::filled("language", language, limits::NAME_BYTES))?;
-        self.cwd.iter().try_for_each(|cwd| limits::filled("cwd", cwd, limits::PATH_BYTES))
+        limits::filled_if_given("language", self.language.as_deref(), limits::NAME_BYTES)?;
+        limits::filled_if_given("cwd", self.cwd.as_deref(), limits::PATH_BYTES)
     }
 }
 
@@ -52,7 +52,7 @@ impl RunCode {
     pub fn validate(&self) -> Result<()> {
         limits::text("code", &self.code, CODE_BYTES)?;
         limits::env("env", &self.env)?;
-        self.timeout_ms.map_or(Ok(()), |ms| limits::within("timeout_ms", ms, 1..=limits::SECONDS.end() * 1000))
+        limits::within_if_given("timeout_ms", self.timeout_ms, 1..=limits::SECONDS.end() * 1000)
     }
 }
 

@@ -77,30 +77,49 @@ impl Grant {
         limits::at_most("a connection's name", self.name.len(), limits::CONNECTION_NAME_BYTES, "bytes")?;
         check_volume_name("a connection's name", &self.name)?;
         for (field, list) in [("methods", &self.methods), ("paths", &self.paths), ("tools", &self.tools)] {
-            limits::at_most(field, list.as_ref().map_or(0, Vec::len), limits::ALLOW_ENTRIES, "entries")?;
-            list.iter().flatten().try_for_each(|entry| limits::filled(field, entry, limits::RESOURCE_NAME_BYTES))?;
+            check_entries(field, list.as_deref().unwrap_or_default())?;
         }
-        if let Some(method) = self.methods.iter().flatten().find(|one| !METHODS.contains(&&*one.to_ascii_uppercase())) {
-            return Err(Error::invalid(format!("`methods` has {method:?}, which is none of {}", METHODS.join(", "))));
+        for method in self.methods.iter().flatten() {
+            check_method(method)?;
         }
-        let is_clear =
-            |path: &&String| path.starts_with('/') && path.split('/').all(|one| one == "*" || !one.contains('*'));
-        match self.paths.iter().flatten().find(|path| !is_clear(path)) {
-            Some(path) => {
-                Err(Error::invalid(format!("`paths` has {path:?}: begin with /, and use * only as a whole segment")))
-            }
-            None => Ok(()),
+        for path in self.paths.iter().flatten() {
+            check_path_pattern(path)?;
         }
+        Ok(())
     }
 
+    /// Checks each grant, and that no connection is named twice.
     pub fn validate_all(grants: &[Self]) -> Result<()> {
         limits::at_most("connections", grants.len(), limits::CONNECTIONS_PER_RUN, "entries")?;
-        grants.iter().enumerate().try_for_each(|(index, grant)| {
+        for (index, grant) in grants.iter().enumerate() {
             grant.validate()?;
-            match grants[..index].iter().any(|other| other.name == grant.name) {
-                true => Err(Error::invalid(format!("`connections` has {:?} twice", grant.name))),
-                false => Ok(()),
+            if grants[..index].iter().any(|earlier| earlier.name == grant.name) {
+                return Err(Error::invalid(format!("`connections` has {:?} twice", grant.name)));
             }
-        })
+        }
+        Ok(())
     }
+}
+
+fn check_entries(field: &str, entries: &[String]) -> Result<()> {
+    limits::at_most(field, entries.len(), limits::ALLOW_ENTRIES, "entries")?;
+    for entry in entries {
+        limits::filled(field, entry, limits::RESOURCE_NAME_BYTES)?;
+    }
+    Ok(())
+}
+
+fn check_method(method: &str) -> Result<()> {
+    if METHODS.iter().any(|known| known.eq_ignore_ascii_case(method)) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`methods` has {method:?}, which is none of {}", METHODS.join(", "))))
+}
+
+fn check_path_pattern(path: &str) -> Result<()> {
+    let stars_are_whole = path.split('/').all(|segment| segment == "*" || !segment.contains('*'));
+    if path.starts_with('/') && stars_are_whole {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`paths` has {path:?}: begin with /, and use * only as a whole segment")))
 }

@@ -67,11 +67,12 @@ impl Default for NetworkPolicy {
 pub struct EgressRules {
     pub ranges: Vec<Ipv4Net>,
     every_name: bool,
-    /// In lower case, with no final dot. A wildcard starts with a dot.
+    /// The allowed names, as [`name_pattern`] spells them.
     names: Vec<String>,
 }
 
 impl NetworkPolicy {
+    /// Checks the policy, and parses its entries.
     pub fn rules(&self) -> Result<EgressRules> {
         limits::at_most("network.allow", self.allow.len(), limits::ALLOW_ENTRIES, "entries")?;
         if self.egress != Egress::Allow && !self.allow.is_empty() {
@@ -88,13 +89,17 @@ impl NetworkPolicy {
             match entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {
                 Ok(IpNet::V4(range)) => rules.ranges.push(range.trunc()),
                 Ok(IpNet::V6(_)) => return Err(refuse("is IPv6, which sandboxes do not have")),
-                Err(_) => rules.names.push(name_pattern(entry).ok_or_else(|| refuse("is no CIDR or host name"))?),
+                Err(_) => {
+                    let pattern = name_pattern(entry).ok_or_else(|| refuse("is no CIDR or host name"))?;
+                    rules.names.push(pattern);
+                }
             }
         }
         Ok(rules)
     }
 }
 
+/// Spells a host name or a wildcard in lower case, with no final dot. A wildcard then starts with a dot.
 pub(crate) fn name_pattern(entry: &str) -> Option<String> {
     let pattern = entry.strip_suffix('.').unwrap_or(entry).to_ascii_lowercase();
     let name = pattern.strip_prefix("*.").unwrap_or(&pattern);
@@ -104,19 +109,25 @@ pub(crate) fn name_pattern(entry: &str) -> Option<String> {
     };
     // A name that ends in a number is a mistyped address.
     let numeric = name.rsplit('.').next()?.bytes().all(|byte| byte.is_ascii_digit());
-    (name.split('.').all(is_label) && !numeric).then(|| pattern.trim_start_matches('*').to_owned())
+    if numeric || !name.split('.').all(is_label) {
+        return None;
+    }
+    Some(pattern.trim_start_matches('*').to_owned())
+}
+
+/// Whether the DNS name with these `labels` fits a pattern that [`name_pattern`] made.
+fn name_matches(pattern: &str, labels: &[&[u8]]) -> bool {
+    let wanted: Vec<&str> = pattern.trim_start_matches('.').split('.').collect();
+    let is_wildcard = pattern.starts_with('.');
+    let length_fits = if is_wildcard { labels.len() > wanted.len() } else { labels.len() == wanted.len() };
+    let mut from_the_end = labels.iter().rev().zip(wanted.iter().rev());
+    length_fits && from_the_end.all(|(label, wanted)| label.eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
 impl EgressRules {
-    /// `labels` are those of a DNS name, which may hold any bytes.
+    /// Whether the DNS name with these labels may be resolved. A label may hold any bytes.
     pub fn allows_name(&self, labels: &[&[u8]]) -> bool {
-        self.every_name
-            || self.names.iter().any(|pattern| {
-                let wanted: Vec<&str> = pattern.trim_start_matches('.').split('.').collect();
-                let fits =
-                    if pattern.starts_with('.') { labels.len() > wanted.len() } else { labels.len() == wanted.len() };
-                fits && labels.iter().rev().zip(wanted.iter().rev()).all(|(a, b)| a.eq_ignore_ascii_case(b.as_bytes()))
-            })
+        self.every_name || self.names.iter().any(|pattern| name_matches(pattern, labels))
     }
 
     /// Whether some addresses are open only because a listed name resolves to them.

@@ -64,11 +64,12 @@ pub struct SshKey {
 }
 
 impl SshKey {
-    /// Its type and its key, with no options and no comment.
+    /// Checks the line, and returns its type and its key, with no options and no comment.
     pub fn checked(&self) -> Result<String> {
         limits::filled("public_key", &self.public_key, limits::URL_BYTES)?;
         let is_of = |word: &str, others: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
-        match self.public_key.split_whitespace().collect::<Vec<_>>()[..] {
+        let words: Vec<_> = self.public_key.split_whitespace().collect();
+        match words[..] {
             [kind, key, ..] if is_of(kind, "-@.") && is_of(key, "+/=") && key.starts_with("AAAA") => {
                 Ok(format!("{kind} {key}"))
             }

@@ -1,4 +1,4 @@
-//! Receipts and the audit.
+//! Receipts: why a sandbox ended, what it used, and what became of each of its resources.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::api::sandbox::lifecycle::{Shape, Status};
+use crate::api::sandbox::lifecycle::Status;
 use crate::base::error::Error;
-use crate::base::id::{OrgId, SandboxId};
+use crate::base::id::SandboxId;
 use crate::base::units::{ByteCount, Micros};
 
 /// Why a sandbox ended.
@@ -40,7 +40,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Completes "the sandbox …".
+    /// Returns the rest of a sentence that begins with "the sandbox".
     pub fn describe(self) -> &'static str {
         match self {
             Self::Requested => "was destroyed on request",
@@ -98,7 +98,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Each with its name, in the order of the fields.
+    /// Returns each figure with its name, in the order of the fields.
     pub fn figures(self) -> [(&'static str, u64); 6] {
         [
             ("cpu_ms", self.cpu_ms),
@@ -210,72 +210,4 @@ pub struct ReceiptFilter {
     pub limit: Option<u64>,
     /// Starts after the receipt with this id.
     pub after: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Finding {
-    pub kind: String,
-    pub name: String,
-    /// The sandbox or bake that it belongs to, if that is known.
-    pub holder: Option<String>,
-    pub error: Option<String>,
-}
-
-/// Something kept on purpose.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Durable {
-    /// `template`, `bake`, `snapshot`, `volume` or `hibernated`.
-    pub kind: String,
-    pub name: String,
-    pub org: OrgId,
-    pub owner: String,
-    pub created_at: Option<Timestamp>,
-    pub last_used_at: Option<Timestamp>,
-    /// The URL of its objects, if it is in the bucket.
-    pub remote: Option<String>,
-    pub size_bytes: ByteCount,
-    pub monthly_cost_micros: Micros,
-    /// Null means never.
-    pub expires_at: Option<Timestamp>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Audit {
-    pub clean: bool,
-    /// On the host, with no record.
-    pub orphans: Vec<Finding>,
-    /// Recorded as in use, and not on the host.
-    pub missing: Vec<Finding>,
-    /// Survivors of a disposal.
-    pub draining: Vec<Finding>,
-    /// Kinds that could not be listed. They spoil `clean` too.
-    pub unobserved: Vec<Finding>,
-    pub durable: Vec<Durable>,
-    /// Spare machines. They are on record, and do not spoil `clean`.
-    #[serde(default)]
-    pub pooled: Vec<Pooled>,
-}
-
-/// A machine that waits for a create, and is billed to nobody.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Pooled {
-    pub holder: String,
-    /// Whose template it is.
-    pub org: OrgId,
-    pub template: String,
-    #[serde(flatten)]
-    pub shape: Shape,
-    pub created_at: Timestamp,
-}
-
-/// What a repair did, and the audit after it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Repair {
-    #[serde(flatten)]
-    pub audit: Audit,
-    /// The orphans, and what became of each.
-    pub removed: Vec<ResourceOutcome>,
-    /// Sandboxes that were destroyed because they had lost a resource.
-    pub ended: Vec<SandboxId>,
-    pub firewall_restored: bool,
 }

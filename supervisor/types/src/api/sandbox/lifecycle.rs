@@ -70,9 +70,10 @@ pub enum OnIdle {
     Hibernate,
 }
 
-/// The two fields are one choice.
+/// Merges `on_idle` and `persistent`, which are two spellings of one choice.
 fn idle_choice(on_idle: Option<OnIdle>, persistent: Option<bool>) -> Result<Option<OnIdle>> {
-    match (on_idle, persistent.map(|is_so| if is_so { OnIdle::Hibernate } else { OnIdle::Destroy })) {
+    let implied = persistent.map(|persistent| if persistent { OnIdle::Hibernate } else { OnIdle::Destroy });
+    match (on_idle, implied) {
         (Some(one), Some(other)) if one != other => Err(Error::invalid("`on_idle` and `persistent` disagree")),
         (one, other) => Ok(one.or(other)),
     }
@@ -84,7 +85,8 @@ impl CreateSandbox {
     }
 
     pub fn on_idle(&self) -> Result<OnIdle> {
-        Ok(idle_choice(self.on_idle, self.persistent)?.unwrap_or_default())
+        let chosen = idle_choice(self.on_idle, self.persistent)?;
+        Ok(chosen.unwrap_or_default())
     }
 
     pub fn shape(&self, default: Shape) -> Shape {
@@ -106,7 +108,9 @@ impl CreateSandbox {
         }
         limits::seconds("ttl_seconds", self.ttl_seconds)?;
         limits::seconds("max_lifetime_seconds", self.max_lifetime_seconds)?;
-        self.network.as_ref().map(NetworkPolicy::rules).transpose()?;
+        if let Some(network) = &self.network {
+            network.rules()?;
+        }
         match &self.from_snapshot {
             Some(id) => limits::filled("from_snapshot", id, limits::NAME_BYTES)?,
             None if self.cold == Some(true) => return Err(Error::invalid("`cold` goes with `from_snapshot`")),
@@ -114,7 +118,8 @@ impl CreateSandbox {
         }
         limits::owner(self.owner.as_deref())?;
         Grant::validate_all(&self.connections)?;
-        self.on_idle().map(drop)
+        self.on_idle()?;
+        Ok(())
     }
 }
 
@@ -242,11 +247,14 @@ pub struct SandboxFilter {
 /// Splits `KEY=VALUE` filters.
 pub fn metadata_filter(pairs: &[String]) -> Result<Vec<(String, String)>> {
     limits::at_most("metadata", pairs.len(), limits::METADATA_ENTRIES, "filters")?;
-    let split = |pair: &String| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
-    pairs
-        .iter()
-        .map(|pair| split(pair).ok_or_else(|| Error::invalid(format!("`metadata` takes KEY=VALUE, not {pair:?}"))))
-        .collect()
+    let mut filters = Vec::new();
+    for pair in pairs {
+        let Some((key, value)) = pair.split_once('=') else {
+            return Err(Error::invalid(format!("`metadata` takes KEY=VALUE, not {pair:?}")));
+        };
+        filters.push((key.to_owned(), value.to_owned()));
+    }
+    Ok(filters)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -283,7 +291,8 @@ impl ChangeLifecycle {
         limits::seconds("ttl_seconds", self.ttl_seconds)?;
         limits::seconds("keep_hibernated_seconds", self.keep_hibernated_seconds.flatten())?;
         limits::owner(self.owner.as_deref())?;
-        self.on_idle().map(drop)
+        self.on_idle()?;
+        Ok(())
     }
 }
 

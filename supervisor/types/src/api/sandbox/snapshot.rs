@@ -86,9 +86,12 @@ pub struct Fork {
 }
 
 impl Fork {
+    /// The request that creates one fork of `source`.
     pub fn of(self, source: &Sandbox) -> CreateSandbox {
+        let mut metadata = source.metadata.clone();
+        metadata.extend(self.metadata);
         CreateSandbox {
-            metadata: source.metadata.clone().into_iter().chain(self.metadata).collect(),
+            metadata,
             env: self.env,
             secret_env: self.secret_env,
             ttl_seconds: self.ttl_seconds.or(Some(source.ttl_seconds)),

@@ -10,7 +10,7 @@ use crate::base::limits;
 use crate::base::units::{ByteCount, Mib};
 use crate::base::wire::{or_default, time_or_never};
 
-/// What guest-init and the kernel keep there would be hidden by a volume.
+/// The directories in which a volume would hide what guest-init and the kernel keep.
 const RESERVED_PATHS: [&str; 4] = ["dev", "proc", "sys", "run"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -98,7 +98,7 @@ pub fn check_volume_name(field: &str, name: &str) -> Result<()> {
 }
 
 impl AttachVolume {
-    /// Its size is not known yet.
+    /// Checks the name and the path. The mount's size is left at zero, for the caller to fill in.
     pub fn mount(&self) -> Result<Mount> {
         check_volume_name("volumes.name", &self.name)?;
         let path = self.path.clone().unwrap_or_else(|| format!("/mnt/{}", self.name));
@@ -114,21 +114,28 @@ impl AttachVolume {
     }
 }
 
-/// No volume is there twice, and none hides another.
+/// Checks that no volume is there twice, and that none hides another.
 pub fn check_mounts(mounts: &[Mount]) -> Result<()> {
     limits::at_most("volumes", mounts.len(), limits::VOLUMES_PER_SANDBOX, "entries")?;
     for (index, later) in mounts.iter().enumerate() {
         for earlier in &mounts[..index] {
-            if !earlier.copy && earlier.name == later.name {
-                return Err(Error::invalid(format!("volume {:?} is in `volumes` twice", later.name)));
-            } else if format!("{}/", earlier.path).starts_with(&format!("{}/", later.path)) {
-                let hidden = if earlier.copy { "the snapshot's copy of volume" } else { "volume" };
-                let Mount { name, path, .. } = later;
-                let other = &earlier.name;
-                let why = format!("volume {name:?} at {path:?} would hide {hidden} {other:?}: give it another `path`");
-                return Err(Error::invalid(why));
-            }
+            check_mount_pair(earlier, later)?;
         }
+    }
+    Ok(())
+}
+
+fn check_mount_pair(earlier: &Mount, later: &Mount) -> Result<()> {
+    let Mount { name, path, .. } = later;
+    if !earlier.copy && earlier.name == *name {
+        return Err(Error::invalid(format!("volume {name:?} is in `volumes` twice")));
+    }
+    let hides_earlier = format!("{}/", earlier.path).starts_with(&format!("{path}/"));
+    if hides_earlier {
+        let hidden = if earlier.copy { "the snapshot's copy of volume" } else { "volume" };
+        let other = &earlier.name;
+        let why = format!("volume {name:?} at {path:?} would hide {hidden} {other:?}: give it another `path`");
+        return Err(Error::invalid(why));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::host::config::settings::Config;
 const PRICES: RangeInclusive<u64> = 0..=1_000_000_000_000;
 
 impl Config {
-    /// Each whole number that has bounds: its key, its value and those.
+    /// Lists each setting that is a bounded whole number, as its key, its value and its bounds.
     pub fn bounded(&self) -> Vec<(&'static str, u64, RangeInclusive<u64>)> {
         vec![
             ("kvm_probe_seconds", self.kvm_probe_seconds, 1..=600),
@@ -50,6 +50,26 @@ impl Config {
         for (key, value, range) in self.bounded() {
             limits::within(key, value, range)?;
         }
+        self.check_fractions()?;
+        if let Some(range) = self.slot_range
+            && !(16..=29).contains(&range.prefix_len())
+        {
+            return Err(Error::invalid(format!("`slot_range` is {range}; it must be from a /16 to a /29")));
+        }
+        self.check_combinations()?;
+        self.check_domains()?;
+        self.admin_key_hash()?;
+        self.bucket()?;
+        self.dns_servers()?;
+        self.registries()?;
+        if !self.public_url.as_deref().is_none_or(is_origin) {
+            return Err(Error::invalid("`public_url` must be https://HOST[:PORT], with no path"));
+        }
+        self.aliases()?;
+        Ok(())
+    }
+
+    fn check_fractions(&self) -> Result<()> {
         for (key, factor) in [
             ("memory_overcommit", self.memory_overcommit),
             ("disk_overcommit", self.disk_overcommit),
@@ -62,15 +82,20 @@ impl Config {
                 return Err(Error::invalid(format!("`{key}` is {factor}; it must be above 0 and at most 10000")));
             }
         }
-        if let Some(range) = self.slot_range.filter(|range| !(16..=29).contains(&range.prefix_len())) {
-            return Err(Error::invalid(format!("`slot_range` is {range}; it must be from a /16 to a /29")));
-        }
+        Ok(())
+    }
+
+    fn check_combinations(&self) -> Result<()> {
         if self.vmm == VmmChoice::Firecracker && self.accelerator == AcceleratorChoice::Tcg {
             return Err(Error::invalid("`vmm` is `firecracker`, which needs KVM, but `accelerator` is `tcg`"));
         }
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             return Err(Error::invalid("`tls_cert` and `tls_key` go together"));
         }
+        Ok(())
+    }
+
+    fn check_domains(&self) -> Result<()> {
         let is_domain = |domain: &&String| name_pattern(domain).is_some_and(|name| !name.starts_with('.'));
         if let Some(domain) = self.dns_search.iter().find(|domain| !is_domain(domain)) {
             return Err(Error::invalid(format!("`dns_search` takes domains, not {domain:?}")));
@@ -78,77 +103,109 @@ impl Config {
         if let Some(domain) = self.preview_suffix.iter().find(|domain| !is_domain(domain)) {
             return Err(Error::invalid(format!("`preview_suffix` takes a domain, not {domain:?}")));
         }
-        self.admin_key_hash()?;
-        self.bucket()?;
-        self.dns_servers()?;
-        self.registries()?;
-        let is_origin = |url: &String| {
-            let host =
-                url.strip_prefix("https://").or(url.strip_prefix("http://")).unwrap_or_default().trim_end_matches('/');
-            !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
-        };
-        if !self.public_url.iter().all(is_origin) {
-            return Err(Error::invalid("`public_url` must be https://HOST[:PORT], with no path"));
-        }
-        self.aliases().map(drop)
+        Ok(())
     }
 
-    /// Each registry that is not reached in the usual way, with its mirrors.
+    /// Returns each registry that is not reached in the usual way, with its mirrors.
     pub fn registries(&self) -> Result<BTreeMap<&str, Vec<&str>>> {
-        let is_place = |place: &str| {
-            let is_plain = place.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:/".contains(c));
-            is_plain && place.len() <= 255 && place.split('/').all(|part| !part.is_empty())
-        };
         let mut registries = BTreeMap::<_, Vec<_>>::new();
         for registry in &self.insecure_registry {
-            if !is_place(registry) {
+            if !is_registry(registry) {
                 return Err(Error::invalid(format!("`insecure_registry` takes HOST[:PORT], not {registry:?}")));
             }
             registries.entry(registry.as_str()).or_default();
         }
         for pair in &self.registry_mirror {
-            let places = pair.split_once('=').filter(|(registry, mirror)| is_place(registry) && is_place(mirror));
-            let refusal = || format!("`registry_mirror` takes REGISTRY=MIRROR, with no https://, not {pair:?}");
-            let (registry, mirror) = places.ok_or_else(|| Error::invalid(refusal()))?;
-            registries.entry(registry).or_default().push(mirror);
+            match pair.split_once('=') {
+                Some((registry, mirror)) if is_registry(registry) && is_registry(mirror) => {
+                    registries.entry(registry).or_default().push(mirror);
+                }
+                _ => {
+                    let why = format!("`registry_mirror` takes REGISTRY=MIRROR, with no https://, not {pair:?}");
+                    return Err(Error::invalid(why));
+                }
+            }
         }
         Ok(registries)
     }
 
     pub fn admin_key_hash(&self) -> Result<Option<[u8; 32]>> {
-        let hash = self.admin_key_sha256.as_ref().map(hex::FromHex::from_hex).transpose();
-        hash.map_err(|_| Error::invalid("`admin_key_sha256` must be 64 hexadecimal digits: run `mayfly host new-key`"))
+        let Some(digits) = &self.admin_key_sha256 else { return Ok(None) };
+        match hex::FromHex::from_hex(digits) {
+            Ok(hash) => Ok(Some(hash)),
+            Err(_) => Err(Error::invalid("`admin_key_sha256` must be 64 hexadecimal digits: run `mayfly host new-key`")),
+        }
     }
 
-    /// The bucket's server, its name, and the prefix within it.
+    /// Returns the bucket's server, its name, and the prefix within it.
     pub fn bucket(&self) -> Result<Option<[&str; 3]>> {
-        let Some(url) = self.s3_url.as_deref().map(|url| url.trim_end_matches('/')) else { return Ok(None) };
-        let split = || {
-            let rest = url.strip_prefix("https://").or(url.strip_prefix("http://"))?;
-            let (server, path) = rest.split_once('/')?;
-            let is_plain = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-            let is_valid = path.split('/').all(|part| is_plain(part) && !matches!(part, "" | "." | ".."));
-            let (name, prefix) = path.split_once('/').unwrap_or((path, ""));
-            (is_valid && !server.is_empty() && !server.contains('@')).then_some([
-                &url[..url.len() - path.len() - 1],
-                name,
-                prefix,
-            ])
-        };
-        split().map(Some).ok_or_else(|| Error::invalid("`s3_url` must be like https://SERVER/BUCKET[/PREFIX]"))
+        let Some(url) = &self.s3_url else { return Ok(None) };
+        match split_bucket_url(url.trim_end_matches('/')) {
+            Some(parts) => Ok(Some(parts)),
+            None => Err(Error::invalid("`s3_url` must be like https://SERVER/BUCKET[/PREFIX]")),
+        }
     }
 
     pub fn dns_servers(&self) -> Result<Vec<SocketAddr>> {
-        let parse = |server: &String| {
-            let address = server.parse().or_else(|_| server.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 53)));
-            address.map_err(|_| Error::invalid(format!("`dns` takes an address with an optional port, not {server:?}")))
-        };
-        self.dns.iter().map(parse).collect()
+        self.dns.iter().map(|server| dns_server(server)).collect()
     }
 
-    /// The template that each alias stands for.
+    /// Returns the template that each alias stands for.
     pub fn aliases(&self) -> Result<BTreeMap<&str, &str>> {
         let refusal = |pair| Error::invalid(format!("`template_alias` takes ALIAS=TEMPLATE, not {pair:?}"));
         self.template_alias.iter().map(|pair| pair.split_once('=').ok_or_else(|| refusal(pair))).collect()
+    }
+}
+
+fn without_scheme(url: &str) -> Option<&str> {
+    url.strip_prefix("https://").or(url.strip_prefix("http://"))
+}
+
+/// Whether `text` has only ASCII letters, digits and the characters of `others`.
+fn is_made_of(text: &str, others: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+}
+
+fn is_origin(url: &str) -> bool {
+    let host = without_scheme(url).unwrap_or_default().trim_end_matches('/');
+    !host.is_empty() && is_made_of(host, ".-:[]")
+}
+
+fn is_registry(name: &str) -> bool {
+    is_made_of(name, ".-_:/") && name.len() <= 255 && name.split('/').all(|part| !part.is_empty())
+}
+
+fn split_bucket_url(url: &str) -> Option<[&str; 3]> {
+    let (host, path) = without_scheme(url)?.split_once('/')?;
+    let path_is_plain = path.split('/').all(|part| is_made_of(part, "-_.") && !matches!(part, "" | "." | ".."));
+    if !path_is_plain || host.is_empty() || host.contains('@') {
+        return None;
+    }
+    let server = &url[..url.len() - path.len() - 1];
+    let (name, prefix) = path.split_once('/').unwrap_or((path, ""));
+    Some([server, name, prefix])
+}
+
+fn dns_server(text: &str) -> Result<SocketAddr> {
+    if let Ok(address) = text.parse() {
+        return Ok(address);
+    }
+    match text.parse::<IpAddr>() {
+        Ok(address) => Ok(SocketAddr::new(address, 53)),
+        Err(_) => Err(Error::invalid(format!("`dns` takes an address with an optional port, not {text:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buckets_url_is_split_or_refused() {
+        assert_eq!(split_bucket_url("https://s3:9000/b"), Some(["https://s3:9000", "b", ""]));
+        assert_eq!(split_bucket_url("http://s3/b/x/y"), Some(["http://s3", "b", "x/y"]));
+        for url in ["s3/b", "https://s3", "https:///b", "https://u@s3/b", "https://s3/b/../c", "https://s3/b?x"] {
+            assert_eq!(split_bucket_url(url), None, "{url}");
+        }
     }
 }

@@ -2,47 +2,62 @@
 
 use std::collections::BTreeMap;
 
+use clap::CommandFactory;
+
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::host::config::settings::Config;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
-/// A configuration file's text, if it is text and not too long.
-pub(crate) fn text_of(file: &[u8]) -> Result<&str> {
+/// The refusal of a key that is not a setting.
+pub(crate) const UNKNOWN_KEY: &str = "unknown key; `mayflyd serve --help` lists them";
+
+/// Returns a configuration file's text, unless it is too long. TOML is always UTF-8, so UTF-16 is refused too.
+pub(crate) fn toml_text(file: &[u8]) -> Result<&str> {
     limits::at_most("the configuration", file.len(), MAX_FILE_BYTES, "bytes")?;
-    let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| Error::invalid("the file is not UTF-8 text: save it as UTF-8"))
+    match str::from_utf8(file) {
+        Ok(text) if !text.contains('\0') => Ok(text),
+        _ => Err(Error::invalid("the file is not UTF-8 text: save it as UTF-8")),
+    }
 }
 
 impl Config {
     /// Reads a TOML file, and lays `flags` over it. A key may be spelt with `-` or `_`.
     pub fn from_toml(file: &[u8], flags: toml::Table) -> Result<Self> {
-        let text = text_of(file)?;
-        let entries: BTreeMap<toml::Spanned<String>, toml::Value> = toml::from_str(text).map_err(Error::invalid)?;
-        let mut table = toml::Table::new();
-        for (key, value) in entries {
-            let line = text[..key.span().start].matches('\n').count() + 1;
-            let refuse = |why: &str| Error::invalid(format!("line {line}: `{}`: {why}", key.get_ref()));
-            let name = key.get_ref().replace('-', "_");
-            // Tried alone, so that the error can name the key and its line.
-            if let Err(error) = toml::Table::from_iter([(name.clone(), value.clone())]).try_into::<Self>() {
-                let unknown = error.message().starts_with("unknown field");
-                return Err(refuse(if unknown {
-                    "unknown key; `mayflyd serve --help` lists them"
-                } else {
-                    error.message()
-                }));
-            }
-            if table.insert(name, value).is_some() {
-                return Err(refuse("the key is given twice"));
-            }
-        }
+        let mut table = read_settings(toml_text(file)?)?;
         table.extend(flags);
         let config: Self = table.try_into().map_err(Error::invalid)?;
         config.validate()?;
         Ok(config)
     }
+
+    /// Whether there is a setting with this name, spelt with `_`.
+    pub(crate) fn has_key(name: &str) -> bool {
+        Self::command().get_arguments().any(|setting| setting.get_id() == name)
+    }
+}
+
+/// Reads the file's keys, and spells each with `_`. Each is tried alone, so that an error can name it and its line.
+fn read_settings(text: &str) -> Result<toml::Table> {
+    let entries: BTreeMap<toml::Spanned<String>, toml::Value> = toml::from_str(text).map_err(Error::invalid)?;
+    let mut table = toml::Table::new();
+    for (key, value) in entries {
+        let line = text[..key.span().start].matches('\n').count() + 1;
+        let refuse = |why: &str| Error::invalid(format!("line {line}: `{}`: {why}", key.get_ref()));
+        let name = key.get_ref().replace('-', "_");
+        if !Config::has_key(&name) {
+            return Err(refuse(UNKNOWN_KEY));
+        }
+        let alone = toml::Table::from_iter([(name.clone(), value.clone())]);
+        if let Err(error) = alone.try_into::<Config>() {
+            return Err(refuse(error.message()));
+        }
+        if table.insert(name, value).is_some() {
+            return Err(refuse("the key is given twice"));
+        }
+    }
+    Ok(table)
 }
 
 #[cfg(test)]
@@ -64,6 +79,14 @@ mod tests {
         ] {
             assert_eq!(read(text).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn the_flags_and_the_keys_of_the_file_are_the_same_set() {
+        let fields = serde_json::to_value(Config::default()).unwrap();
+        let fields = fields.as_object().unwrap();
+        assert!(fields.keys().all(|name| Config::has_key(name)));
+        assert_eq!(Config::command().get_arguments().count(), fields.len());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The supervisor's settings. Each is both a flag and a key of a TOML file.
+//! Lists every setting with its default. The comments on the fields are the text of `--help`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 pub struct DiskSelector {
     pub serial: Option<String>,
-    /// Such as a link in /dev/disk/by-path.
+    /// A path that leads to the disk, such as a link in /dev/disk/by-path.
     pub path: Option<String>,
     pub min_gb: Option<u64>,
     pub max_gb: Option<u64>,
 }
 
 impl DiskSelector {
-    /// `is_at` tells whether a path leads to the disk.
+    /// Whether a disk with this serial number and size is selected. `is_at` tells whether a path leads to that disk.
     pub fn matches(&self, serial: Option<&str>, bytes: u64, is_at: impl Fn(&str) -> bool) -> bool {
         let gigabytes = bytes / 1_000_000_000;
         self.serial.as_deref().is_none_or(|wanted| serial.is_some_and(|serial| serial.trim() == wanted))

@@ -3,12 +3,13 @@
 use super::schema::HostConfig;
 use super::{check, lines};
 use crate::base::error::{Error, Result};
-use crate::host::config::file::text_of;
+use crate::host::config::file::toml_text;
 
-/// Splits a URL round its credentials, if it has any.
-fn credentials_in(url: &str) -> Option<(&str, &str)> {
+/// Replaces the credentials in a URL with a placeholder. Returns `None` if it has none.
+fn hide_credentials(url: &str) -> Option<String> {
     let (scheme, rest) = url.split_once("://")?;
-    Some((scheme, rest.rsplit_once('@')?.1))
+    let (_credentials, server) = rest.rsplit_once('@')?;
+    Some(format!("{scheme}://{}@{server}", check::HIDDEN))
 }
 
 fn is_bucket_secret(key: &str) -> bool {
@@ -16,13 +17,13 @@ fn is_bucket_secret(key: &str) -> bool {
 }
 
 impl HostConfig {
-    /// An error gives the line, and quotes it unless it may hold a secret.
+    /// Reads and checks a file. An error gives the line, and quotes it unless it may hold a secret.
     pub fn parse(file: &[u8]) -> Result<Self> {
-        let text = text_of(file)?.trim_start_matches('\u{feff}');
-        let at = |offset: Option<usize>, why: &str| Error::invalid(lines::explain(text, offset, why));
+        let text = toml_text(file)?.trim_start_matches('\u{feff}');
+        let refuse = |offset: Option<usize>, why: &str| Error::invalid(lines::explain(text, offset, why));
         let config: Self =
-            toml::from_str(text).map_err(|error| at(error.span().map(|span| span.start), error.message()))?;
-        check::all(&config).map_err(|fault| at(lines::offset_of(text, &fault.key), &fault.why))?;
+            toml::from_str(text).map_err(|error| refuse(error.span().map(|span| span.start), error.message()))?;
+        check::all(&config).map_err(|fault| refuse(lines::offset_of(text, &fault.key), &fault.why))?;
         Ok(config)
     }
 
@@ -31,7 +32,7 @@ impl HostConfig {
         let keys = [
             ("ssh_authorized_keys", !self.ssh_authorized_keys.is_empty()),
             ("tls.key", self.tls.key.is_some()),
-            ("network.proxy", self.network.proxy.as_deref().and_then(credentials_in).is_some()),
+            ("network.proxy", self.network.proxy.as_deref().and_then(hide_credentials).is_some()),
             ("supervisor.s3_secret_access_key", self.supervisor.keys().any(|key| is_bucket_secret(key))),
             ("install.wipe", self.install.as_ref().is_some_and(|install| install.wipe)),
             ("data.wipe", self.data.wipe),
@@ -39,18 +40,20 @@ impl HostConfig {
         keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
     }
 
-    /// Those of them by which someone could read or erase any of the machine's disks.
+    /// The privileged keys by which someone could read or erase any of the machine's disks.
     pub fn keys_that_reach_disks(&self) -> Vec<&'static str> {
         let secrets = ["tls.key", "network.proxy", "supervisor.s3_secret_access_key"];
         self.privileged_keys().into_iter().filter(|key| !secrets.contains(key)).collect()
     }
 
-    /// As TOML, with `HIDDEN` for each secret. Such a file is refused if it is given back.
+    /// Writes the configuration as TOML, with `HIDDEN` for each secret. Such a file is refused if it is given back.
     pub fn without_secrets(&self) -> Result<String> {
         let mut shown = self.clone();
-        shown.tls.key = shown.tls.key.map(|_| check::HIDDEN.into());
-        if let Some((scheme, server)) = self.network.proxy.as_deref().and_then(credentials_in) {
-            shown.network.proxy = Some(format!("{scheme}://{}@{server}", check::HIDDEN));
+        if shown.tls.key.is_some() {
+            shown.tls.key = Some(check::HIDDEN.into());
+        }
+        if let Some(proxy) = self.network.proxy.as_deref().and_then(hide_credentials) {
+            shown.network.proxy = Some(proxy);
         }
         for (_, secret) in shown.supervisor.iter_mut().filter(|(key, _)| is_bucket_secret(key)) {
             *secret = check::HIDDEN.into();

@@ -16,7 +16,7 @@ pub struct HostConfig {
     pub admin_key_sha256: Option<String>,
     /// Whether the console gives a new admin key. By default it does, but for encrypted data only against the recovery key.
     pub console_key_reset: Option<bool>,
-    /// With any, root can log in by SSH.
+    /// If there are any keys, root can log in by SSH.
     pub ssh_authorized_keys: Vec<String>,
     pub network: Network,
     pub tls: Tls,
@@ -30,7 +30,7 @@ pub struct HostConfig {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
-    /// With none, every port uses DHCP.
+    /// If there are no links, every port uses DHCP.
     pub link: Vec<Link>,
     pub dns: Vec<IpAddr>,
     pub search: Vec<String>,
@@ -44,11 +44,11 @@ pub struct Network {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Link {
-    /// Each a name or a MAC address.
+    /// Each port is given by its name or its MAC address.
     pub ports: Vec<String>,
     pub bond: Option<BondMode>,
     pub vlan: Option<u16>,
-    /// With none, the link uses DHCP.
+    /// If there are no addresses, the link uses DHCP.
     #[serde(default)]
     pub addresses: Vec<IpNet>,
     #[serde(default)]
@@ -74,7 +74,7 @@ pub struct Tls {
     /// A chain, in PEM. Without one, the appliance's own authority issues a certificate.
     pub cert: Option<String>,
     pub key: Option<String>,
-    /// For that certificate, beside the host's name and addresses.
+    /// More names for the certificate that the appliance issues, beside the host's name and addresses.
     pub names: Vec<String>,
 }
 
@@ -91,7 +91,7 @@ pub struct Install {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Data {
-    /// For an appliance that is not installed.
+    /// The disk that holds the data of an appliance that is not installed.
     pub disk: Option<DiskSelector>,
     pub wipe: bool,
     pub encrypt: bool,
@@ -104,15 +104,18 @@ pub struct Journal {
     pub forward_to: Option<String>,
 }
 
-/// A MAC address in lower case with colons, from that or the other usual spellings.
+/// Spells a MAC address in lower case with colons. It may be given in either case, and with hyphens.
 pub fn mac_address(text: &str) -> Option<String> {
     let parts: Vec<_> = text.split([':', '-']).collect();
     let is_octet = |part: &&str| part.len() == 2 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (parts.len() == 6 && parts.iter().all(is_octet)).then(|| parts.join(":").to_ascii_lowercase())
+    if parts.len() != 6 || !parts.iter().all(is_octet) {
+        return None;
+    }
+    Some(parts.join(":").to_ascii_lowercase())
 }
 
 impl HostConfig {
-    /// The supervisor's settings, but for its paths.
+    /// Derives the supervisor's settings, except for its paths.
     pub fn supervisor_settings(&self) -> Result<Config> {
         // Emulation is no security boundary, so the appliance uses it only when told to.
         let mut table = toml::toml! { listen = "[::]:443" accelerator = "kvm" kvm_probe_seconds = 60 };
@@ -121,6 +124,7 @@ impl HostConfig {
         let Network { search, proxy, no_proxy, .. } = self.network.clone();
         let config =
             Config { admin_key_sha256: self.admin_key_sha256.clone(), dns_search: search, proxy, no_proxy, ..given };
-        config.validate().map(|()| config)
+        config.validate()?;
+        Ok(config)
     }
 }
