@@ -105,7 +105,7 @@ pub struct HostStatus {
     pub state: String,
     pub problems: Vec<String>,
     pub urls: Vec<String>,
-    /// Of the appliance's own authority, or of the operator's certificate.
+    /// The fingerprint of the appliance's own authority, or of the operator's certificate.
     pub tls_fingerprint: Option<String>,
     pub accelerator: Option<Accelerator>,
     /// Why this machine has no KVM.
@@ -185,9 +185,9 @@ impl HostStatus {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct JournalFilter {
-    /// Only this systemd unit's, such as `mayflyd`.
+    /// Only the lines of this systemd unit, such as `mayflyd`.
     pub unit: Option<String>,
-    /// Only those about this sandbox.
+    /// Only the lines about this sandbox.
     pub sandbox: Option<String>,
     /// How many of the latest lines; 200 by default.
     pub lines: Option<u64>,
@@ -200,7 +200,7 @@ pub struct JournalFilter {
 #[serde(deny_unknown_fields)]
 pub struct HostConfigText {
     pub toml: String,
-    /// In hexadecimal, of what `mayfly host sign-config` wrote.
+    /// The signature that `mayfly host sign-config` wrote, in hexadecimal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
 }
@@ -231,7 +231,7 @@ pub struct Reset {
     pub hostname: String,
     /// The configuration to start again with; empty for none. By default the present one is kept.
     pub toml: Option<String>,
-    /// Of that configuration, in hexadecimal.
+    /// The signature of `toml`, in hexadecimal.
     pub signature: Option<String>,
     /// Goes ahead although that forgets what has not been confirmed gone, such as outside resources.
     #[serde(default)]

@@ -39,11 +39,11 @@ pub struct Durable {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Audit {
     pub clean: bool,
-    /// On the host, with no record.
+    /// Resources that are on the host and have no record.
     pub orphans: Vec<Finding>,
-    /// Recorded as in use, and not on the host.
+    /// Resources that are recorded as in use and are not on the host.
     pub missing: Vec<Finding>,
-    /// Survivors of a disposal.
+    /// Resources that survived a disposal.
     pub draining: Vec<Finding>,
     /// Kinds that could not be listed. They spoil `clean` too.
     pub unobserved: Vec<Finding>,
@@ -57,7 +57,7 @@ pub struct Audit {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Pooled {
     pub holder: String,
-    /// Whose template it is.
+    /// The organization that owns its template.
     pub org: OrgId,
     pub template: String,
     #[serde(flatten)]

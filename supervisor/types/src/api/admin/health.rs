@@ -44,9 +44,9 @@ impl Check {
 pub struct Drain {
     /// Whether creates are refused.
     pub draining: bool,
-    /// How many are left, of all organizations. Hibernated ones do not count.
+    /// How many sandboxes are left, in all organizations. Hibernated ones do not count.
     pub sandboxes: u64,
-    /// How many of those a shutdown would hibernate rather than destroy.
+    /// How many of these sandboxes a shutdown would hibernate rather than destroy.
     #[serde(default)]
     pub persistent: u64,
 }

@@ -36,7 +36,7 @@ pub enum Role {
 pub struct Quota {
     pub sandboxes: Option<u64>,
     pub memory_mb: Option<Mib>,
-    /// The sum of its running sandboxes' disks, its volumes' sizes, and what its snapshots and sleepers hold.
+    /// The sum of its running sandboxes' disks, its volumes' sizes, and what its snapshots and hibernated sandboxes hold.
     pub storage_mb: Option<Mib>,
 }
 
@@ -49,7 +49,7 @@ pub struct Org {
     pub quota: Quota,
     #[serde(default)]
     pub retention: Retention,
-    /// For its new sandboxes.
+    /// Who may open the previews of its new sandboxes.
     #[serde(default)]
     pub previews: Visibility,
     pub created_at: Timestamp,
@@ -131,7 +131,7 @@ pub struct Event {
 pub struct EventFilter {
     /// Starts after the event with this id.
     pub after: Option<u64>,
-    /// Only those about this sandbox, key or organization.
+    /// Only the events about this sandbox, key or organization.
     pub subject: Option<String>,
     /// The size of a page. Without it the list is complete.
     pub limit: Option<u64>,

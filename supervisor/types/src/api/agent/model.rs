@@ -20,9 +20,9 @@ pub enum ModelApi {
 pub struct RegisterModel {
     pub name: String,
     pub api: ModelApi,
-    /// What that vendor's SDK takes.
+    /// The server's base URL, as the SDK for its `api` takes it.
     pub base_url: String,
-    /// It is not shown again.
+    /// The key for the server. It is not shown again.
     pub api_key: Option<String>,
     /// What the server calls it. `name` by default.
     pub model: Option<String>,
@@ -35,7 +35,7 @@ pub struct RegisterModel {
     pub zero_retention: bool,
     /// 128,000 by default.
     pub context_tokens: Option<u64>,
-    /// For one reply. 4,096 by default.
+    /// The most tokens in one reply. 4,096 by default.
     pub max_output_tokens: Option<u64>,
     /// For an `openai` server that knows only `max_tokens`, and would ignore `max_completion_tokens`.
     #[serde(default)]
@@ -60,7 +60,7 @@ pub struct Model {
 #[serde(deny_unknown_fields)]
 pub struct AddCredits {
     pub amount_micros: Micros,
-    /// The caller's by default.
+    /// The organization. The caller's own by default.
     pub org: Option<String>,
 }
 
@@ -68,7 +68,7 @@ pub struct AddCredits {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct CreditsOf {
-    /// The caller's by default.
+    /// The organization. The caller's own by default.
     pub org: Option<String>,
 }
 
@@ -93,7 +93,7 @@ pub enum Account {
     Surcharge,
 }
 
-/// One side of a transaction. Those of a transaction add up to zero.
+/// One side of a transaction. A transaction's postings add up to zero.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Posting {
     pub transaction: u64,

@@ -26,7 +26,7 @@ pub struct CreateRun {
     pub max_cost_micros: Option<Micros>,
     /// Any JSON, which the model gets after the prompt.
     pub input: Option<Value>,
-    /// Read-only, in /input. A string is an uploaded file's id.
+    /// Files that the run can read in /input. A string is an uploaded file's id.
     #[serde(deserialize_with = "names_or_objects")]
     pub files: Vec<InputFile>,
     /// Whether it may run commands.
@@ -54,10 +54,10 @@ pub struct CreateRun {
 pub struct InputFile {
     /// Its path within /input. An uploaded file's own name by default.
     pub name: Option<String>,
-    /// An uploaded file's. Give this or `content`.
+    /// The id of an uploaded file. Give this or `content`.
     pub id: Option<String>,
     pub content: Option<String>,
-    /// Of `content`.
+    /// The encoding of `content`.
     pub encoding: Option<Encoding>,
 }
 
@@ -72,7 +72,7 @@ impl From<String> for InputFile {
 pub struct Web {
     /// Each is `HOST` or `*.DOMAIN`, with `:PORT` to allow only that.
     pub allow: Vec<String>,
-    /// With redirects. 100 by default.
+    /// The most requests that it may make, counting redirects. 100 by default.
     pub max_requests: Option<u64>,
 }
 
@@ -81,7 +81,7 @@ pub struct Web {
 pub struct Callback {
     /// Gets a POST of the run once that has ended.
     pub url: String,
-    /// Signs it.
+    /// The secret with which that POST is signed.
     pub secret: String,
 }
 
@@ -110,7 +110,7 @@ pub enum RunFailure {
     InvalidOutput,
     SandboxFailed,
     ConnectionFailed,
-    /// Also any of a later version.
+    /// A failure of the supervisor. A client also reads any failure of a later version as this.
     #[serde(other)]
     Internal,
 }
@@ -137,7 +137,7 @@ pub struct Run {
     pub content: RunContent,
     pub error_code: Option<RunFailure>,
     pub max_cost_micros: Micros,
-    /// Until it has ended, this has the worst case of what is under way.
+    /// Until the run has ended, this includes the worst case of what is under way.
     pub cost_micros: Micros,
     pub cost: Cost,
     pub steps: u64,
@@ -184,7 +184,7 @@ pub struct RunEvent {
     #[serde(rename = "type")]
     pub kind: String,
     pub data: Value,
-    /// The run's, at that moment.
+    /// The run's cost at that moment.
     pub cost_micros: Micros,
 }
 
@@ -193,10 +193,10 @@ pub struct RunEvent {
 pub struct CallbackAttempt {
     pub at: Timestamp,
     pub delivered: bool,
-    /// The receiver's.
+    /// The HTTP status with which the receiver answered.
     pub status: Option<u16>,
     pub error: Option<String>,
-    /// Null if there will be no other.
+    /// When the next try is due. Null if there will be none.
     pub next_at: Option<Timestamp>,
 }
 

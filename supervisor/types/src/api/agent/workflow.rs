@@ -17,13 +17,13 @@ pub struct SaveWorkflow {
     pub input_schema: Option<Value>,
     /// A JSON Schema. Output that does not match it fails the run.
     pub output_schema: Option<Value>,
-    /// Its `input` is the default.
+    /// The run that it starts. The `input` here is a default.
     pub run: CreateRun,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Workflow {
-    /// With its callback's URL and secret left empty.
+    /// The callback's URL and secret are left empty.
     #[serde(flatten)]
     pub definition: SaveWorkflow,
     pub owner: String,
@@ -60,11 +60,11 @@ pub struct CreateSchedule {
     /// Such as `Europe/Madrid`. UTC by default.
     pub timezone: Option<String>,
     pub input: Option<Value>,
-    /// For each run. The workflow's holds too.
+    /// The budget of each run. The workflow's own budget holds too.
     pub max_cost_micros: Option<Micros>,
-    /// For a start that is due while its last run is going.
+    /// What to do about a start that is due while the last run is going.
     pub overlap: Overlap,
-    /// For starts that were due while the supervisor was down.
+    /// What to do about starts that were due while the supervisor was down.
     pub missed: Missed,
 }
 
@@ -107,7 +107,7 @@ pub struct ScheduledStart {
     /// Why it was refused.
     pub error: Option<String>,
     pub run: Option<String>,
-    /// Its run's, for as long as that is kept.
+    /// The status of its run, for as long as the run is kept.
     pub status: Option<RunStatus>,
     pub cost_micros: Option<Micros>,
 }

@@ -26,7 +26,7 @@ pub struct RegisterRepo {
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChangeRepo {
-    /// The token's. `x-access-token` by default.
+    /// The user name that goes with the token. `x-access-token` by default.
     pub username: Option<String>,
     /// The supervisor adds it to git's requests, and no guest sees it. Empty is none.
     pub token: Option<String>,
@@ -34,7 +34,7 @@ pub struct ChangeRepo {
     pub secrets: Option<BTreeMap<String, String>>,
     /// `USER:PASSWORD` for each registry.
     pub registry_auth: Option<BTreeMap<String, String>>,
-    /// Those whose pushes are prebuilt; a final `*` stands for anything. All by default.
+    /// The branches whose pushes are prebuilt; a final `*` stands for anything. All by default.
     pub branches: Option<Vec<String>>,
     /// Whether a webhook prebuilds pull requests from forks. Not by default.
     pub prebuild_forks: Option<bool>,
@@ -59,7 +59,7 @@ pub struct Repo {
     pub owner: String,
     pub created_at: Timestamp,
     pub has_token: bool,
-    /// Their names.
+    /// The names of its secrets.
     pub secrets: Vec<String>,
     pub branches: Vec<String>,
     pub prebuild_forks: bool,
@@ -109,7 +109,7 @@ pub struct PrebuildDirectory {
 pub struct CreateEnvironment {
     /// The id of a prebuild that is done.
     pub build: String,
-    /// All but its `template` and `from_snapshot`.
+    /// Any field of a create, except `template` and `from_snapshot`.
     #[serde(deserialize_with = "or_default")]
     pub sandbox: CreateSandbox,
 }
@@ -118,7 +118,7 @@ pub struct CreateEnvironment {
 pub struct DevEnvironment {
     #[serde(flatten)]
     pub sandbox: Sandbox,
-    /// Its `forwardPorts`.
+    /// The `forwardPorts` of its devcontainer.json.
     pub ports: Vec<u16>,
     /// Why a `postAttachCommand` could not be started.
     pub warnings: Vec<String>,

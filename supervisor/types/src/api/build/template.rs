@@ -23,7 +23,7 @@ pub const IMAGE_PART: &str = "/image";
 pub struct Template {
     pub name: String,
     pub aliases: Vec<String>,
-    /// Of this version. `NAME@DIGEST` names it.
+    /// The digest of this version, which `NAME@DIGEST` names.
     pub digest: String,
     /// `system` for one that is built in.
     #[serde(default)]
@@ -57,9 +57,9 @@ pub struct TemplateFilter {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub name: String,
-    /// Each is a program and its arguments.
+    /// Each command is a program and its arguments.
     pub commands: Vec<Vec<String>>,
-    /// In place of the template's.
+    /// The user that runs the commands, in place of the template's.
     pub user: Option<String>,
 }
 
@@ -76,7 +76,7 @@ impl Step {
 pub struct BuildTemplate {
     /// Lower-case letters, digits, dots, hyphens and underscores.
     pub name: String,
-    /// Its text. Give this, `image_ref`, an archive as the part `/image`, or a tar as the part `rootfs`.
+    /// The Dockerfile's text. Give this, `image_ref`, an archive as the part `/image`, or a tar as the part `rootfs`.
     pub dockerfile: Option<String>,
     /// An image in a registry.
     pub image_ref: Option<String>,
@@ -96,17 +96,17 @@ pub struct BuildTemplate {
     pub start: Option<String>,
     /// A script that is tried until it succeeds, before the guest is saved.
     pub ready: Option<String>,
-    /// How long that may take. 120 by default.
+    /// How long `ready` may take to succeed. 120 by default.
     pub ready_seconds: Option<u64>,
-    /// For its sandboxes, in place of their organization's choice.
+    /// Who may open its sandboxes' previews, in place of their organization's choice.
     pub previews: Option<Visibility>,
     /// What the build and `start` may reach. `open` by default.
     pub egress: Option<Egress>,
-    /// Repeatable.
+    /// A destination that the build and `start` may reach. Repeatable.
     pub allow: Vec<String>,
     /// Builds even if nothing has changed, and asks the registries for newer images.
     pub pull: Option<bool>,
-    /// The same, and uses no layer of an earlier build.
+    /// Does what `pull` does, and uses no layer of an earlier build.
     pub no_cache: Option<bool>,
     /// 3600 by default.
     pub timeout_seconds: Option<u64>,
@@ -185,18 +185,18 @@ impl BuildTemplate {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BuildStatus {
-    /// Behind another build of its organization.
+    /// It waits for another build of its organization.
     Queued,
     Running,
     Done,
-    /// Also when it was cancelled.
+    /// It failed, or was cancelled.
     Failed,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Build {
     pub id: String,
-    /// The template's.
+    /// The name of the template.
     pub name: String,
     pub status: BuildStatus,
     pub error: Option<String>,
@@ -210,7 +210,7 @@ pub struct Build {
     pub reused: bool,
     /// What its definition asks for and does not get.
     pub warnings: Vec<String>,
-    /// For a prebuild of a commit.
+    /// The commit, if it is a prebuild of one.
     pub source: Option<Source>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,

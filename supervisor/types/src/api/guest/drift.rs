@@ -27,7 +27,7 @@ pub struct Difference {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Repository {
     pub path: String,
-    /// As `git status --porcelain` gives them; the first 1,000.
+    /// The first 1,000 lines of `git status --porcelain`.
     pub uncommitted: Vec<String>,
     /// Commits and stashes that are on no remote.
     pub unpushed: u64,

@@ -42,7 +42,7 @@ pub struct Exec {
     pub stdin: Option<String>,
     /// After this long the command and all its descendants are killed. None by default.
     pub timeout_seconds: Option<u64>,
-    /// Of `stdin` and of the output.
+    /// The encoding of `stdin` and of the output.
     pub encoding: Option<Encoding>,
     /// Runs the command on a terminal of this size.
     pub pty: Option<TerminalSize>,
@@ -136,7 +136,7 @@ pub struct Process {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Attach {
-    /// Counts both streams together.
+    /// Where to start, in bytes of both streams together.
     pub offset: u64,
     #[param(inline)]
     pub encoding: Encoding,

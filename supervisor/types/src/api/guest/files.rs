@@ -30,7 +30,7 @@ pub struct Directory {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct FilePath {
-    /// Absolute.
+    /// An absolute path.
     pub path: String,
 }
 
@@ -38,7 +38,7 @@ pub struct FilePath {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct WriteFile {
-    /// Absolute. Missing directories are made.
+    /// An absolute path. Missing directories are made.
     pub path: String,
     /// In octal. By default an existing file keeps its mode, and a new one has `0644`.
     pub mode: Option<String>,

@@ -41,7 +41,7 @@ pub struct CodeContext {
 #[serde(deny_unknown_fields)]
 pub struct RunCode {
     pub code: String,
-    /// For this code alone.
+    /// Variables for this code alone.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     /// The code is interrupted after this long. None by default.

@@ -45,7 +45,7 @@ pub struct Tunnel {
 #[serde(deny_unknown_fields)]
 pub struct CreateLink {
     pub port: u16,
-    /// How long it works, and the browser that has opened it. A day by default.
+    /// How long the link works, and a browser that has opened it keeps its access. A day by default.
     pub expires_in_seconds: Option<u64>,
 }
 

@@ -85,7 +85,7 @@ pub struct ResourceOutcome {
 /// What the host measured.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
-    /// Of the whole VMM.
+    /// The processor time of the whole VMM.
     pub cpu_ms: u64,
     /// The sandbox's `memory_mb` times how long it ran.
     pub memory_mib_seconds: u64,
@@ -93,7 +93,7 @@ pub struct Usage {
     pub storage_mib_seconds: u64,
     pub egress_bytes: ByteCount,
     pub ingress_bytes: ByteCount,
-    /// At the prices in force while it ran.
+    /// The cost, at the prices in force while it ran.
     pub cost_micros: Micros,
 }
 
@@ -130,11 +130,11 @@ impl std::ops::Add for Usage {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct GuestUsage {
     pub cpu_ms: u64,
-    /// Of all commands together, their file cache included.
+    /// The peak of all commands together, their file cache included.
     pub peak_memory_bytes: ByteCount,
     pub disk_used_bytes: ByteCount,
     pub oom_kills: u64,
-    /// What was not available to programs.
+    /// The memory that was not available to programs.
     #[serde(default)]
     pub memory_used_bytes: ByteCount,
     #[serde(default)]
@@ -167,7 +167,7 @@ pub struct Receipt {
     pub created_at: Timestamp,
     pub ended_at: Timestamp,
     pub confirmed_at: Option<Timestamp>,
-    /// In the order of release.
+    /// Its resources, in the order of their release.
     pub resources: Vec<ResourceOutcome>,
     /// Its snapshots and volumes, as they were when it ended.
     pub kept: Vec<Kept>,

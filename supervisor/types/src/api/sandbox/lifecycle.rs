@@ -32,10 +32,10 @@ pub struct CreateSandbox {
     pub disk_mb: Option<Mib>,
     #[serde(deserialize_with = "or_default")]
     pub metadata: BTreeMap<String, String>,
-    /// Given to every command.
+    /// Variables for every command.
     #[serde(deserialize_with = "or_default")]
     pub env: BTreeMap<String, String>,
-    /// The same, but stored only encrypted, and masked in the console log.
+    /// Variables for every command that are stored only encrypted, and masked in the console log.
     #[serde(deserialize_with = "or_default")]
     pub secret_env: BTreeMap<String, String>,
     /// How long the sandbox may be idle. 300 by default.
@@ -198,13 +198,13 @@ pub struct Sandbox {
     pub previews: Visibility,
     pub from_snapshot: Option<String>,
     pub forked_from: Option<SandboxId>,
-    /// Shared by forks of one instant.
+    /// The id that all forks of one instant share.
     pub tree_id: Option<String>,
     /// The version that it was created from, for one of its organization's templates.
     pub template_digest: Option<String>,
     #[serde(flatten)]
     pub run_as: RunAs,
-    /// For an environment of a repository.
+    /// The commit, if it is an environment of a repository.
     pub source: Option<Source>,
     /// The build, bake or run that holds it. Nobody else can enter it.
     pub purpose: Option<String>,
@@ -223,9 +223,9 @@ pub struct Sandbox {
 /// The terms of a sandbox that was made through E2B's API.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Lease {
-    /// Otherwise a hibernated sandbox refuses calls until it is woken.
+    /// Whether a call wakes the hibernated sandbox. If not, it refuses calls until it is woken.
     pub wakes_on_use: bool,
-    /// Otherwise it wakes cold from a hibernation at the end of its time.
+    /// Whether the hibernation at the end of its time keeps its memory. If not, it wakes cold.
     pub keeps_memory: bool,
 }
 

@@ -25,7 +25,7 @@ pub struct Source {
     pub repository: Option<String>,
     pub url: String,
     pub commit: String,
-    /// The one that is checked out.
+    /// The branch that is checked out.
     pub branch: Option<String>,
     pub pull_request: Option<u64>,
     /// False if the commit may be from a fork. Then it gets no secret and no credential.

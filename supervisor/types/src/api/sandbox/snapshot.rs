@@ -26,7 +26,7 @@ pub struct Snapshot {
     pub shape: Shape,
     /// What it added to the store.
     pub size_bytes: ByteCount,
-    /// What it is billed for: that, and what it shared with older ones that are gone.
+    /// What it is billed for: `size_bytes`, and what it shared with older snapshots that are gone.
     pub held_bytes: ByteCount,
     pub created_at: Timestamp,
     pub last_used_at: Timestamp,
@@ -48,7 +48,7 @@ pub struct Snapshot {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct SnapshotFilter {
-    /// Only those of this sandbox.
+    /// Only the snapshots of this sandbox.
     pub sandbox_id: Option<String>,
     /// The size of a page. Without it the list is complete.
     pub limit: Option<u64>,
@@ -69,7 +69,7 @@ pub struct DeleteSnapshot {
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Fork {
-    /// How many, for `fork-tree`. 1 by default.
+    /// How many forks `fork-tree` makes. 1 by default.
     pub count: Option<u64>,
     #[serde(deserialize_with = "or_default")]
     pub metadata: BTreeMap<String, String>,

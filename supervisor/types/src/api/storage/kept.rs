@@ -36,13 +36,13 @@ impl Keep {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retention {
-    /// After the snapshot's source is gone. 7 days by default.
+    /// How long a snapshot is kept after its source is gone. 7 days by default.
     pub snapshot_seconds: Option<u64>,
-    /// After the volume was last attached.
+    /// How long a volume is kept after it was last attached.
     pub volume_seconds: Option<u64>,
-    /// After the sandbox was hibernated.
+    /// How long a sandbox is kept after it was hibernated.
     pub hibernated_seconds: Option<u64>,
-    /// After the template was last used. Built-in templates never expire.
+    /// How long a template is kept after it was last used. Built-in templates never expire.
     pub template_seconds: Option<u64>,
 }
 

@@ -33,7 +33,7 @@ pub struct Volume {
 pub struct CreateVolume {
     /// Letters, digits, `-`, `_` and `.`, beginning with a letter or digit.
     pub name: String,
-    /// A clone has its original's by default.
+    /// A clone has its original's size by default.
     pub size_mb: Option<Mib>,
     /// Makes it a clone of this volume as it is now.
     pub from_volume: Option<String>,

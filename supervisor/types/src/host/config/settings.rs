@@ -76,7 +76,7 @@ pub struct Config {
     /// Where builds and podman look first for a registry's images, such as docker.io=mirror.example.com (repeatable)
     #[arg(long, value_name = "REGISTRY=MIRROR")]
     pub registry_mirror: Vec<String>,
-    /// A registry or mirror that they may reach by plain HTTP, or with any certificate (repeatable)
+    /// A registry or mirror that builds and podman may reach by plain HTTP, or with any certificate (repeatable)
     #[arg(long, value_name = "HOST[:PORT]")]
     pub insecure_registry: Vec<String>,
     /// How many bakes of built-in templates are kept; the least recently used go first
@@ -88,7 +88,7 @@ pub struct Config {
     /// The most spare machines for one template and size
     #[arg(long, value_name = "COUNT", default_value = "4")]
     pub pool_size: u64,
-    /// The most for all of them
+    /// The most spare machines for all templates together
     #[arg(long, value_name = "COUNT", default_value = "16")]
     pub pool_total: u64,
     /// For how long a create counts as demand
@@ -104,7 +104,7 @@ pub struct Config {
     /// How long before something expires an event warns of it
     #[arg(long, value_name = "SECONDS", default_value = "86400")]
     pub expiry_warning_seconds: u64,
-    /// The bucket for cold snapshots and sleepers, as https://SERVER/BUCKET[/PREFIX]
+    /// The bucket for unused snapshots and hibernated sandboxes, as https://SERVER/BUCKET[/PREFIX]
     #[arg(long, value_name = "URL")]
     pub s3_url: Option<String>,
     /// The bucket's region
@@ -113,22 +113,22 @@ pub struct Config {
     /// The id of the bucket's key [default: the variable AWS_ACCESS_KEY_ID]
     #[arg(long, value_name = "ID")]
     pub s3_access_key_id: Option<String>,
-    /// That key's secret. Others can read a flag, so prefer the file [default: the variable AWS_SECRET_ACCESS_KEY]
+    /// The secret of the bucket's key. Others can read a flag, so prefer the file [default: the variable AWS_SECRET_ACCESS_KEY]
     #[arg(long, value_name = "SECRET")]
     pub s3_secret_access_key: Option<String>,
-    /// How long a snapshot or sleeper stays unused before it moves to the bucket
+    /// How long a snapshot or hibernated sandbox stays unused before it moves to the bucket
     #[arg(long, value_name = "SECONDS", default_value = "86400")]
     pub tier_after_seconds: u64,
     /// Memory that admission leaves to the host
     #[arg(long, value_name = "MIB", default_value = "1024")]
     pub reserve_memory_mb: Mib,
-    /// Guests' memory may add up to this many times the rest
+    /// Guests' memory may add up to this many times the host's, less its reserve
     #[arg(long, value_name = "FACTOR", default_value = "6")]
     pub memory_overcommit: f64,
     /// Space on the data directory's filesystem that admission leaves free
     #[arg(long, value_name = "MIB", default_value = "1024")]
     pub reserve_disk_mb: Mib,
-    /// Guests' disks may add up to this many times the rest
+    /// Guests' disks may add up to this many times the filesystem's space, less its reserve
     #[arg(long, value_name = "FACTOR", default_value = "32")]
     pub disk_overcommit: f64,
     /// The first of 16,384 uids for VMMs [default: a block chosen by the instance id]
@@ -203,10 +203,10 @@ pub struct Config {
     /// What zero data retention adds to a run's cost
     #[arg(long, value_name = "PERCENT", default_value = "10")]
     pub zero_retention_surcharge_percent: u64,
-    /// How long such a run's events are kept after its end
+    /// How long a run with zero data retention keeps its events after its end
     #[arg(long, value_name = "SECONDS", default_value = "300")]
     pub zero_retention_events_seconds: u64,
-    /// How long its output is kept if nobody reads it
+    /// How long a run with zero data retention keeps output that nobody reads
     #[arg(long, value_name = "SECONDS", default_value = "3000")]
     pub zero_retention_output_seconds: u64,
 
