@@ -5,13 +5,22 @@
 //! names too late for it is pinned. It only ever removes garbage, so a crash may stop it anywhere.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use mayfly_types::{ByteCount, OrgId};
+use mayfly_util::lock;
 
-use crate::{CHUNKS, Digest, IMAGES, MANIFESTS, Result, Store, cannot, list, lock, remove, sync_directory};
+use crate::digest::Digest;
+use crate::disk;
+use crate::error::Result;
+use crate::store::{Area, Store};
+
+/// The order of a sweep, in which nothing outlasts what it is made from.
+const AREAS: [Area; 3] = [Area::Images, Area::Manifests, Area::Chunks];
 
 /// Files that something needs.
 #[derive(Debug, Clone)]
@@ -32,107 +41,155 @@ pub struct Swept {
     pub spared: bool,
 }
 
-pub struct Collection(Arc<Store>);
+/// What the roots need of one scope.
+#[derive(Default)]
+struct Marks {
+    /// The files that must be whole on this host.
+    files: HashSet<Digest>,
+    /// Those files, and the ones whose chunks are kept elsewhere.
+    manifests: HashSet<Digest>,
+    chunks: HashSet<Digest>,
+}
+
+impl Marks {
+    fn of(&self, area: Area) -> &HashSet<Digest> {
+        match area {
+            Area::Images => &self.files,
+            Area::Manifests => &self.manifests,
+            Area::Chunks => &self.chunks,
+        }
+    }
+}
+
+/// A collection that is under way. While it exists, no pin is forgotten.
+pub struct Collection {
+    store: Arc<Store>,
+}
 
 impl Store {
-    /// This comes before the roots are read.
+    /// Begins a collection, which must happen before its roots are read.
     pub fn begin_collection(self: &Arc<Self>) -> Collection {
-        lock(&self.pins).collections += 1;
-        Collection(self.clone())
+        lock(&self.pins).begin_collection();
+        Collection { store: self.clone() }
     }
 }
 
 impl Drop for Collection {
     fn drop(&mut self) {
-        let mut pins = lock(&self.0.pins);
-        pins.collections -= 1;
-        pins.forget_released();
+        lock(&self.store.pins).end_collection();
     }
 }
 
-impl Collection {
-    /// A file that is absent needs nothing. One that cannot be read stops the collection: it may need anything.
-    fn chunks(&self, scope: &OrgId, file: Digest) -> Result<Vec<Digest>> {
-        match self.0.manifest(scope, file) {
-            Err(error) if error.io_kind() == Some(ErrorKind::NotFound) => Ok(Vec::new()),
-            manifest => Ok(manifest?.chunks().collect()),
-        }
-    }
+fn digest_in_name(path: &Path) -> Option<Digest> {
+    path.file_name()?.to_str()?.parse().ok()
+}
 
+impl Collection {
     /// Removes all in `scope` that is not needed. For the system's scope, `roots` must be those of every scope.
     pub fn sweep(self, scope: &OrgId, roots: &[Root]) -> Result<Swept> {
-        let store = &self.0;
         let mut swept = Swept::default();
-        let mut manifests = HashSet::<Digest>::new();
-        let mut images = HashSet::new();
-        let mut chunks = HashSet::new();
+        let mut marks = Marks::default();
         for root in roots {
-            manifests.extend(&root.files);
-            let mut held = 0;
-            for file in
-                root.files.iter().filter(|file| (!root.is_remote || root.scope != *scope) && images.insert(**file))
-            {
-                for chunk in self.chunks(&root.scope, *file)?.into_iter().filter(|chunk| chunks.insert(*chunk)) {
-                    held += fs::metadata(store.path(scope, CHUNKS, chunk)).map_or(0, |found| found.len());
-                }
-            }
-            swept.held.push(ByteCount(held));
+            let held = self.mark(scope, root, &mut marks)?;
+            swept.held.push(held);
         }
+        let pinned_chunks = self.chunks_of_pinned_files(scope, &marks)?;
 
-        let concerns = |other: &OrgId| other == scope || *scope == OrgId::system();
-        let pinned_files: Vec<_> = (lock(&store.pins).holds.values().filter(|pinned| concerns(&pinned.scope)))
-            .flat_map(|pinned| pinned.files.iter().map(|file| (pinned.scope.clone(), *file)))
-            .collect();
-        let mut pinned_chunks = HashSet::new();
-        for (scope, file) in pinned_files.into_iter().filter(|(_, file)| !images.contains(file)) {
-            pinned_chunks.extend(self.chunks(&scope, file)?);
-        }
-
-        for (area, needed) in [(IMAGES, &images), (MANIFESTS, &manifests), (CHUNKS, &chunks)] {
-            let directory = store.directory(scope, area);
+        for area in AREAS {
+            let directory = self.store.directory(scope, area);
             let freed_before = swept.freed;
-            for path in list(&directory)? {
-                let digest: Option<Digest> = path.file_name().and_then(|name| name.to_str()?.parse().ok());
-                if digest.is_some_and(|digest| needed.contains(&digest)) {
+            for path in disk::list(&directory)? {
+                let is_needed = digest_in_name(&path).is_some_and(|digest| marks.of(area).contains(&digest));
+                if is_needed {
                     continue;
                 }
-                // While it is open, its removal is quick, and nobody waits long for the lock.
-                let open = fs::File::open(&path);
-                let pins = lock(&store.pins);
-                let is_pinned = |digest| {
-                    let mut holds = pins.holds.values().filter(|pinned| concerns(&pinned.scope));
-                    pinned_chunks.contains(&digest)
-                        || holds.any(|pinned| pinned.files.contains(&digest) || pinned.chunks.contains(&digest))
-                };
-                if digest.is_some_and(is_pinned) {
-                    swept.spared = true;
-                    continue;
+                match self.remove_unless_pinned(scope, &path, &pinned_chunks)? {
+                    Some(freed) => swept.freed.0 += freed.0,
+                    None => swept.spared = true,
                 }
-                remove(&path)?;
-                drop(pins);
-                let blocks =
-                    open.and_then(|file| file.metadata()).map(|found| std::os::unix::fs::MetadataExt::blocks(&found));
-                swept.freed.0 += 512 * blocks.unwrap_or(0).max(1);
             }
             if swept.freed != freed_before {
-                sync_directory(&directory)?;
+                disk::sync_directory(&directory)?;
             }
         }
-        self.remove_if_empty(scope).map(|()| swept)
+        self.remove_scope_if_empty(scope)?;
+        Ok(swept)
     }
 
-    fn remove_if_empty(&self, scope: &OrgId) -> Result<()> {
-        let store = &self.0;
-        let pins = lock(&self.0.pins);
-        if *scope == OrgId::system() || pins.holds.values().any(|pinned| pinned.scope == *scope) {
-            return Ok(());
+    /// Marks what a root needs, and gives the size of those of `scope`'s chunks that were not marked before.
+    fn mark(&self, scope: &OrgId, root: &Root, marks: &mut Marks) -> Result<ByteCount> {
+        marks.manifests.extend(&root.files);
+        if root.is_remote && root.scope == *scope {
+            return Ok(ByteCount(0));
         }
-        for directory in [IMAGES, MANIFESTS, CHUNKS, ""].map(|area| store.directory(scope, area)) {
-            match fs::remove_dir(&directory) {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) => {}
-                removed => removed.map_err(cannot("remove", &directory))?,
+        let mut held = 0;
+        for file in &root.files {
+            if !marks.files.insert(*file) {
+                continue;
+            }
+            for chunk in self.chunks_of(&root.scope, *file)? {
+                if marks.chunks.insert(chunk) {
+                    let own_copy = fs::metadata(self.store.path(scope, Area::Chunks, chunk));
+                    held += own_copy.map_or(0, |metadata| metadata.len());
+                }
             }
         }
-        Ok(())
+        Ok(ByteCount(held))
+    }
+
+    /// A file that is absent needs nothing. One that cannot be read stops the collection: it may need anything.
+    fn chunks_of(&self, scope: &OrgId, file: Digest) -> Result<Vec<Digest>> {
+        match self.store.manifest(scope, file) {
+            Ok(manifest) => Ok(manifest.chunks().collect()),
+            Err(error) if error.io_kind() == Some(ErrorKind::NotFound) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn chunks_of_pinned_files(&self, scope: &OrgId, marks: &Marks) -> Result<HashSet<Digest>> {
+        // The manifests are read afterwards, so that the pins are not locked meanwhile.
+        let mut unmarked = Vec::new();
+        for pinned in lock(&self.store.pins).reaching(scope) {
+            for file in pinned.files.difference(&marks.files) {
+                unmarked.push((pinned.scope.clone(), *file));
+            }
+        }
+        let mut chunks = HashSet::new();
+        for (scope, file) in unmarked {
+            chunks.extend(self.chunks_of(&scope, file)?);
+        }
+        Ok(chunks)
+    }
+
+    /// Gives the room that the removal made, which is never zero, or `None` if the file is pinned.
+    fn remove_unless_pinned(
+        &self,
+        scope: &OrgId,
+        path: &Path,
+        pinned_chunks: &HashSet<Digest>,
+    ) -> Result<Option<ByteCount>> {
+        // While the file is open its removal is quick, so nobody waits long for the pins.
+        let open = File::open(path);
+        let pins = lock(&self.store.pins);
+        if let Some(digest) = digest_in_name(path)
+            && (pinned_chunks.contains(&digest) || pins.has(scope, digest))
+        {
+            return Ok(None);
+        }
+        disk::remove(path)?;
+        drop(pins);
+        let blocks = open.and_then(|file| file.metadata()).map_or(0, |metadata| metadata.blocks());
+        Ok(Some(ByteCount(blocks.max(1) * disk::BLOCK_BYTES)))
+    }
+
+    fn remove_scope_if_empty(&self, scope: &OrgId) -> Result<()> {
+        let pins = lock(&self.store.pins);
+        if *scope == OrgId::system() || pins.reaching(scope).next().is_some() {
+            return Ok(());
+        }
+        for area in AREAS {
+            disk::remove_directory_if_empty(&self.store.directory(scope, area))?;
+        }
+        disk::remove_directory_if_empty(&self.store.scope_directory(scope))
     }
 }

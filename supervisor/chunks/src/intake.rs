@@ -11,75 +11,105 @@ use mayfly_types::{ByteCount, OrgId};
 use rustix::fs::{Advice, fadvise};
 use tempfile::NamedTempFile;
 
-use crate::{CHUNK_BYTES, CHUNKS, Digest, Hold, MANIFESTS, Manifest, Result, cannot, sparse, sync_directory};
+use crate::digest::Digest;
+use crate::disk;
+use crate::error::{Result, cannot};
+use crate::hold::Hold;
+use crate::manifest::Manifest;
+use crate::sparse::{self, CHUNK_BYTES};
+use crate::store::Area;
 
-/// Files that go to the disk together, and so share the filesystem's commits.
+/// How many files go to the disk together, and so share the filesystem's commits.
 const BATCH: usize = 64;
 
-/// What it has taken in is durable, and held, once `finish` has returned.
+/// Adds files to the store. They are durable, and held, once [`Self::finish`] has returned.
 pub struct Intake<'a> {
     hold: &'a Hold,
     seen: HashSet<Digest>,
-    pending: Vec<(NamedTempFile, PathBuf)>,
+    pending: Vec<Pending>,
+    /// Encoded manifests, which are written only after their chunks are durable.
     manifests: Vec<Vec<u8>>,
-    added: u64,
+    added: ByteCount,
+}
+
+/// A file that has been written, but not yet synced and given its name.
+struct Pending {
+    file: NamedTempFile,
+    path: PathBuf,
 }
 
 impl Hold {
     pub fn intake(&self) -> Intake<'_> {
-        Intake { hold: self, seen: HashSet::new(), pending: Vec::new(), manifests: Vec::new(), added: 0 }
+        Intake { hold: self, seen: HashSet::new(), pending: Vec::new(), manifests: Vec::new(), added: ByteCount(0) }
     }
 
     /// Stores one file durably.
     pub fn import(&self, source: &Path) -> Result<Digest> {
+        let file = File::open(source).map_err(cannot("read", source))?;
         let mut intake = self.intake();
-        let digest = intake.file(&File::open(source).map_err(cannot("read", source))?)?;
-        intake.finish().map(|_| digest)
+        let digest = intake.file(&file)?;
+        intake.finish()?;
+        Ok(digest)
     }
 }
 
+/// Cuts ranges at the bounds of chunks, and groups the parts by their chunk's offset.
+fn split_by_chunk(ranges: &[Range<u64>]) -> BTreeMap<u64, Vec<Range<u64>>> {
+    let mut parts = BTreeMap::<u64, Vec<Range<u64>>>::new();
+    for range in ranges {
+        let first_chunk = range.start - range.start % CHUNK_BYTES;
+        for offset in (first_chunk..range.end).step_by(CHUNK_BYTES as usize) {
+            let part = range.start.max(offset)..range.end.min(offset + CHUNK_BYTES);
+            parts.entry(offset).or_default().push(part);
+        }
+    }
+    parts
+}
+
 impl Intake<'_> {
+    /// Adds a whole file.
     pub fn file(&mut self, source: &File) -> Result<Digest> {
-        let manifest =
-            Manifest::describe(source, "a file for the store".as_ref(), |digest, bytes| self.put(digest, bytes))?;
+        let name = Path::new("a file for the store");
+        let manifest = Manifest::describe(source, name, |digest, bytes| self.put(digest, bytes))?;
         Ok(self.manifest(&manifest))
     }
 
-    /// The file that is `base`, or zeros, with the ranges `changed` taken from `changes`. Only the chunks that those
-    /// touch are read. `base` must be held.
+    /// Adds the file that is `base`, or zeros, with the ranges `changed` taken from `changes`. Only the chunks that
+    /// those touch are read. `base` must be held.
     pub fn amended(&mut self, base: Option<Digest>, changes: &File, changed: &[Range<u64>]) -> Result<Digest> {
-        let failed = cannot("read", "a guest's memory".as_ref());
+        let failed = cannot("read", Path::new("a guest's memory"));
         let size = changes.metadata().map_err(failed)?.len();
-        let base = base.map(|base| self.hold.manifest(base)).transpose()?;
-        let mut chunks: BTreeMap<u64, Digest> =
-            base.iter().flat_map(Manifest::extents).map(|(offset, _, chunk)| (offset, chunk)).collect();
-
-        let mut touched = BTreeMap::<u64, Vec<Range<u64>>>::new();
-        for run in changed {
-            for offset in (run.start - run.start % CHUNK_BYTES..run.end).step_by(CHUNK_BYTES as usize) {
-                touched.entry(offset).or_default().push(run.start.max(offset)..run.end.min(offset + CHUNK_BYTES));
-            }
+        let mut chunks = BTreeMap::new();
+        if let Some(base) = base {
+            let manifest = self.hold.manifest(base)?;
+            chunks.extend(manifest.extents().map(|extent| (extent.offset, extent.chunk)));
         }
-        for (offset, runs) in touched {
-            let mut bytes = chunks.remove(&offset).map(|old| self.hold.chunk(old)).transpose()?.unwrap_or_default();
+        for (offset, ranges) in split_by_chunk(changed) {
+            let mut bytes = match chunks.remove(&offset) {
+                Some(old) => self.hold.chunk(old)?,
+                None => Vec::new(),
+            };
             bytes.resize(CHUNK_BYTES.min(size - offset) as usize, 0);
-            for run in runs {
-                let part = &mut bytes[(run.start - offset) as usize..(run.end - offset) as usize];
-                changes.read_exact_at(part, run.start).map_err(failed)?;
+            for range in ranges {
+                let part = &mut bytes[(range.start - offset) as usize..(range.end - offset) as usize];
+                changes.read_exact_at(part, range.start).map_err(failed)?;
             }
-            if sparse::data_runs(&bytes).next().is_some() {
+            if !sparse::is_all_zeros(&bytes) {
                 chunks.insert(offset, self.chunk(&bytes)?);
             }
         }
-        Ok(self.manifest(&Manifest::new(size, chunks.into_iter().collect())))
+        let manifest = Manifest::new(size, chunks.into_iter().collect());
+        Ok(self.manifest(&manifest))
     }
 
+    /// Adds one chunk.
     pub fn chunk(&mut self, bytes: &[u8]) -> Result<Digest> {
         let digest = Digest::of(bytes);
-        self.put(digest, bytes).map(|()| digest)
+        self.put(digest, bytes)?;
+        Ok(digest)
     }
 
-    /// Its chunks must be in the store, or taken in before `finish`.
+    /// Adds a manifest. Its chunks must be in the store, or be added before [`Self::finish`].
     pub fn manifest(&mut self, manifest: &Manifest) -> Digest {
         let encoded = manifest.encode();
         let digest = Digest::of(&encoded);
@@ -88,18 +118,33 @@ impl Intake<'_> {
         digest
     }
 
+    /// Makes everything durable, and gives the size of the chunks that were new.
+    pub fn finish(mut self) -> Result<ByteCount> {
+        self.make_durable(Area::Chunks)?;
+        for encoded in std::mem::take(&mut self.manifests) {
+            let digest = Digest::of(&encoded);
+            let is_stored = self.hold.manifest(digest).is_ok();
+            if !is_stored {
+                let path = self.hold.store.path(&self.hold.scope, Area::Manifests, digest);
+                self.write(path, &encoded)?;
+            }
+        }
+        self.make_durable(Area::Manifests)?;
+        Ok(self.added)
+    }
+
     fn put(&mut self, digest: Digest, bytes: &[u8]) -> Result<()> {
         if !self.seen.insert(digest) {
             return Ok(());
         }
-        // Pinned before it is looked for, so that what is found stays.
-        self.hold.change(|pinned| pinned.chunks.extend([digest]));
+        // The chunk is pinned before it is looked for, so that what is found stays.
+        self.hold.pin_chunk(digest);
         if self.hold.chunk(digest).is_ok() {
             return Ok(());
         }
-        let path = self.hold.store.path(&self.hold.scope, CHUNKS, digest);
+        let path = self.hold.store.path(&self.hold.scope, Area::Chunks, digest);
         let compressed = zstd::bulk::compress(bytes, 1).map_err(cannot("compress", &path))?;
-        self.added += compressed.len() as u64;
+        self.added.0 += compressed.len() as u64;
         self.write(path, &compressed)
     }
 
@@ -110,37 +155,35 @@ impl Intake<'_> {
         file.as_file().set_permissions(Permissions::from_mode(0o444)).map_err(failed)?;
         // This starts the writing without waiting for it.
         fadvise(&file, 0, None, Advice::DontNeed).map_err(|error| failed(error.into()))?;
-        self.pending.push((file, path));
-        if self.pending.len() < BATCH { Ok(()) } else { self.publish() }
-    }
-
-    fn publish(&mut self) -> Result<()> {
-        self.pending.iter().try_for_each(|(file, path)| file.as_file().sync_all().map_err(cannot("write", path)))?;
-        self.pending.drain(..).try_for_each(|(file, path)| {
-            fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(cannot("write", &path))?;
-            file.persist(&path).map(drop).map_err(|error| cannot("write", &path)(error.error))
-        })
-    }
-
-    /// Another writer's files may be among those that were found, and it may not have come this far.
-    fn settle(&mut self, area: &str) -> Result<()> {
-        self.publish()?;
-        let Hold { store, scope, .. } = self.hold;
-        for directory in [store.directory(scope, area), store.directory(&OrgId::system(), area)] {
-            directory.ancestors().take(3).try_for_each(sync_directory)?;
+        self.pending.push(Pending { file, path });
+        if self.pending.len() >= BATCH {
+            self.publish()?;
         }
         Ok(())
     }
 
-    /// Gives the size of the chunks that were new.
-    pub fn finish(mut self) -> Result<ByteCount> {
-        self.settle(CHUNKS)?;
-        for encoded in std::mem::take(&mut self.manifests) {
-            let digest = Digest::of(&encoded);
-            if self.hold.manifest(digest).is_err() {
-                self.write(self.hold.store.path(&self.hold.scope, MANIFESTS, digest), &encoded)?;
+    /// Syncs the pending files, and then gives each its name.
+    fn publish(&mut self) -> Result<()> {
+        for Pending { file, path } in &self.pending {
+            file.as_file().sync_all().map_err(cannot("write", path))?;
+        }
+        for Pending { file, path } in self.pending.drain(..) {
+            let failed = cannot("write", &path);
+            fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(failed)?;
+            file.persist(&path).map_err(|error| failed(error.error))?;
+        }
+        Ok(())
+    }
+
+    /// Publishes what is pending, and syncs the directories up to the store's own. The system's are synced too, since a
+    /// file that was found there may be that of another writer, which has not come this far.
+    fn make_durable(&mut self, area: Area) -> Result<()> {
+        self.publish()?;
+        for scope in [&self.hold.scope, &OrgId::system()] {
+            for directory in self.hold.store.directory(scope, area).ancestors().take(3) {
+                disk::sync_directory(directory)?;
             }
         }
-        self.settle(MANIFESTS).map(|()| ByteCount(self.added))
+        Ok(())
     }
 }

@@ -1,8 +1,16 @@
-use std::os::unix::fs::FileExt;
+//! Tests of the store on a real directory.
 
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use mayfly_types::{ByteCount, OrgId};
 use proptest::prelude::*;
 
-use super::*;
+use crate::disk::list;
+use crate::store::Area;
+use crate::{CHUNK_BYTES, Digest, Hold, Manifest, Result, Root, Store, Swept, sparse};
 
 struct Fixture {
     store: Arc<Store>,
@@ -17,7 +25,7 @@ fn root(scope: &OrgId, files: &[Digest]) -> Root {
     Root { name: format!("{:.8}", files[0]), scope: scope.clone(), files: files.into(), is_remote: false }
 }
 
-/// A chunk for each byte, filled with it.
+/// Makes a file that has a chunk for each byte, filled with it.
 fn striped(stripes: &[u8]) -> Vec<u8> {
     stripes.iter().map(|byte| vec![*byte; CHUNK_BYTES as usize]).collect::<Vec<_>>().concat()
 }
@@ -42,7 +50,7 @@ impl Fixture {
         self.store.hold(scope).image(file).map(|image| fs::read(image.path).unwrap())
     }
 
-    fn count(&self, scope: &OrgId, area: &str) -> usize {
+    fn count(&self, scope: &OrgId, area: Area) -> usize {
         list(&self.store.directory(scope, area)).unwrap().len()
     }
 
@@ -145,12 +153,12 @@ fn damage_is_named_and_never_served() {
 
     fs::remove_file(image).unwrap();
     let chunk = Digest::of(b"precious");
-    damage(&store.path(&org(), CHUNKS, chunk), &zstd::bulk::compress(b"tampered", 1).unwrap());
+    damage(&store.path(&org(), Area::Chunks, chunk), &zstd::bulk::compress(b"tampered", 1).unwrap());
     let error = fixture.read(&org(), file).unwrap_err().to_string();
     assert!(error.contains(&format!("{chunk} is corrupt")), "{error}");
     let roots = [root(&org(), &[file])];
     assert_eq!(store.verify(&roots).damaged, [mayfly_types::Damage { error, affects: vec![roots[0].name.clone()] }]);
-    assert_eq!(fixture.count(&org(), IMAGES), 0);
+    assert_eq!(fixture.count(&org(), Area::Images), 0);
 
     fixture.put(&org(), b"precious");
     assert_eq!(fixture.read(&org(), file).unwrap(), b"precious");
@@ -165,20 +173,22 @@ fn a_scope_shares_the_systems_chunks_and_nobody_elses() {
     let [older, newer] = [[1, 3, 4], [1, 3, 5]].map(|stripes| fixture.put(&org(), &striped(&stripes)));
     assert!(fixture.read(&other, older).is_err());
     fixture.put(&other, &striped(&[3]));
-    assert_eq!([&system, &org(), &other].map(|scope| fixture.count(scope, CHUNKS)), [2, 3, 1]);
+    assert_eq!([&system, &org(), &other].map(|scope| fixture.count(scope, Area::Chunks)), [2, 3, 1]);
 
     // What the two share is the older one's until that goes.
     let roots = [older, newer].map(|file| root(&org(), &[file]));
     let held = fixture.sweep(&org(), &roots).held;
-    assert_eq!((held[0].0, fixture.sweep(&org(), &roots[1..]).held[0]), (2 * held[1].0, held[0]));
+    assert_eq!(held[0].0, 2 * held[1].0);
+    assert_eq!(fixture.sweep(&org(), &roots[1..]).held[0], held[0]);
     fixture.sweep(&system, &roots[1..]);
-    assert_eq!([&system, &org()].map(|scope| fixture.count(scope, CHUNKS)), [1, 2]);
+    assert_eq!([&system, &org()].map(|scope| fixture.count(scope, Area::Chunks)), [1, 2]);
     assert!(fixture.read(&org(), newer).unwrap() == striped(&[1, 3, 5]));
 
     let remote = [Root { is_remote: true, ..roots[1].clone() }];
-    [&org(), &system].iter().for_each(|scope| drop(fixture.sweep(scope, &remote)));
-    assert_eq!([CHUNKS, IMAGES, MANIFESTS].map(|area| fixture.count(&org(), area)), [0, 0, 1]);
-    assert_eq!(fixture.count(&system, CHUNKS), 1);
+    fixture.sweep(&org(), &remote);
+    fixture.sweep(&system, &remote);
+    assert_eq!([Area::Chunks, Area::Images, Area::Manifests].map(|area| fixture.count(&org(), area)), [0, 0, 1]);
+    assert_eq!(fixture.count(&system, Area::Chunks), 1);
 }
 
 #[test]
@@ -189,5 +199,6 @@ fn the_cache_keeps_what_is_in_use_and_the_latest_of_the_rest() {
     let in_use = image(1);
     let paths = [2, 3, 4, 2].map(|byte| image(byte).path);
     fixture.store.evict_images().unwrap();
-    assert_eq!((in_use.path.exists(), paths.map(|path| path.exists())), (true, [true, false, true, true]));
+    assert!(in_use.path.exists());
+    assert_eq!(paths.map(|path| path.exists()), [true, false, true, true]);
 }

@@ -30,3 +30,20 @@ impl KeyedMutex {
         self.mutex_for(key).try_lock_owned().ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_held_by_one_at_a_time_and_forgotten_afterwards() {
+        let mutex = KeyedMutex::default();
+        let guard = mutex.try_lock("one").unwrap();
+        assert!(mutex.clone().try_lock("one").is_none());
+        assert!(mutex.try_lock("two").is_some());
+
+        drop(guard);
+        let _guard = mutex.try_lock("one").unwrap();
+        assert_eq!(lock(&mutex.0).len(), 1);
+    }
+}

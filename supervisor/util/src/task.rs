@@ -3,7 +3,7 @@
 use mayfly_types::Error;
 use tokio::sync::oneshot;
 
-/// Runs blocking work off the async threads.
+/// Runs blocking work off the async threads. Use [`run_blocking`] for work that can fail with an error code.
 pub async fn blocking<T, E>(work: impl FnOnce() -> Result<T, E> + Send + 'static) -> anyhow::Result<T>
 where
     T: Send + 'static,
