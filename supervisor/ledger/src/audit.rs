@@ -6,12 +6,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::resource::{self, Kinds, Resource, Row};
-use crate::{Ledger, Result};
+use crate::db::resources;
+use crate::error::Result;
+use crate::ledger::Ledger;
+use crate::model::{Kind, Resource, Row};
+use crate::release::Kinds;
 
 #[derive(Default)]
 pub struct Comparison {
+    /// Resources that exist and have no row.
     pub orphans: Vec<Resource>,
+    /// Rows whose resource should exist and does not.
     pub missing: Vec<Row>,
     /// Every open row.
     pub open: Vec<Row>,
@@ -19,36 +24,61 @@ pub struct Comparison {
     pub unobserved: Vec<(&'static str, String)>,
 }
 
-/// `in_use` says whether a row's resource should exist now, rather than be being made or released.
-pub async fn compare(ledger: &Ledger, kinds: &Kinds, in_use: impl Fn(&Row) -> bool) -> Result<Comparison> {
-    let mut expected = ledger.read(resource::all_open).await?;
-    expected.retain(|row| !row.retired && in_use(row));
-    let mut found = Comparison::default();
-    let mut seen = HashMap::new();
-    for kind in kinds.0.iter().filter(|kind| kind.is_listed()) {
+impl Comparison {
+    /// Lists the resources of a kind, or notes why that failed.
+    async fn observe(&mut self, kind: &dyn Kind) -> Option<Vec<Resource>> {
         match kind.observe().await {
-            Ok(present) => drop(seen.insert(kind.name(), present)),
-            Err(error) => found.unobserved.push((kind.name(), format!("{error:#}"))),
+            Ok(present) => Some(present),
+            Err(error) => {
+                self.unobserved.push((kind.name(), format!("{error:#}")));
+                None
+            }
         }
     }
-    found.open = ledger.read(resource::all_open).await?;
+
+    /// Adds the orphans among `present`: those that have no open row, and are still there at a second look.
+    async fn find_orphans(&mut self, kind: &dyn Kind, present: &HashSet<&str>) {
+        let mut suspects = present.clone();
+        for row in self.open.iter().filter(|row| row.resource.kind == kind.name()) {
+            suspects.remove(&*row.resource.name);
+        }
+        if suspects.is_empty() {
+            return;
+        }
+        let mut still_present = self.observe(kind).await.unwrap_or_default();
+        still_present.retain(|resource| suspects.contains(&*resource.name));
+        self.orphans.extend(still_present);
+    }
+}
+
+/// `in_use` says whether a row's resource should exist now. It should not while it is being made or released.
+pub async fn compare(ledger: &Ledger, kinds: &Kinds, in_use: impl Fn(&Row) -> bool) -> Result<Comparison> {
+    let mut expected = ledger.read(resources::all_open).await?;
+    expected.retain(|row| !row.retired && in_use(row));
+
+    let mut found = Comparison::default();
+    let mut seen = HashMap::new();
+    for kind in &kinds.0 {
+        if kind.is_listed()
+            && let Some(present) = found.observe(&**kind).await
+        {
+            seen.insert(kind.name(), present);
+        }
+    }
+
+    found.open = ledger.read(resources::all_open).await?;
     let still_held: HashSet<i64> = found.open.iter().filter(|row| !row.retired).map(|row| row.id).collect();
 
     for kind in &kinds.0 {
         let Some(present) = seen.get(kind.name()) else { continue };
-        let of_kind = |row: &&Row| row.resource.kind == kind.name();
-        let names: HashSet<&str> = present.iter().map(|resource| &*resource.name).collect();
-        let absent = expected.iter().filter(of_kind).filter(|row| !names.contains(&*row.resource.name));
-        found.missing.extend(absent.filter(|row| still_held.contains(&row.id) && in_use(row)).cloned());
-
-        let recorded: HashSet<&str> = found.open.iter().filter(of_kind).map(|row| &*row.resource.name).collect();
-        let suspects = &names - &recorded;
-        if !suspects.is_empty() {
-            match kind.observe().await {
-                Ok(again) => found.orphans.extend(again.into_iter().filter(|still| suspects.contains(&*still.name))),
-                Err(error) => found.unobserved.push((kind.name(), format!("{error:#}"))),
+        let present: HashSet<&str> = present.iter().map(|resource| &*resource.name).collect();
+        for row in &expected {
+            let is_absent = row.resource.kind == kind.name() && !present.contains(&*row.resource.name);
+            if is_absent && still_held.contains(&row.id) && in_use(row) {
+                found.missing.push(row.clone());
             }
         }
+        found.find_orphans(&**kind, &present).await;
     }
     Ok(found)
 }

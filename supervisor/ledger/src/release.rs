@@ -7,11 +7,13 @@ use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use mayfly_types::Outcome;
+use mayfly_util::failpoint;
 use rusqlite::Connection;
 
-use crate::resource::{self, Gone, Kind, Resource, Row};
-use crate::{Ledger, Result};
-use mayfly_util::failpoint;
+use crate::db::resources;
+use crate::error::Result;
+use crate::ledger::Ledger;
+use crate::model::{Attempt, Gone, Kind, Resource, Row};
 
 /// A release that takes longer has failed, and the rest go on without it.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -28,6 +30,13 @@ pub enum Left {
 #[derive(Clone)]
 pub struct Kinds(pub Vec<Arc<dyn Kind>>);
 
+/// Resources whose outcomes are recorded in one commit.
+struct Batch {
+    /// The name of that commit's failpoints.
+    step: &'static str,
+    rows: Vec<Row>,
+}
+
 impl Kinds {
     fn of(&self, resource: &Resource) -> Option<&Arc<dyn Kind>> {
         self.0.iter().find(|kind| kind.name() == resource.kind)
@@ -37,34 +46,32 @@ impl Kinds {
         self.of(&row.resource).is_some_and(|kind| kind.is_remote())
     }
 
-    /// Gives the outcome, with the cause if it failed.
-    pub async fn release(&self, resource: &Resource) -> (Outcome, Option<String>) {
+    /// Tries to release one resource, and records nothing.
+    pub async fn try_release(&self, resource: &Resource) -> Attempt {
         let Resource { kind, name, .. } = resource;
         let release = async {
             failpoint::step(&format!("release.{kind}")).await?;
-            self.of(resource).context("this version does not know its kind")?.release(resource).await
+            let kind = self.of(resource).context("this version does not know its kind")?;
+            kind.release(resource).await
         };
-        let late = |_| Err(anyhow!("its release did not finish within {RELEASE_TIMEOUT:?}"));
-        match tokio::time::timeout(RELEASE_TIMEOUT, release).await.unwrap_or_else(late) {
-            Ok(Gone::Released) => (Outcome::Released, None),
-            Ok(Gone::AlreadyAbsent) => (Outcome::AlreadyAbsent, None),
+        let result = match tokio::time::timeout(RELEASE_TIMEOUT, release).await {
+            Ok(result) => result,
+            Err(_) => Err(anyhow!("its release did not finish within {RELEASE_TIMEOUT:?}")),
+        };
+        match result {
+            Ok(Gone::Released) => Attempt { outcome: Outcome::Released, error: None },
+            Ok(Gone::AlreadyAbsent) => Attempt { outcome: Outcome::AlreadyAbsent, error: None },
             Err(error) => {
                 tracing::warn!(kind, name, "release failed: {error:#}");
-                (Outcome::Failed, Some(format!("{error:#}")))
+                Attempt { outcome: Outcome::Failed, error: Some(format!("{error:#}")) }
             }
         }
     }
 
-    /// Gives each row's id with its outcome.
-    async fn release_in_order(&self, rows: &[Row]) -> Vec<(i64, (Outcome, Option<String>))> {
-        let go_together = |one: &Row, next: &Row| {
-            one.resource.kind == next.resource.kind && self.of(&one.resource).is_some_and(|kind| kind.shares_release())
-        };
-        let mut outcomes = Vec::new();
-        for group in rows.chunk_by(go_together).collect::<Vec<_>>() {
-            outcomes.extend(join_all(group.iter().map(|row| self.release(&row.resource)).collect::<Vec<_>>()).await);
-        }
-        rows.iter().map(|row| row.id).zip(outcomes).collect()
+    // SHIM: callers use `try_release`.
+    pub async fn release(&self, resource: &Resource) -> (Outcome, Option<String>) {
+        let attempt = self.try_release(resource).await;
+        (attempt.outcome, attempt.error)
     }
 
     /// Releases all that `holder` still has, latest first, so dependents go before their owners. One failure stops no
@@ -76,15 +83,16 @@ impl Kinds {
         now: impl Fn() -> Timestamp,
         conclude: impl Fn(&Connection, Timestamp) -> Result<()> + Clone + Send + 'static,
     ) -> Result<Left> {
-        self.release_some(ledger, holder, resource::open, now, conclude).await
+        self.release_due(ledger, holder, resources::open, now, conclude).await
     }
 
-    /// The same for what a holder that lives on has retired.
+    /// Releases what `holder` has retired, and leaves it the rest.
     pub async fn release_retired(&self, ledger: &Ledger, holder: &str, now: impl Fn() -> Timestamp) -> Result<Left> {
-        self.release_some(ledger, holder, resource::retired, now, |_, _| Ok(())).await
+        self.release_due(ledger, holder, resources::retired, now, |_, _| Ok(())).await
     }
 
-    async fn release_some(
+    /// Releases the rows that the query `due` finds for `holder`.
+    async fn release_due(
         &self,
         ledger: &Ledger,
         holder: &str,
@@ -92,37 +100,60 @@ impl Kinds {
         now: impl Fn() -> Timestamp,
         conclude: impl Fn(&Connection, Timestamp) -> Result<()> + Clone + Send + 'static,
     ) -> Result<Left> {
-        let name = holder.to_owned();
-        let _turn = ledger.releasing.lock(holder).await;
-        let mut left = ledger.read(move |db| due(db, &name)).await?;
-        let (remote, on_host): (Vec<_>, Vec<_>) = left.iter().cloned().partition(|row| self.is_remote(row));
+        let _releasing = ledger.lock_for_release(holder).await;
+        let owned_holder = holder.to_owned();
+        let mut left = ledger.read(move |db| due(db, &owned_holder)).await?;
 
-        // What is on the host shares one commit. Each remote call has its own, so that a crash repeats at most one.
-        let batches =
-            std::iter::once(("outcomes", on_host)).chain(remote.into_iter().map(|row| ("remote_outcome", vec![row])));
-        for (step, mut batch) in batches.collect::<Vec<_>>() {
-            // One may have been abandoned meanwhile.
-            batch.retain(|row| left.iter().any(|open| open.id == row.id));
-            let results = self.release_in_order(&batch).await;
+        for Batch { step, mut rows } in self.batches(&left) {
+            // A row may have been abandoned while an earlier batch was being released.
+            rows.retain(|row| left.iter().any(|open| open.id == row.id));
+            let attempts = self.release_in_order(&rows).await;
+
             let holder = holder.to_owned();
             let now = now();
             let conclude = conclude.clone();
-            let close = move |db: &Connection| {
-                results
-                    .into_iter()
-                    .try_for_each(|(id, (outcome, error))| resource::close(db, id, outcome, error, now))?;
+            let record = move |db: &Connection| {
+                for (row, attempt) in rows.iter().zip(attempts) {
+                    resources::record_attempt(db, row.id, attempt, now)?;
+                }
                 let left = due(db, &holder)?;
                 if left.is_empty() {
                     conclude(db, now)?;
                 }
                 Ok(left)
             };
-            left = ledger.write_even_if_full(step, close).await?;
+            left = ledger.write_even_if_full(step, record).await?;
             if left.is_empty() {
                 return Ok(Left::Nothing);
             }
         }
-        Ok(if left.iter().all(|row| self.is_remote(row)) { Left::OnlyRemote } else { Left::OnHost })
+        let all_are_remote = left.iter().all(|row| self.is_remote(row));
+        Ok(if all_are_remote { Left::OnlyRemote } else { Left::OnHost })
+    }
+
+    /// What is on the host comes first, and shares one commit. Each remote resource has a commit of its own, so that a
+    /// crash repeats at most one remote call.
+    fn batches(&self, rows: &[Row]) -> Vec<Batch> {
+        let (remote, on_host): (Vec<_>, Vec<_>) = rows.iter().cloned().partition(|row| self.is_remote(row));
+        let mut batches = vec![Batch { step: "outcomes", rows: on_host }];
+        for row in remote {
+            batches.push(Batch { step: "remote_outcome", rows: vec![row] });
+        }
+        batches
+    }
+
+    /// Gives one attempt for each row. Neighbours whose kind shares its release are released together.
+    async fn release_in_order(&self, rows: &[Row]) -> Vec<Attempt> {
+        let go_together = |one: &Row, next: &Row| {
+            one.resource.kind == next.resource.kind && self.of(&one.resource).is_some_and(|kind| kind.shares_release())
+        };
+        let groups: Vec<_> = rows.chunk_by(go_together).collect();
+        let mut attempts = Vec::new();
+        for group in groups {
+            let releases: Vec<_> = group.iter().map(|row| self.try_release(&row.resource)).collect();
+            attempts.extend(join_all(releases).await);
+        }
+        attempts
     }
 }
 
@@ -131,15 +162,14 @@ mod tests {
     use std::collections::BTreeSet;
     use std::sync::Mutex;
 
-    use proptest::prelude::*;
-
     use async_trait::async_trait;
     use mayfly_types::OrgId;
+    use proptest::prelude::*;
 
     use super::*;
     use crate::audit;
-    use crate::change;
-    use crate::resource::*;
+    use crate::db::resources::{outcomes, record};
+    use crate::db::settings::set_setting;
 
     /// Resources that are numbers in a set, some of which refuse to go.
     #[derive(Default)]
@@ -183,12 +213,13 @@ mod tests {
         let orphans: BTreeSet<u8> = found.orphans.iter().map(|orphan| orphan.name.parse().unwrap()).collect();
         let missing: BTreeSet<u8> = found.missing.iter().map(|row| row.resource.name.parse().unwrap()).collect();
         let mut left: BTreeSet<u8> = (0..6).collect();
-        assert_eq!((orphans, missing), (&made - &left, &left - &made));
+        assert_eq!(orphans, &made - &left);
+        assert_eq!(missing, &left - &made);
 
         faults.push(BTreeSet::new());
         for stuck in faults {
             *host.stuck.lock().unwrap() = stuck.clone();
-            let conclude = |db: &Connection, _| change(db, "REPLACE INTO settings VALUES ('done', '')", []).map(drop);
+            let conclude = |db: &Connection, _| set_setting(db, "done", "");
             let clean = kinds.release_all(&ledger, "holder", Timestamp::now, conclude).await.unwrap() == Left::Nothing;
             assert!(std::mem::take(&mut *host.tried.lock().unwrap()).iter().eq(left.iter().rev()));
             left = &left & &stuck;

@@ -11,38 +11,46 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Result, change, rows};
+use crate::db::owner_keys;
+use crate::error::{Error, Result};
 
 const FORMAT: u8 = 1;
+const NONCE_BYTES: usize = 24;
 
-/// In hexadecimal.
+type Key = [u8; 32];
+
+/// A sealed value, in hexadecimal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Sealed(String);
 
 #[derive(Clone)]
 pub struct Vault {
-    master: [u8; 32],
+    master: Key,
 }
 
-fn seal(key: [u8; 32], owner: &str, plain: &[u8]) -> Result<Vec<u8>> {
-    let nonce: [u8; 24] = random_bytes();
-    let sealed =
-        XChaCha20Poly1305::new(&key.into()).encrypt(&nonce.into(), Payload { msg: plain, aad: owner.as_bytes() });
-    Ok([&[FORMAT][..], &nonce, &sealed.map_err(Error::failed)?].concat())
+fn unreadable() -> Error {
+    Error::failed("a secret cannot be opened: it is damaged, or was sealed under another master key")
 }
 
-fn open(key: [u8; 32], owner: &str, sealed: &[u8]) -> Result<Vec<u8>> {
-    let opened = sealed.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk::<24>).and_then(|(nonce, msg)| {
-        XChaCha20Poly1305::new(&key.into()).decrypt(&(*nonce).into(), Payload { msg, aad: owner.as_bytes() }).ok()
-    });
-    opened.ok_or_else(|| {
-        Error::failed("a secret cannot be opened: it is damaged, or was sealed under another master key")
-    })
+fn encrypt(key: Key, owner: &str, plain: &[u8]) -> Result<Vec<u8>> {
+    let nonce: [u8; NONCE_BYTES] = random_bytes();
+    let cipher = XChaCha20Poly1305::new(&key.into());
+    let payload = Payload { msg: plain, aad: owner.as_bytes() };
+    let ciphertext = cipher.encrypt(&nonce.into(), payload).map_err(Error::failed)?;
+    Ok([&[FORMAT][..], &nonce, &ciphertext].concat())
+}
+
+fn decrypt(key: Key, owner: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+    let rest = sealed.strip_prefix(&[FORMAT]).ok_or_else(unreadable)?;
+    let (nonce, ciphertext) = rest.split_first_chunk::<NONCE_BYTES>().ok_or_else(unreadable)?;
+    let cipher = XChaCha20Poly1305::new(&key.into());
+    let payload = Payload { msg: ciphertext, aad: owner.as_bytes() };
+    cipher.decrypt(&(*nonce).into(), payload).map_err(|_| unreadable())
 }
 
 impl Sealed {
-    /// What is damaged has none, and cannot be opened.
+    /// Text that is not hexadecimal gives no bytes, which then fail to open like any other damage.
     fn bytes(&self) -> Vec<u8> {
         hex::decode(&self.0).unwrap_or_default()
     }
@@ -53,65 +61,71 @@ impl Vault {
         Self { master }
     }
 
-    /// For the operator to keep apart from the backups.
+    /// Gives the master key in hexadecimal, for the operator to keep apart from the backups.
     pub fn master_key(&self) -> String {
         hex::encode(self.master)
     }
 
     /// Whether there are secrets that only the present master key opens.
     pub fn is_in_use(db: &Connection) -> Result<bool> {
-        Ok(!rows(db, "SELECT 1 FROM owner_keys LIMIT 1", [], |_| Ok(()))?.is_empty())
+        Ok(owner_keys::any_owner(db)?.is_some())
     }
 
     /// Fails if this is not the master key that the ledger's secrets were sealed under.
     pub fn verify(&self, db: &Connection) -> Result<()> {
-        let owners: Vec<String> = rows(db, "SELECT owner FROM owner_keys LIMIT 1", [], |row| row.get(0))?;
-        owners.iter().try_for_each(|owner| self.key(db, owner).map(drop))
+        if let Some(owner) = owner_keys::any_owner(db)? {
+            self.find_key(db, &owner)?;
+        }
+        Ok(())
     }
 
-    fn key(&self, db: &Connection, owner: &str) -> Result<Option<[u8; 32]>> {
-        let wrapped =
-            rows(db, "SELECT wrapped FROM owner_keys WHERE owner = ?", [owner], |row| row.get(0).map(Sealed))?;
-        let unwrap = |wrapped: &Sealed| {
-            open(self.master, owner, &wrapped.bytes())?.try_into().map_err(|_| Error::failed("a key is damaged"))
-        };
-        wrapped.first().map(unwrap).transpose()
+    fn find_key(&self, db: &Connection, owner: &str) -> Result<Option<Key>> {
+        let Some(wrapped) = owner_keys::find(db, owner)? else { return Ok(None) };
+        let bytes = decrypt(self.master, owner, &Sealed(wrapped).bytes())?;
+        let key = bytes.try_into().map_err(|_| Error::failed("a key is damaged"))?;
+        Ok(Some(key))
     }
 
+    fn create_key(&self, db: &Connection, owner: &str) -> Result<Key> {
+        let key = random_bytes();
+        let wrapped = encrypt(self.master, owner, &key)?;
+        owner_keys::insert(db, owner, &hex::encode(wrapped))?;
+        Ok(key)
+    }
+
+    /// Seals a value as JSON.
     pub fn seal(&self, db: &Connection, owner: &str, value: &impl Serialize) -> Result<Sealed> {
-        Ok(Sealed(hex::encode(self.seal_bytes(db, owner, &serde_json::to_vec(value).map_err(Error::failed)?)?)))
+        let plain = serde_json::to_vec(value).map_err(Error::failed)?;
+        let sealed = self.seal_bytes(db, owner, &plain)?;
+        Ok(Sealed(hex::encode(sealed)))
     }
 
+    /// Seals bytes under the owner's key, which is made if the owner has none yet.
     pub fn seal_bytes(&self, db: &Connection, owner: &str, plain: &[u8]) -> Result<Vec<u8>> {
-        let key = match self.key(db, owner)? {
+        let key = match self.find_key(db, owner)? {
             Some(key) => key,
-            None => {
-                let key = random_bytes();
-                change(
-                    db,
-                    "INSERT INTO owner_keys VALUES (?, ?)",
-                    (owner, hex::encode(seal(self.master, owner, &key)?)),
-                )?;
-                key
-            }
+            None => self.create_key(db, owner)?,
         };
-        seal(key, owner, plain)
+        encrypt(key, owner, plain)
     }
 
     pub fn open<T: DeserializeOwned>(&self, db: &Connection, owner: &str, sealed: &Sealed) -> Result<T> {
         let plain = self.open_bytes(db, owner, &sealed.bytes())?;
+        // The parser's own message could quote the secret.
         serde_json::from_slice(&plain).map_err(|_| Error::failed("a secret has an unknown shape"))
     }
 
     pub fn open_bytes(&self, db: &Connection, owner: &str, sealed: &[u8]) -> Result<Vec<u8>> {
-        open(self.key(db, owner)?.ok_or_else(|| Error::failed("a secret's key has been destroyed"))?, owner, sealed)
+        let key = self.find_key(db, owner)?.ok_or_else(|| Error::failed("a secret's key has been destroyed"))?;
+        decrypt(key, owner, sealed)
     }
 
+    /// Makes all of an owner's secrets unreadable for good.
     pub fn destroy_key(db: &Connection, owner: &str) -> Result<()> {
-        change(db, "DELETE FROM owner_keys WHERE owner = ?", [owner]).map(drop)
+        owner_keys::delete(db, owner)
     }
 
-    /// A key for one purpose, which no fingerprint equals.
+    /// Derives a key for one purpose. No fingerprint equals such a key.
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
         Sha256::new().chain_update(b"derived ").chain_update(self.master).chain_update(purpose).finalize().into()
     }
@@ -129,7 +143,7 @@ mod tests {
     #[test]
     fn a_secret_opens_only_for_its_owner_under_its_master_key_until_destroyed() {
         let mut db = Connection::open_in_memory().unwrap();
-        crate::schema::migrate(&mut db).unwrap();
+        crate::db::schema::migrate(&mut db).unwrap();
         let vault = Vault::new([1; 32]);
         let stranger = Vault::new([2; 32]);
         let [mine, theirs] = ["me", "them"].map(|owner| vault.seal(&db, owner, &"hunter2").unwrap());
