@@ -1,31 +1,33 @@
 //! Organizations, their keys, the log of who did what, and requests that must take effect only once.
+//!
+//! Each layer uses only those above it:
+//!
+//! | Layer | What it has |
+//! |---|---|
+//! | `model` | callers and what they may do; the rules of an OAuth grant |
+//! | `db` | all SQL, and the stored types |
+//! | `service` | [`Tenancy`], with a file for each subject |
 
-mod caller;
-pub mod events;
-mod idempotency;
-mod keys;
-pub mod oauth;
-mod orgs;
+mod db;
+mod model;
+mod service;
+#[cfg(test)]
+mod tests;
 
-use mayfly_ledger::Ledger;
-use mayfly_ledger::vault::Vault;
-use mayfly_util::{Clock, KeyedMutex};
+pub use db::orgs::find as find_org;
+pub use model::caller::{Caller, Need};
+pub use service::idempotency::{Attempt, IdempotencyKey};
+pub use service::sandbox_keys::{KIND as KEY_KIND, SandboxKeys};
+pub use service::tenancy::Tenancy;
 
-pub use caller::{Caller, Need};
-pub use idempotency::{Attempt, IdempotencyKey};
-pub use keys::{KIND as KEY_KIND, SandboxKeys};
-pub use orgs::find as find_org;
-
-pub struct Tenancy {
-    ledger: Ledger,
-    vault: Vault,
-    clock: Clock,
-    /// For each idempotency key whose request is under way.
-    in_flight: KeyedMutex,
+/// The log of who did what.
+pub mod events {
+    pub use crate::db::events::expire;
+    pub use crate::service::events::Act;
 }
 
-impl Tenancy {
-    pub fn new(ledger: Ledger, vault: Vault, clock: Clock) -> Self {
-        Self { ledger, vault, clock, in_flight: KeyedMutex::default() }
-    }
+/// OAuth for MCP clients.
+pub mod oauth {
+    pub use crate::model::grant::{ACCESS_LIFE, Proof, Tokens};
+    pub use crate::service::oauth::Client;
 }

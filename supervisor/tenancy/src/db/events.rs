@@ -1,0 +1,53 @@
+//! The `events` table. A row is never altered.
+
+use jiff::Timestamp;
+use mayfly_ledger::{Connection, Json, Result, Time, change, rows};
+use mayfly_types::{Event, KeyId, OrgId};
+use serde_json::Value;
+
+pub struct NewEvent<'a> {
+    pub org: &'a OrgId,
+    pub at: Timestamp,
+    pub actor: Option<&'a KeyId>,
+    pub action: &'a str,
+    pub subject: &'a str,
+    pub detail: Value,
+}
+
+/// Each organization counts its own events, so their ids say nothing of another's activity.
+pub fn insert(db: &Connection, event: NewEvent<'_>) -> Result<()> {
+    let NewEvent { org, at, actor, action, subject, detail } = event;
+    let count = "UPDATE orgs SET events = events + 1 WHERE id = ? RETURNING events";
+    let id: i64 = db.prepare_cached(count)?.query_row([org.as_str()], |row| row.get(0))?;
+    let row = (org.as_str(), id, Time(at), actor.map(KeyId::as_str), action, subject, Json(detail));
+    change(db, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row)?;
+    Ok(())
+}
+
+/// Gives up to `most` of an organization's events that follow the one with the id `after`, in order.
+pub fn page(db: &Connection, org: &OrgId, after: u64, most: u32) -> Result<Vec<Event>> {
+    let sql = "SELECT * FROM events WHERE org = ? AND id > ? ORDER BY id LIMIT ?";
+    let after = i64::try_from(after).unwrap_or(i64::MAX);
+    rows(db, sql, (org.as_str(), after, most), read_row)
+}
+
+/// Deletes up to `most` events from before `cutoff`, and tells whether there were any.
+pub fn expire(db: &Connection, cutoff: Timestamp, most: u32) -> Result<bool> {
+    let sql = "DELETE FROM events WHERE rowid IN (SELECT rowid FROM events WHERE at < ? LIMIT ?)";
+    change(db, sql, (Time(cutoff), most))
+}
+
+fn read_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
+    let id: i64 = row.get("id")?;
+    let Time(at) = row.get("at")?;
+    let actor: Option<String> = row.get("actor")?;
+    let Json(detail) = row.get("detail")?;
+    Ok(Event {
+        id: id as u64,
+        at,
+        actor: actor.map(Into::into),
+        action: row.get("action")?,
+        subject: row.get("subject")?,
+        detail,
+    })
+}

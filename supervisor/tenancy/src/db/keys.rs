@@ -1,0 +1,120 @@
+//! The `keys` table, which has the hash of each API key and never the key itself.
+
+use jiff::Timestamp;
+use mayfly_ledger::{Connection, Json, Result, Time, change, rows};
+use mayfly_types::{Key, OrgId, Role, SandboxId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StoredRole {
+    ReadOnly,
+    Member,
+    Admin,
+}
+
+impl From<Role> for StoredRole {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::ReadOnly => Self::ReadOnly,
+            Role::Member => Self::Member,
+            Role::Admin => Self::Admin,
+        }
+    }
+}
+
+impl From<StoredRole> for Role {
+    fn from(stored: StoredRole) -> Self {
+        match stored {
+            StoredRole::ReadOnly => Self::ReadOnly,
+            StoredRole::Member => Self::Member,
+            StoredRole::Admin => Self::Admin,
+        }
+    }
+}
+
+fn read_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Key> {
+    let Json::<StoredRole>(role) = row.get("role")?;
+    let sandbox: Option<String> = row.get("sandbox")?;
+    let Time(created_at) = row.get("created_at")?;
+    let expires_at: Option<Time> = row.get("expires_at")?;
+    let revoked_at: Option<Time> = row.get("revoked_at")?;
+    Ok(Key {
+        id: row.get::<_, String>("id")?.into(),
+        org: row.get::<_, String>("org")?.into(),
+        name: row.get("name")?,
+        role: role.into(),
+        sandbox: sandbox.map(Into::into),
+        created_at,
+        expires_at: expires_at.map(|Time(at)| at),
+        revoked_at: revoked_at.map(|Time(at)| at),
+    })
+}
+
+pub fn insert(db: &Connection, key: &Key, hash: [u8; 32]) -> Result<()> {
+    let sql =
+        "INSERT INTO keys (id, org, name, role, sandbox, hash, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+    let row = (
+        key.id.as_str(),
+        key.org.as_str(),
+        &key.name,
+        Json(StoredRole::from(key.role)),
+        key.sandbox.as_ref().map(SandboxId::as_str),
+        hash,
+        Time(key.created_at),
+        key.expires_at.map(Time),
+    );
+    change(db, sql, row)?;
+    Ok(())
+}
+
+pub fn by_id(db: &Connection, id: &str) -> Result<Option<Key>> {
+    Ok(rows(db, "SELECT * FROM keys WHERE id = ?", [id], read_row)?.pop())
+}
+
+pub fn by_hash(db: &Connection, hash: [u8; 32]) -> Result<Option<Key>> {
+    Ok(rows(db, "SELECT * FROM keys WHERE hash = ?", [hash], read_row)?.pop())
+}
+
+/// Gives all of an organization's keys, oldest first.
+pub fn of_org(db: &Connection, org: &OrgId) -> Result<Vec<Key>> {
+    rows(db, "SELECT * FROM keys WHERE org = ? ORDER BY created_at, id", [org.as_str()], read_row)
+}
+
+/// Counts the valid keys of one sandbox. Without a sandbox, it counts those of the organization itself.
+pub fn count_valid(db: &Connection, org: &OrgId, sandbox: Option<&SandboxId>, now: Timestamp) -> Result<usize> {
+    let sql = "SELECT count(*) FROM keys
+               WHERE org = ? AND sandbox IS ? AND revoked_at IS NULL AND coalesce(expires_at > ?, 1)";
+    let parameters = (org.as_str(), sandbox.map(SandboxId::as_str), Time(now));
+    let count: i64 = db.query_row(sql, parameters, |row| row.get(0))?;
+    Ok(count as usize)
+}
+
+/// Revokes a key, and tells whether it had not been revoked before.
+pub fn revoke(db: &Connection, id: &str, now: Timestamp) -> Result<bool> {
+    change(db, "UPDATE keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL", (Time(now), id))
+}
+
+pub fn sandbox_key_ids(db: &Connection) -> Result<Vec<String>> {
+    rows(db, "SELECT id FROM keys WHERE sandbox IS NOT NULL", [], |row| row.get(0))
+}
+
+/// Deletes a sandbox's key, and tells whether it was there.
+pub fn delete_sandbox_key(db: &Connection, id: &str) -> Result<bool> {
+    change(db, "DELETE FROM keys WHERE id = ? AND sandbox IS NOT NULL", [id])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn roles_are_stored_as_released() {
+        let released = [(Role::ReadOnly, r#""read_only""#), (Role::Member, r#""member""#), (Role::Admin, r#""admin""#)];
+        for (role, text) in released {
+            assert_eq!(serde_json::to_string(&StoredRole::from(role)).unwrap(), text);
+            let stored: StoredRole = serde_json::from_str(text).unwrap();
+            assert_eq!(Role::from(stored), role);
+        }
+    }
+}

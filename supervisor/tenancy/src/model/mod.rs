@@ -1,0 +1,4 @@
+//! Decisions that need no ledger.
+
+pub mod caller;
+pub mod grant;

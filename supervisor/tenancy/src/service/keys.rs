@@ -1,0 +1,199 @@
+//! Making, checking and revoking API keys, of which only hashes are stored.
+
+use std::time::Duration;
+
+use mayfly_ledger::Connection;
+use mayfly_ledger::resource::{self, Resource};
+use mayfly_types::{Code, CreateKey, Error, Key, KeyId, NewKey, OrgId, Result, Role, SandboxId, limits, new_secret};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::db::{keys, orgs};
+use crate::model::caller::{Caller, Need};
+use crate::service::events::Act;
+use crate::service::idempotency::IdempotencyKey;
+use crate::service::sandbox_keys;
+use crate::service::tenancy::Tenancy;
+
+/// The setting that has the id of the key that [`Tenancy::issue_admin_key`] made last.
+const ISSUED_SETTING: &str = "issued_admin_key";
+
+fn hash(secret: &str) -> [u8; 32] {
+    Sha256::digest(secret).into()
+}
+
+/// Checks a request, and makes its key without recording it.
+fn mint(act: &Act, org: OrgId, request: CreateKey, sandbox: Option<SandboxId>) -> Result<NewKey> {
+    let name = request.name.unwrap_or_default();
+    limits::text("name", &name, limits::NAME_BYTES)?;
+    limits::seconds("expires_in_seconds", request.expires_in_seconds)?;
+    let record = Key {
+        id: KeyId::generate(),
+        org,
+        name,
+        role: request.role.unwrap_or(Role::Member),
+        sandbox,
+        created_at: act.at,
+        expires_at: request.expires_in_seconds.map(|seconds| act.at + Duration::from_secs(seconds)),
+        revoked_at: None,
+    };
+    Ok(NewKey { record, key: new_secret() })
+}
+
+/// Records a key and its event, unless its sandbox or organization has too many.
+fn add(db: &Connection, act: &Act, key: &Key, hash: [u8; 32]) -> mayfly_ledger::Result<()> {
+    let limit = if key.sandbox.is_some() { limits::KEYS_PER_SANDBOX } else { limits::KEYS_PER_ORG };
+    if keys::count_valid(db, &key.org, key.sandbox.as_ref(), act.at)? >= limit {
+        let scope = if key.sandbox.is_some() { "sandbox" } else { "organization" };
+        return Err(Code::Conflict.with(format!("the {scope} has {limit} keys already: revoke some")).into());
+    }
+    keys::insert(db, key, hash)?;
+    let detail = json!({"name": key.name, "role": key.role, "sandbox": key.sandbox});
+    act.record_in(db, &key.org, "key.created", key.id.as_str(), detail)
+}
+
+/// Revokes the key that [`Tenancy::issue_admin_key`] made last, if there is one.
+fn revoke_issued(db: &Connection, act: &Act) -> mayfly_ledger::Result<()> {
+    let Some(id) = mayfly_ledger::setting(db, ISSUED_SETTING)? else { return Ok(()) };
+    let Some(operator) = orgs::operator(db)? else { return Ok(()) };
+    if keys::revoke(db, &id, act.at)? {
+        act.record_in(db, &operator.id, "key.revoked", &id, json!({}))?;
+    }
+    Ok(())
+}
+
+impl Tenancy {
+    /// Makes an admin's key for the organization that operates the host, without recording it.
+    async fn mint_admin(&self, act: &Act, name: &str) -> Result<NewKey> {
+        let org = self.operator_org(act.at).await?;
+        let request = CreateKey { name: Some(name.into()), role: Some(Role::Admin), ..CreateKey::default() };
+        mint(act, org.id, request, None)
+    }
+
+    /// Records a configured admin key, unless it is known. So one that has been revoked stays revoked.
+    /// `replace` is called first if it is new, and tells whether to revoke the key that `issue_admin_key` last made.
+    pub async fn admit_admin_key(&self, hash: [u8; 32], replace: impl FnOnce() -> Result<bool>) -> Result<()> {
+        let known = self.ledger.read(move |db| keys::by_hash(db, hash)).await?;
+        if known.is_some() {
+            return Ok(());
+        }
+        let act = Act::by_supervisor(OrgId::system(), self.now());
+        let new = self.mint_admin(&act, "configured").await?;
+        let replaces_issued = replace()?;
+        let admit = move |db: &Connection| {
+            if replaces_issued {
+                revoke_issued(db, &act)?;
+            }
+            add(db, &act, &new.record, hash)
+        };
+        Ok(self.ledger.write_even_if_full("key", admit).await?)
+    }
+
+    /// Whether the host has a valid operator's key. It has none at the first start, or once the last has been revoked
+    /// or has expired.
+    pub async fn has_admin_key(&self) -> Result<bool> {
+        let Some(org) = self.ledger.read(orgs::operator).await? else { return Ok(false) };
+        let now = self.now();
+        let is_valid =
+            |key: &Key| key.role == Role::Admin && key.revoked_at.is_none() && key.expires_at.is_none_or(|at| at > now);
+        Ok(self.keys(&org.id).await?.iter().any(is_valid))
+    }
+
+    /// Makes an operator's key, and revokes the last that was made this way. `deliver` stores the secret before it is
+    /// recorded, so that no crash leaves a key that nobody has.
+    pub async fn issue_admin_key(&self, name: &str, deliver: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+        let act = Act::by_supervisor(OrgId::system(), self.now());
+        let new = self.mint_admin(&act, name).await?;
+        deliver(&new.key)?;
+        let issue = move |db: &Connection| {
+            revoke_issued(db, &act)?;
+            mayfly_ledger::set_setting(db, ISSUED_SETTING, new.record.id.as_str())?;
+            add(db, &act, &new.record, hash(&new.key))
+        };
+        Ok(self.ledger.write_even_if_full("key", issue).await?)
+    }
+
+    /// Finds the caller that an API key stands for, if the key is valid.
+    pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
+        let hash = hash(secret);
+        self.valid_caller(move |db| keys::by_hash(db, hash)).await
+    }
+
+    /// Finds the caller that has the key `id`, if that is still valid. It is for what a key has authorized earlier.
+    pub async fn caller(&self, id: KeyId) -> Result<Caller> {
+        self.valid_caller(move |db| keys::by_id(db, id.as_str())).await
+    }
+
+    async fn valid_caller(
+        &self,
+        find_key: impl FnOnce(&Connection) -> mayfly_ledger::Result<Option<Key>> + Send + 'static,
+    ) -> Result<Caller> {
+        let find = move |db: &Connection| {
+            let Some(key) = find_key(db)? else { return Ok(None) };
+            let org = orgs::find(db, key.org.as_str())?;
+            Ok(org.map(|org| Caller { org, key }))
+        };
+        let why = match self.ledger.read(find).await? {
+            None => "is unknown, or its sandbox has been destroyed",
+            Some(caller) if caller.key.revoked_at.is_some() => "has been revoked",
+            Some(caller) if caller.key.expires_at.is_some_and(|at| at <= self.now()) => "has expired",
+            Some(caller) => return Ok(caller),
+        };
+        Err(Code::Unauthorized.with(format!("the API key {why}")))
+    }
+
+    /// Lists an organization's keys, oldest first.
+    pub async fn keys(&self, org: &OrgId) -> Result<Vec<Key>> {
+        let org = org.clone();
+        Ok(self.ledger.read(move |db| keys::of_org(db, &org)).await?)
+    }
+
+    pub async fn create_key(
+        &self,
+        caller: &Caller,
+        request: CreateKey,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<NewKey> {
+        let org = self.org_for(caller, request.org.clone()).await?;
+        let act = Act::by(caller, self.now());
+        let new = mint(&act, org.id, request, None)?;
+        let create = move |db: &Connection| {
+            add(db, &act, &new.record, hash(&new.key))?;
+            idempotency_key.remember(db, new)
+        };
+        Ok(self.ledger.write("key", create).await?)
+    }
+
+    /// Makes a key that is one of a sandbox's resources, in the caller's transaction.
+    pub fn create_sandbox_key(
+        db: &Connection,
+        act: &Act,
+        sandbox: &SandboxId,
+        request: CreateKey,
+    ) -> mayfly_ledger::Result<NewKey> {
+        if request.role == Some(Role::Admin) || request.org.is_some() {
+            return Err(Error::invalid("a sandbox's key takes no `org`, and its `role` cannot be admin").into());
+        }
+        let new = mint(act, act.org.clone(), request, Some(sandbox.clone()))?;
+        let planned = Resource::new(sandbox_keys::KIND, new.record.id.as_str());
+        resource::record(db, &act.org, sandbox.as_str(), &[planned])?;
+        add(db, act, &new.record, hash(&new.key))?;
+        Ok(new)
+    }
+
+    /// Revokes a key of the caller's organization, or of any if the caller is an operator. It is safe to repeat.
+    pub async fn revoke_key(&self, caller: &Caller, id: String) -> Result<Key> {
+        let act = Act::by(caller, self.now());
+        let is_operator = caller.require(Need::Operate).is_ok();
+        let revoke = move |db: &Connection| {
+            let found = keys::by_id(db, &id)?.filter(|key| is_operator || key.org == act.org);
+            let mut key = found.ok_or_else(|| Code::NotFound.with(format!("there is no key {id:?}")))?;
+            if keys::revoke(db, &id, act.at)? {
+                key.revoked_at = Some(act.at);
+                act.record_in(db, &key.org, "key.revoked", &id, json!({}))?;
+            }
+            Ok(key)
+        };
+        Ok(self.ledger.write_even_if_full("revocation", revoke).await?)
+    }
+}
