@@ -9,30 +9,33 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::cell;
-use crate::files::connect;
+use super::directory::API_SOCKET;
+use crate::system::files::connect;
 
 const MAX_ANSWER: usize = 64 * 1024;
-/// A snapshot writes all that the guest has changed.
+/// The longest call is a snapshot, which writes all that the guest has changed.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A null body is none, and so is an empty answer.
-pub async fn call(cell: &Path, method: &str, path: &str, body: Value) -> Result<Value> {
-    let exchange = async {
-        let stream = TokioIo::new(connect(cell, cell::API).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let response = sender.send_request(hyper::Request::builder().method(method).uri(path).body(body)?).await?;
-        let is_done = response.status().is_success();
-        let answer = Limited::new(response.into_body(), MAX_ANSWER).collect().await.map_err(|error| anyhow!(error))?;
-        let answer = match answer.to_bytes() {
-            bytes if bytes.is_empty() => Value::Null,
-            bytes => serde_json::from_slice(&bytes)?,
-        };
-        ensure!(is_done, "{:.500}", answer["fault_message"].as_str().unwrap_or("it gave no reason"));
-        Ok(answer)
-    };
-    let outcome = tokio::time::timeout(TIMEOUT, exchange).await.context("it does not answer").flatten();
+/// Calls the Firecracker that works in `directory`. A null body is not sent, and an empty answer is given as null.
+pub async fn call(directory: &Path, method: &str, path: &str, body: Value) -> Result<Value> {
+    let in_time = tokio::time::timeout(TIMEOUT, exchange(directory, method, path, body)).await;
+    let outcome = in_time.context("it does not answer").flatten();
     outcome.with_context(|| format!("Firecracker's `{method} {path}` failed"))
+}
+
+async fn exchange(directory: &Path, method: &str, path: &str, body: Value) -> Result<Value> {
+    let stream = connect(directory, API_SOCKET).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+
+    let body = if body.is_null() { String::new() } else { body.to_string() };
+    let request = hyper::Request::builder().method(method).uri(path).body(body)?;
+    let response = sender.send_request(request).await?;
+
+    let status = response.status();
+    let collected = Limited::new(response.into_body(), MAX_ANSWER).collect().await;
+    let bytes = collected.map_err(|error| anyhow!(error))?.to_bytes();
+    let answer = if bytes.is_empty() { Value::Null } else { serde_json::from_slice(&bytes)? };
+    ensure!(status.is_success(), "{:.500}", answer["fault_message"].as_str().unwrap_or("it gave no reason"));
+    Ok(answer)
 }

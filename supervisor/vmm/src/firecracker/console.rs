@@ -20,31 +20,31 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Ending;
+use crate::interface::Ending;
 
 const PIPE: &str = "console.pipe";
 /// A serial port gives a byte at a time, so they are left to gather.
 const PAUSE: Duration = Duration::from_millis(20);
 /// Firecracker has no power switch. A guest that says it has halted, and nothing more for this long, is off.
 const SILENCE: Duration = Duration::from_millis(500);
-/// Holds a panic's message and its backtrace.
+/// This much of the console's end holds a panic's message and its backtrace.
 const LAST_BYTES: usize = 16 * 1024;
 
 fn open(machine: &Path, for_writing: bool) -> io::Result<File> {
     File::options().read(true).write(for_writing).custom_flags(libc::O_NONBLOCK).open(machine.join(PIPE))
 }
 
-/// Gives the VMM's end.
+/// Makes the pipe, and gives the VMM's end.
 pub fn make(machine: &Path) -> Result<File> {
     nix::unistd::mkfifo(&machine.join(PIPE), Mode::S_IRUSR | Mode::S_IWUSR).context("cannot make the console")?;
     Ok(open(machine, true)?)
 }
 
-/// What the kernel's last words mean.
+/// Tells from the end of the console how the guest has ended, if it has.
 fn ending(last: &[u8], has_exited: bool) -> Option<Ending> {
     let last = String::from_utf8_lossy(last);
-    let farewell = last.trim_end().lines().last().and_then(|line| line.split_once("] reboot: "));
-    match farewell {
+    let reboot_message = last.trim_end().lines().last().and_then(|line| line.split_once("] reboot: "));
+    match reboot_message {
         Some((_, words)) if words.contains("System halted") || words.starts_with("Power") => Some(Ending::PoweredOff),
         _ if !has_exited => None,
         _ if last.contains("] Kernel panic - not syncing") => Some(Ending::Panicked),
@@ -54,30 +54,33 @@ fn ending(last: &[u8], has_exited: bool) -> Option<Ending> {
 }
 
 #[derive(Default)]
-struct Heard {
+struct Output {
+    /// What `Console::take` has not given yet.
     unread: VecDeque<u8>,
+    /// The end of all that the guest has written.
     last: Vec<u8>,
+    /// Whether the VMM has closed its end.
     has_exited: bool,
 }
 
 struct Pipe {
     file: AsyncFd<File>,
-    heard: Mutex<Heard>,
+    output: Mutex<Output>,
 }
 
 impl Pipe {
-    /// Tells whether there may be more.
+    /// Reads what is in the pipe, up to a bound, and tells whether there may be more.
     fn drain(&self) -> io::Result<bool> {
-        let mut heard = lock(&self.heard);
+        let mut output = lock(&self.output);
         let mut bytes = Vec::new();
         let has_more = match self.file.get_ref().take(limits::CONSOLE_BYTES as u64).read_to_end(&mut bytes) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => false,
             read => {
-                heard.has_exited = read? < limits::CONSOLE_BYTES;
-                !heard.has_exited
+                output.has_exited = read? < limits::CONSOLE_BYTES;
+                !output.has_exited
             }
         };
-        let Heard { unread, last, .. } = &mut *heard;
+        let Output { unread, last, .. } = &mut *output;
         unread.extend(&bytes);
         unread.drain(..unread.len().saturating_sub(limits::CONSOLE_BYTES));
         last.extend(bytes);
@@ -85,11 +88,14 @@ impl Pipe {
         Ok(has_more)
     }
 
-    async fn listen(&self) -> io::Result<Ending> {
+    /// Reads the pipe until the guest has ended.
+    async fn read_until_ending(&self) -> io::Result<Ending> {
         loop {
-            let (ending, has_exited) = {
-                let heard = lock(&self.heard);
-                (ending(&heard.last, heard.has_exited), heard.has_exited)
+            let has_exited;
+            let ending = {
+                let output = lock(&self.output);
+                has_exited = output.has_exited;
+                ending(&output.last, has_exited)
             };
             let mut ready = match ending {
                 Some(ending) if has_exited => return Ok(ending),
@@ -118,14 +124,16 @@ impl Console {
         let file = open(machine, false).context("cannot open the console")?;
         // SAFETY: a `File` owns its descriptor, which stays open and the same until it is dropped.
         let file = unsafe { AsyncFd::register_with_interest(file, Interest::READABLE) }.map_err(io::Error::from)?;
-        let pipe = Arc::new(Pipe { file, heard: Mutex::default() });
-        let (tell, ending) = watch::channel(None);
+        let pipe = Arc::new(Pipe { file, output: Mutex::default() });
+        let (ending_sender, ending) = watch::channel(None);
         // No event tells of a writer that had gone before the pipe was opened.
         pipe.drain()?;
-        let listened = pipe.clone();
+        let reader = pipe.clone();
         let task = tokio::spawn(async move {
-            match listened.listen().await {
-                Ok(ending) => drop(tell.send_replace(Some(ending))),
+            match reader.read_until_ending().await {
+                Ok(ending) => {
+ending_sender.send_replace(Some(ending));
+}
                 Err(error) => tracing::error!("cannot read a console: {error}"),
             }
         });
@@ -134,12 +142,16 @@ impl Console {
 
     pub fn take(&self) -> Result<Vec<u8>> {
         self.pipe.drain()?;
-        Ok(std::mem::take(&mut lock(&self.pipe.heard).unread).into())
+        let unread = std::mem::take(&mut lock(&self.pipe.output).unread);
+        Ok(unread.into())
     }
 
     pub async fn ended(&self) -> Ending {
-        let ending = self.ending.clone().wait_for(Option::is_some).await.map(|ending| *ending);
-        ending.unwrap_or_default().unwrap_or(Ending::Died)
+        let mut ending = self.ending.clone();
+        match ending.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(ending)) => *ending,
+            _ => Ending::Died,
+        }
     }
 }
 

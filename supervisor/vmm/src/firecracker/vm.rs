@@ -1,4 +1,4 @@
-//! A Firecracker that runs.
+//! Controls a Firecracker that runs.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -15,15 +15,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use super::api;
-use super::cell::{self, Setup};
 use super::console::Console;
-use crate::files::{connect, open};
-use crate::{Ending, Monitor, Vm};
+use super::directory::{self, Setup};
+use crate::interface::{Ending, Monitor, Vm};
+use crate::system::files::{connect, open};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_DEVICES_BYTES: u64 = 16 << 20;
-/// `OK`, and the host's port.
+/// A vsock connection starts with a line that has `OK` and the host's port.
 const MAX_GREETING_BYTES: usize = 16;
 
 /// Tries again after pauses that grow with the time already spent.
@@ -32,22 +32,23 @@ async fn retry<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl Fn() 
     loop {
         match attempt().await {
             Err(_) if began.elapsed() < START_TIMEOUT => {
-                tokio::time::sleep((began.elapsed() / 8).clamp(Duration::from_millis(1), LONGEST_PAUSE)).await
+                let pause = (began.elapsed() / 8).clamp(Duration::from_millis(1), LONGEST_PAUSE);
+tokio::time::sleep(pause).await;
             }
             outcome => return outcome.with_context(|| format!("{what} does not listen")),
         }
     }
 }
 
-pub struct Sockets;
+pub struct FirecrackerMonitor;
 
 #[async_trait]
-impl Monitor for Sockets {
-    async fn attach(&self, directory: &Path) -> Result<Arc<dyn Vm>> {
-        let Setup { calls, is_restored, resumes_unsaved } = Setup::read(directory)?;
-        let machine = directory.to_owned();
-        let console = Console::open(directory)?;
-        let vm = FirecrackerVm { machine, console, is_restored, resumes_unsaved, is_saved: AtomicBool::new(false) };
+impl Monitor for FirecrackerMonitor {
+    async fn attach(&self, machine: &Path) -> Result<Arc<dyn Vm>> {
+        let Setup { calls, is_restored, resumes_unsaved } = Setup::read(machine)?;
+        let console = Console::open(machine)?;
+        let is_saved = AtomicBool::new(false);
+        let vm = FirecrackerVm { machine: machine.to_owned(), console, is_restored, resumes_unsaved, is_saved };
         let state = tokio::select! {
             biased;
             state = retry("Firecracker", || vm.state()) => state?,
@@ -57,33 +58,33 @@ impl Monitor for Sockets {
             for (path, body) in calls {
                 vm.call("PUT", &path, body).await?;
             }
-            cell::seal(directory)?;
+            directory::seal(machine)?;
             if is_restored {
                 // Only this stops its devices too, so that connections wait.
                 vm.call("PATCH", "/vm", json!({"state": "Paused"})).await?;
                 vm.is_saved.store(true, Ordering::Relaxed);
             }
-            cell::mark_ready(directory)?;
+            directory::mark_ready(machine)?;
         }
         Ok(Arc::new(vm))
     }
 
     /// Waits for guest-init to accept, which it does only while the guest runs.
-    async fn control(&self, directory: &Path) -> Result<UnixStream> {
-        let cell = cell::of(directory);
-        let attempt = || async {
-            ensure!(cell::is_ready(directory), "its VMM is not ready");
-            let mut stream = connect(&cell, cell::VSOCK).await?;
-            stream.write_all(format!("CONNECT {CONTROL_PORT}\n").as_bytes()).await?;
-            for _ in 0..MAX_GREETING_BYTES {
-                if stream.read_u8().await? == b'\n' {
-                    return Ok(stream);
-                }
-            }
-            bail!("Firecracker's greeting has no end")
-        };
-        retry("guest-init", attempt).await
+    async fn control(&self, machine: &Path) -> Result<UnixStream> {
+        retry("guest-init", || dial_guest(machine)).await
     }
+}
+
+async fn dial_guest(machine: &Path) -> Result<UnixStream> {
+    ensure!(directory::is_ready(machine), "its VMM is not ready");
+    let mut stream = connect(&directory::of(machine), directory::VSOCK_SOCKET).await?;
+    stream.write_all(format!("CONNECT {CONTROL_PORT}\n").as_bytes()).await?;
+    for _ in 0..MAX_GREETING_BYTES {
+        if stream.read_u8().await? == b'\n' {
+            return Ok(stream);
+        }
+    }
+    bail!("Firecracker's greeting has no end")
 }
 
 #[derive(PartialEq)]
@@ -94,6 +95,7 @@ enum State {
 }
 
 struct FirecrackerVm {
+    /// The machine's directory.
     machine: PathBuf,
     console: Console,
     is_restored: bool,
@@ -104,28 +106,35 @@ struct FirecrackerVm {
 
 impl FirecrackerVm {
     async fn call(&self, method: &str, path: &str, body: Value) -> Result<()> {
-        api::call(&cell::of(&self.machine), method, path, body).await.map(drop)
+        api::call(&directory::of(&self.machine), method, path, body).await?;
+        Ok(())
     }
 
     async fn state(&self) -> Result<State> {
-        Ok(match api::call(&cell::of(&self.machine), "GET", "/", Value::Null).await?["state"].as_str() {
-            Some("Not started") => State::New,
-            Some("Paused") => State::Paused,
-            _ => State::Running,
-        })
+        let instance = api::call(&directory::of(&self.machine), "GET", "/", Value::Null).await?;
+        match instance["state"].as_str() {
+            Some("Not started") => Ok(State::New),
+            Some("Paused") => Ok(State::Paused),
+            _ => Ok(State::Running),
+        }
     }
 
+    /// Takes a snapshot of a paused guest, if this version of Firecracker cannot resume it without one.
     async fn make_resumable(&self) -> Result<()> {
-        if self.resumes_unsaved || self.is_saved.load(Ordering::Relaxed) { Ok(()) } else { self.snapshot().await }
+        if self.resumes_unsaved || self.is_saved.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.snapshot().await
     }
 
-    /// Each one adds the pages that have changed since the last. Those of a restored guest are read from outside.
+    /// Takes a snapshot, which adds the pages that have changed since the last. The pages of a restored guest are read
+    /// from outside the VMM, so Firecracker's copy of them is thrown away.
     async fn snapshot(&self) -> Result<()> {
-        let files = json!({"snapshot_type": "Diff", "snapshot_path": cell::DEVICES, "mem_file_path": cell::PAGES});
+        let files = json!({"snapshot_type": "Diff", "snapshot_path": directory::DEVICES, "mem_file_path": directory::PAGES});
         self.call("PUT", "/snapshot/create", files).await?;
         self.is_saved.store(true, Ordering::Relaxed);
         if self.is_restored {
-            tokio::fs::write(self.machine.join(cell::PAGES), "").await.context("cannot empty the VMM's pages")?;
+            tokio::fs::write(self.machine.join(directory::PAGES), "").await.context("cannot empty the VMM's pages")?;
         }
         Ok(())
     }
@@ -150,7 +159,7 @@ impl Vm for FirecrackerVm {
             State::Running => Ok(()),
             State::New => {
                 self.call("PUT", "/actions", json!({"action_type": "InstanceStart"})).await?;
-                fs::write(self.machine.join(cell::KERNEL), "").context("cannot empty the unpacked kernel")
+                fs::write(self.machine.join(directory::KERNEL), "").context("cannot empty the unpacked kernel")
             }
             State::Paused => {
                 self.make_resumable().await?;
@@ -162,9 +171,13 @@ impl Vm for FirecrackerVm {
 
     async fn save_devices(&self, mut target: &File) -> Result<Option<File>> {
         self.snapshot().await?;
-        let copied = std::io::copy(&mut open(&self.machine.join(cell::DEVICES))?.take(MAX_DEVICES_BYTES), &mut target)?;
+        let mut devices = open(&self.machine.join(directory::DEVICES))?.take(MAX_DEVICES_BYTES);
+        let copied = std::io::copy(&mut devices, &mut target)?;
         ensure!(copied < MAX_DEVICES_BYTES, "Firecracker's state has no end");
-        (!self.is_restored).then(|| open(&self.machine.join(cell::PAGES))).transpose()
+        if self.is_restored {
+            return Ok(None);
+        }
+        Ok(Some(open(&self.machine.join(directory::PAGES))?))
     }
 
     /// Firecracker measures the file when it opens it again.

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use mayfly_types::ByteCount;
 use procfs::FromRead;
 use procfs::process::{MMPermissions, MemoryMap, MemoryMaps};
@@ -20,6 +20,7 @@ use crate::arch::PAGE_BYTES as PAGE;
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
 const OF_FILE: u64 = 1 << 61;
+const ENTRY_BYTES: usize = 8;
 const PAGES_AT_ONCE: u64 = 8192;
 const COPY_BYTES: u64 = 512 * 1024;
 const MAX_MAPS_BYTES: u64 = 16 << 20;
@@ -27,7 +28,7 @@ const MAX_MAPS_BYTES: u64 = 16 << 20;
 pub struct Memory {
     pagemap: File,
     mem: File,
-    /// In the order of their offsets.
+    /// The VMM's mappings of the memory file, in the order of their offsets.
     mappings: Vec<MemoryMap>,
 }
 
@@ -35,20 +36,39 @@ fn length(mapping: &MemoryMap) -> u64 {
     mapping.address.1 - mapping.address.0
 }
 
+/// Tells whether mappings, in the order of their offsets, cover exactly the first `size` bytes of their file.
+fn cover(mappings: &[MemoryMap], size: ByteCount) -> bool {
+    let mut end = 0;
+    for mapping in mappings {
+        if mapping.offset != end {
+            return false;
+        }
+        end += length(mapping);
+    }
+    end == size.0
+}
+
+/// Tells from its entry in the page map whether a page has been written, and so is no longer the file's.
+fn is_written(entry: u64) -> bool {
+    entry & (PRESENT | SWAPPED) != 0 && entry & OF_FILE == 0
+}
+
 impl Memory {
+    /// Finds the guest's memory: the file of which the VMM has mapped `size` bytes, privately and for writing.
     pub(crate) fn find(maps: File, pagemap: File, mem: File, size: ByteCount) -> Result<Self> {
-        let mut files = HashMap::<_, Vec<_>>::new();
+        let mut mappings_by_file = HashMap::<_, Vec<_>>::new();
         for mapping in MemoryMaps::from_read(maps.take(MAX_MAPS_BYTES))? {
             if mapping.inode != 0 && mapping.perms.contains(MMPermissions::WRITE | MMPermissions::PRIVATE) {
-                files.entry((mapping.dev, mapping.inode)).or_default().push(mapping);
+                mappings_by_file.entry((mapping.dev, mapping.inode)).or_default().push(mapping);
             }
         }
-        files.values_mut().for_each(|mappings| mappings.sort_by_key(|mapping| mapping.offset));
-        let covers = |mappings: &Vec<MemoryMap>| {
-            mappings.iter().try_fold(0, |end, next| (next.offset == end).then(|| end + length(next))) == Some(size.0)
-        };
-        let mappings = files.into_values().find(covers).context("the VMM has no mapping of the guest's memory")?;
-        Ok(Self { pagemap, mem, mappings })
+        for mut mappings in mappings_by_file.into_values() {
+            mappings.sort_by_key(|mapping| mapping.offset);
+            if cover(&mappings, size) {
+                return Ok(Self { pagemap, mem, mappings });
+            }
+        }
+        bail!("the VMM has no mapping of the guest's memory")
     }
 
     /// Copies each page that a paused guest has written to the same place in `target`, and says where they are. Blocks.
@@ -58,7 +78,8 @@ impl Memory {
         for mapping in &self.mappings {
             for run in self.written(mapping).context("cannot read the VMM's page map")? {
                 for at in run.clone().step_by(COPY_BYTES as usize) {
-                    let bytes = &mut buffer[..COPY_BYTES.min(run.end - at) as usize];
+                    let count = COPY_BYTES.min(run.end - at);
+                    let bytes = &mut buffer[..count as usize];
                     self.mem.read_exact_at(bytes, mapping.address.0 + at).context("cannot read the guest's memory")?;
                     target.write_all_at(bytes, mapping.offset + at).context("cannot write the guest's memory")?;
                 }
@@ -68,22 +89,25 @@ impl Memory {
         Ok(changes)
     }
 
-    /// As offsets within the mapping.
+    /// Gives the runs of written pages, as offsets within the mapping.
     fn written(&self, mapping: &MemoryMap) -> std::io::Result<Vec<Range<u64>>> {
-        let first = mapping.address.0 / PAGE;
+        let first_page = mapping.address.0 / PAGE;
         let pages = length(mapping) / PAGE;
         let mut runs = Vec::<Range<u64>>::new();
-        let mut entries = vec![0; 8 * PAGES_AT_ONCE as usize];
+        let mut buffer = vec![0; ENTRY_BYTES * PAGES_AT_ONCE as usize];
         for from in (0..pages).step_by(PAGES_AT_ONCE as usize) {
-            let entries = &mut entries[..8 * PAGES_AT_ONCE.min(pages - from) as usize];
-            self.pagemap.read_exact_at(entries, 8 * (first + from))?;
-            for (page, entry) in (from..).zip(entries.as_chunks::<8>().0) {
-                let entry = u64::from_ne_bytes(*entry);
-                if entry & (PRESENT | SWAPPED) != 0 && entry & OF_FILE == 0 {
-                    match runs.last_mut() {
-                        Some(run) if run.end == page * PAGE => run.end += PAGE,
-                        _ => runs.push(page * PAGE..(page + 1) * PAGE),
-                    }
+            let count = PAGES_AT_ONCE.min(pages - from);
+            let bytes = &mut buffer[..ENTRY_BYTES * count as usize];
+            self.pagemap.read_exact_at(bytes, ENTRY_BYTES as u64 * (first_page + from))?;
+            let (entries, _) = bytes.as_chunks::<ENTRY_BYTES>();
+            for (page, entry) in (from..).zip(entries) {
+                if !is_written(u64::from_ne_bytes(*entry)) {
+                    continue;
+                }
+                let start = page * PAGE;
+                match runs.last_mut() {
+                    Some(run) if run.end == start => run.end += PAGE,
+                    _ => runs.push(start..start + PAGE),
                 }
             }
         }

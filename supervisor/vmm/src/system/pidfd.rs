@@ -16,13 +16,15 @@ pub struct Process {
 impl Process {
     /// Gives `None` if there is no such process. Check that it is the right one after this, not before.
     pub fn open(pid: i32) -> io::Result<Option<Self>> {
-        let descriptor = match pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, PidfdFlags::empty()) {
+        let target = Pid::from_raw(pid).ok_or(Errno::SRCH)?;
+        let descriptor = match pidfd_open(target, PidfdFlags::empty()) {
             // Older kernels say EINVAL of a process that is being reaped.
             Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
             opened => opened?,
         };
         // SAFETY: an `OwnedFd` stays open and the same until it is dropped.
-        Ok(Some(Self { pid, descriptor: unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }? }))
+        let descriptor = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+        Ok(Some(Self { pid, descriptor }))
     }
 
     pub fn has_exited(&self) -> io::Result<bool> {
@@ -35,7 +37,7 @@ impl Process {
         self.end(Signal::KILL).await
     }
 
-    /// The same, but it is asked to stop.
+    /// Asks the process to stop, waits until all its threads have gone, and reaps it if it is a child of ours.
     pub async fn terminate(&self) -> io::Result<()> {
         self.end(Signal::TERM).await
     }

@@ -1,0 +1,6 @@
+//! The host's files, sockets and processes, as the drivers and the launcher use them.
+
+pub(crate) mod files;
+pub(crate) mod forks;
+pub mod memory;
+pub mod pidfd;
