@@ -5,21 +5,24 @@
 //!
 //! A namespace has no name and no mount: the supervisor's descriptor and the VMM in it keep it alive. When both are
 //! gone the kernel removes it and its links, whatever killed them.
+//!
+//! Each module uses only those above it:
+//!
+//! - `kernel`: namespaces, links, routes, the tap and connection tracking.
+//! - `policy`: the addresses of slots, the firewall, and a slot's routes.
+//! - `servers`: the resolver and the gateway that listen in each slot.
+//! - `slot`: one slot, from its building to its scrubbing.
+//! - `pool`: all the slots, and the resource kind for them.
 
-mod conntrack;
-mod dns;
-mod egress;
-mod firewall;
-mod forwarding;
-mod gateway;
-mod links;
-mod namespace;
+mod kernel;
+mod policy;
 mod pool;
-mod range;
+mod servers;
 mod slot;
 
-pub use dns::NameServers;
-pub use firewall::Firewall;
-pub use gateway::Gateway;
+pub use kernel::tap::{TAP, TapError, open_tap};
+pub use policy::firewall::Firewall;
 pub use pool::{KIND, Network, Reservation, ReserveError};
-pub use slot::{Slot, TAP, Traffic, open_tap};
+pub use servers::gateway::Gateway;
+pub use servers::name_servers::NameServers;
+pub use slot::{Slot, Traffic};

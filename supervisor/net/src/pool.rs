@@ -10,17 +10,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use ipnet::Ipv4Net;
 use mayfly_ledger::Ledger;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
 use mayfly_types::config::Config;
 use mayfly_types::{Code, EgressRules, InstanceId, MachineId};
 use mayfly_util::lock;
 
-use crate::dns;
-use crate::firewall::{self, Firewall};
-use crate::forwarding::Forwarding;
-use crate::links::{Link, Netlink};
-use crate::range::Range;
+use crate::kernel::links::{Link, Netlink};
+use crate::policy::firewall::{self, Firewall};
+use crate::policy::forwarding::Forwarding;
+use crate::policy::range::Range;
+use crate::servers::gateway::Gateway;
+use crate::servers::name_servers::NameServers;
 use crate::slot::{Site, Slot};
 
 pub const KIND: &str = "network_slot";
@@ -29,12 +31,21 @@ const RANGE_SETTING: &str = "slot_range";
 #[derive(Default)]
 struct Slots {
     free: Vec<Arc<Slot>>,
-    /// By resource name.
+    /// The slots that machines have, by resource name.
     held: HashMap<String, Arc<Slot>>,
-    /// The numbers of those two, and of slots being built.
+    /// The numbers of the slots that are free, held, or being built.
     pooled: BTreeSet<u16>,
     /// Numbers that a link outside the pool may still have.
     barred: BTreeSet<u16>,
+}
+
+impl Slots {
+    /// Claims the lowest number below `count` that is neither in the pool nor barred.
+    fn claim_number(&mut self, count: u16) -> Option<u16> {
+        let index = (0..count).find(|index| !self.barred.contains(index) && !self.pooled.contains(index))?;
+        self.pooled.insert(index);
+        Some(index)
+    }
 }
 
 /// A slot that has been set aside for a machine.
@@ -58,6 +69,7 @@ pub enum ReserveError {
 pub struct Network {
     site: Arc<Site>,
     slots: Mutex<Slots>,
+    /// How many free slots are kept ready.
     spare: usize,
     /// Held while spares are built. False once the pool has been closed.
     refilling: tokio::sync::Mutex<bool>,
@@ -70,50 +82,66 @@ fn resource_name(link: &str, machine: &str) -> String {
     if machine.is_empty() { link.into() } else { format!("{link}@{machine}") }
 }
 
+/// Gives the range that slots in use have their addresses in, or else chooses one and records it.
+async fn settle_range(
+    config: &Config,
+    instance: &InstanceId,
+    ledger: &Ledger,
+    has_open_slots: bool,
+    other_routes: &[Ipv4Net],
+) -> Result<Range> {
+    let recorded = ledger.setting(RANGE_SETTING).await?;
+    if has_open_slots && let Some(recorded) = recorded {
+        let in_use: Ipv4Net = recorded.parse()?;
+        let is_unchanged = config.slot_range.is_none_or(|wanted| wanted.trunc() == in_use);
+        ensure!(is_unchanged, "`slot_range` cannot change while sandboxes use {in_use}: destroy them first");
+        return Ok(Range(in_use));
+    }
+    let range = Range::choose(config.slot_range, other_routes, instance.number())?;
+    ledger.set(RANGE_SETTING, range.0.to_string()).await?;
+    Ok(range)
+}
+
 impl Network {
-    /// `in_use` says whether the ledger has slots open.
-    pub async fn open(config: &Config, instance: &InstanceId, ledger: &Ledger, in_use: bool) -> Result<Arc<Self>> {
+    /// Loads the firewall, and starts an empty pool. `has_open_slots` says whether the ledger has slots open.
+    pub async fn open(
+        config: &Config,
+        instance: &InstanceId,
+        ledger: &Ledger,
+        has_open_slots: bool,
+    ) -> Result<Arc<Self>> {
         let netlink = Netlink::open()?;
         let link_prefix = format!("mf{instance}-");
-        let (mut ours, others): (Vec<_>, Vec<_>) =
-            netlink.links().await?.into_iter().partition(|link| link.name.starts_with(&link_prefix));
-        let mut routes = netlink.routes().await?;
-        routes.retain(|route| !ours.iter().any(|link| Some(link.index) == route.link));
-        let routes: Vec<_> = routes.into_iter().map(|route| route.destination).collect();
+        let links = netlink.links().await?;
+        let (own_links, other_links): (Vec<_>, Vec<_>) =
+            links.into_iter().partition(|link| link.name.starts_with(&link_prefix));
 
-        let range = match ledger.setting(RANGE_SETTING).await?.filter(|_| in_use) {
-            Some(in_use) => {
-                let in_use = Range(in_use.parse()?);
-                let same = config.slot_range.is_none_or(|wanted| wanted.trunc() == in_use.0);
-                ensure!(same, "`slot_range` cannot change while sandboxes use {}: destroy them first", in_use.0);
-                in_use
-            }
-            None => {
-                let range = Range::choose(config.slot_range, &routes, instance.number())?;
-                ledger.set(RANGE_SETTING, range.0.to_string()).await?;
-                range
-            }
-        };
-        let name_servers = Arc::new(dns::NameServers::new(config)?);
-        let forwarding = Forwarding::note(ledger, others.into_iter().map(|link| link.name).collect()).await?;
+        let mut routes = netlink.routes().await?;
+        routes.retain(|route| !own_links.iter().any(|link| Some(link.index) == route.link));
+        let other_routes: Vec<_> = routes.into_iter().map(|route| route.destination).collect();
+        let range = settle_range(config, instance, ledger, has_open_slots, &other_routes).await?;
+
+        let name_servers = Arc::new(NameServers::new(config)?);
+        let other_names = other_links.into_iter().map(|link| link.name).collect();
+        let forwarding = Forwarding::record(ledger, other_names).await?;
         let firewall = Firewall::new(instance, &link_prefix, range, &forwarding, config);
         firewall.install().await?;
         let rules = firewall::slot_rules(config);
-        let gateway = Default::default();
-        let site = Site { netlink, link_prefix, range, rules, name_servers, gateway };
+        let site = Site { netlink, link_prefix, range, rules, name_servers, gateway: Arc::default() };
 
-        // The last supervisor's free slots died with it, and the kernel may not have finished removing them.
-        for link in ours.extract_if(.., |link| link.alias.is_empty()).collect::<Vec<_>>() {
-            site.netlink.delete(&link).await?;
+        let mut slots = Slots::default();
+        for link in own_links {
+            if link.alias.is_empty() {
+                // The last supervisor's free slots died with it, and the kernel may not have finished removing them.
+                site.netlink.delete(&link).await?;
+            } else {
+                slots.barred.extend(site.index_of(&link.name));
+            }
         }
-        let slots =
-            Slots { barred: ours.iter().filter_map(|link| site.index_of(&link.name)).collect(), ..Slots::default() };
-        let site = Arc::new(site);
-        let spare = config.spare_slots as usize;
         Ok(Arc::new(Self {
-            site,
+            site: Arc::new(site),
             slots: Mutex::new(slots),
-            spare,
+            spare: config.spare_slots as usize,
             refilling: true.into(),
             firewall,
             forwarding,
@@ -121,12 +149,12 @@ impl Network {
         }))
     }
 
-    /// Only the first counts.
-    pub fn open_gateway(&self, gateway: Arc<dyn crate::Gateway>) {
+    /// Sets the gateway that serves every guest. Only the first call has an effect.
+    pub fn open_gateway(&self, gateway: Arc<dyn Gateway>) {
         self.site.gateway.get_or_init(|| gateway);
     }
 
-    pub fn range(&self) -> ipnet::Ipv4Net {
+    pub fn range(&self) -> Ipv4Net {
         self.site.range.0
     }
 
@@ -135,35 +163,9 @@ impl Network {
         self.site.range.slots().into()
     }
 
-    // SHIM: call `reserve_slot`, and match on its `ReserveError`.
-    pub async fn reserve(self: &Arc<Self>, machine: &MachineId) -> Result<(Resource, Arc<Slot>)> {
-        match self.reserve_slot(machine).await {
-            Ok(Reservation { resource, slot }) => Ok((resource, slot)),
-            Err(ReserveError::Refused(refusal)) => Err(refusal.into()),
-            Err(ReserveError::Failed(error)) => Err(error),
-        }
-    }
-
     /// Sets a free slot aside for a machine. Nothing on the host changes until the slot is leased.
     pub async fn reserve_slot(self: &Arc<Self>, machine: &MachineId) -> Result<Reservation, ReserveError> {
-        let slot = loop {
-            if let Some(slot) = lock(&self.slots).free.pop() {
-                break slot;
-            }
-            if let Some(slot) = self.build().await? {
-                break slot;
-            }
-            // The last numbers may be with spares that are being built, or barred for links that have gone since.
-            drop(self.refilling.lock().await);
-            let links = self.site.netlink.links().await?;
-            let mut slots = lock(&self.slots);
-            let barred = slots.barred.len();
-            slots.barred.retain(|index| links.iter().any(|link| self.site.index_of(&link.name) == Some(*index)));
-            if slots.free.is_empty() && slots.barred.len() == barred {
-                let message = format!("the host is full: every network slot in {} is in use", self.range());
-                return Err(ReserveError::Refused(Code::HostFull.with(message)));
-            }
-        };
+        let slot = self.take_slot().await?;
         let name = resource_name(&slot.link(), machine.as_str());
         lock(&self.slots).held.insert(name.clone(), slot.clone());
         let network = self.clone();
@@ -173,6 +175,29 @@ impl Network {
             }
         });
         Ok(Reservation { resource: Resource::new(KIND, name), slot })
+    }
+
+    /// Takes a free slot, or builds one.
+    async fn take_slot(&self) -> Result<Arc<Slot>, ReserveError> {
+        loop {
+            if let Some(slot) = lock(&self.slots).free.pop() {
+                return Ok(slot);
+            }
+            if let Some(slot) = self.build().await? {
+                return Ok(slot);
+            }
+            // The last numbers may be with spares that are being built, or barred for links that have gone since.
+            let refill_is_over = self.refilling.lock().await;
+            drop(refill_is_over);
+            let links = self.site.netlink.links().await?;
+            let mut slots = lock(&self.slots);
+            let barred_before = slots.barred.len();
+            slots.barred.retain(|index| links.iter().any(|link| self.site.index_of(&link.name) == Some(*index)));
+            if slots.free.is_empty() && slots.barred.len() == barred_before {
+                let message = format!("the host is full: every network slot in {} is in use", self.range());
+                return Err(ReserveError::Refused(Code::HostFull.with(message)));
+            }
+        }
     }
 
     /// Builds slots until there are enough spare ones.
@@ -190,13 +215,10 @@ impl Network {
         Ok(())
     }
 
+    /// Builds a slot, unless every number is taken.
     async fn build(&self) -> Result<Option<Arc<Slot>>> {
-        let index = {
-            let Slots { pooled, barred, .. } = &mut *lock(&self.slots);
-            let unused = (0..self.site.range.slots()).find(|index| !barred.contains(index) && pooled.insert(*index));
-            let Some(index) = unused else { return Ok(None) };
-            index
-        };
+        let claimed = lock(&self.slots).claim_number(self.site.range.slots());
+        let Some(index) = claimed else { return Ok(None) };
         match Slot::build(self.site.clone(), index).await {
             Ok(slot) => Ok(Some(Arc::new(slot))),
             Err(error) => {
@@ -216,7 +238,8 @@ impl Network {
     pub async fn adopt(&self, resource: &Resource, namespace: File, rules: EgressRules) -> Result<Arc<Slot>> {
         let link = self.find(resource).await?.with_context(|| format!("{} is gone", resource.name))?;
         let index = self.site.index_of(&link.name).context("the slot has no number")?;
-        let slot = Arc::new(Slot::adopt(self.site.clone(), index, namespace, &link.alias.into(), rules).await?);
+        let machine = MachineId::from(link.alias);
+        let slot = Arc::new(Slot::adopt(self.site.clone(), index, namespace, &machine, rules).await?);
         let mut slots = lock(&self.slots);
         slots.barred.remove(&index);
         slots.pooled.insert(index);
@@ -224,9 +247,11 @@ impl Network {
         Ok(slot)
     }
 
+    /// Finds a resource's link, if it still belongs to the resource's machine.
     async fn find(&self, resource: &Resource) -> Result<Option<Link>> {
-        let (link, machine) = resource.name.split_once('@').unwrap_or((&resource.name, ""));
-        Ok(self.site.netlink.find(link).await?.filter(|link| link.alias == machine))
+        let (name, machine) = resource.name.split_once('@').unwrap_or((&resource.name, ""));
+        let link = self.site.netlink.find(name).await?;
+        Ok(link.filter(|link| link.alias == machine))
     }
 
     async fn release_held(&self, name: &str, slot: Arc<Slot>) -> Result<Gone> {
@@ -238,7 +263,8 @@ impl Network {
             slots.free.extend(scrubbed);
             return Ok(Gone::Released);
         }
-        // Broken from outside, or a VMM that would not die still has the tap and the uid. It cannot be used again.
+        // Something else has broken the slot, or a VMM that would not die still has the tap and the uid. Either way
+        // the slot cannot be used again.
         let gone = self.destroy(link, Some(slot.index())).await?;
         lock(&self.slots).held.remove(name);
         self.bar(slot.index());
@@ -258,17 +284,27 @@ impl Network {
     /// Gives up the free slots, and the firewall too unless a guest still needs it.
     pub async fn close(&self) -> Result<()> {
         *self.refilling.lock().await = false;
-        let free: Vec<String> = std::mem::take(&mut lock(&self.slots).free).iter().map(|slot| slot.link()).collect();
+        let free = std::mem::take(&mut lock(&self.slots).free);
+        let free_links: Vec<String> = free.iter().map(|slot| slot.link()).collect();
         // The kernel removes dropped namespaces together, far faster than their links one by one.
+        drop(free);
+        let remaining = self.wait_for_removal(&free_links).await?;
+
+        let is_in_use = remaining.iter().any(|name| name.starts_with(&self.site.link_prefix));
+        if is_in_use {
+            return Ok(());
+        }
+        self.forwarding.restore(&self.ledger, &remaining).await?;
+        self.firewall.remove().await
+    }
+
+    /// Waits until the host has none of the links in `removed`, and gives the names of those that it has then.
+    async fn wait_for_removal(&self, removed: &[String]) -> Result<Vec<String>> {
         for _ in 0..500 {
             let links = self.site.netlink.links().await?;
-            if !links.iter().any(|link| free.contains(&link.name)) {
-                let names: Vec<_> = links.into_iter().map(|link| link.name).collect();
-                if names.iter().any(|name| name.starts_with(&self.site.link_prefix)) {
-                    return Ok(());
-                }
-                self.forwarding.restore(&self.ledger, &names).await?;
-                return self.firewall.remove().await;
+            let names: Vec<_> = links.into_iter().map(|link| link.name).collect();
+            if !names.iter().any(|name| removed.contains(name)) {
+                return Ok(names);
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
@@ -294,7 +330,8 @@ impl Kind for Network {
             None if pooled => Ok(Gone::AlreadyAbsent),
             Some(link) if pooled => {
                 ensure!(!link.alias.is_empty(), "link {} is a spare of the pool", link.name);
-                self.site.netlink.set_alias(link.index, "").await.map(|()| Gone::Released)
+                self.site.netlink.set_alias(link.index, "").await?;
+Ok(Gone::Released)
             }
             link => self.destroy(link, index).await,
         }

@@ -14,22 +14,25 @@ use rtnetlink::{LinkUnspec, LinkVeth};
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::dns::{NameServers, Resolver, Sockets};
-use crate::egress::Egress;
-use crate::links::Netlink;
-use crate::namespace::Namespace;
-use crate::range::Range;
-use crate::{conntrack, firewall, gateway};
-
-pub const TAP: &str = "guest";
-pub(crate) const UPLINK: &str = "uplink";
+use crate::kernel::conntrack;
+use crate::kernel::links::Netlink;
+use crate::kernel::namespace::Namespace;
+use crate::kernel::tap::{TAP, TapError, open_tap};
+use crate::policy::egress::Egress;
+use crate::policy::firewall::{self, UPLINK};
+use crate::policy::range::Range;
+use crate::servers::gateway;
+use crate::servers::name_servers::NameServers;
+use crate::servers::resolver::{Resolver, Sockets};
 
 /// What all of a supervisor's slots have in common.
 pub(crate) struct Site {
-    /// In the host's namespace.
+    /// A connection to the host's namespace.
     pub netlink: Netlink,
+    /// The start of the name of each slot's link on the host.
     pub link_prefix: String,
     pub range: Range,
+    /// The firewall rules that are loaded in each slot.
     pub rules: String,
     pub name_servers: Arc<NameServers>,
     pub gateway: gateway::Shared,
@@ -69,11 +72,11 @@ pub struct Slot {
     index: u16,
     namespace: Namespace,
     egress: Arc<Egress>,
-    /// Open while no VMM has it.
+    /// The slot holds its tap open while no VMM has it.
     tap: Mutex<Option<File>>,
-    /// The resolver and the gateway.
+    /// The task that runs the resolver and the gateway while the slot is leased.
     servers: Mutex<Option<AbortOnDropHandle<()>>>,
-    /// What the tap had received when the slot was last scrubbed.
+    /// How many bytes the tap had received when the slot was last scrubbed.
     scrubbed_at: Mutex<Option<u64>>,
 }
 
@@ -81,36 +84,34 @@ impl Slot {
     pub(crate) async fn build(site: Arc<Site>, index: u16) -> Result<Self> {
         let namespace = Namespace::create().await?;
         let rules = site.rules.clone();
-        let inside = move || {
-            disable_ipv6("default")?;
-            disable_ipv6("all")?;
-            set("ipv4/conf/all/rp_filter", "1")?;
-            set("ipv4/conf/default/rp_filter", "1")?;
-            set("ipv4/icmp_ratelimit", "0")?;
-            set("ipv4/ip_forward", "1")?;
-            firewall::nft(&rules)?;
-            open_tap()
-        };
-        let tap = namespace.run(inside).await?;
-        let slot = Self::around(site, index, namespace).await?;
+        let tap = namespace.run(move || prepare_namespace(&rules)).await?;
+        let slot = Self::in_namespace(site, index, namespace).await?;
         *lock(&slot.tap) = Some(tap);
         *lock(&slot.scrubbed_at) = Some(0);
-
-        let host = &slot.site.netlink;
-        let inside = &slot.egress.netlink;
-        let name = slot.link();
-        let peer = LinkUnspec::new_with_name(UPLINK).setns_by_fd(slot.namespace().as_raw_fd()).build();
-        let pair = LinkVeth::new(&name, UPLINK).set_info_data(InfoData::Veth(InfoVeth::Peer(peer))).build();
-        host.handle.link().add(pair).execute().await.with_context(|| format!("cannot make link {name}"))?;
-        disable_ipv6(&name)?;
-        host.raise(&name, slot.site.range.host_end(index)).await?;
-        inside.raise(UPLINK, slot.site.range.slot_end(index)).await?;
-        let hardware = LinkUnspec::new_with_name(TAP).address(GATEWAY_MAC.into()).build();
-        inside.handle.link().set(hardware).execute().await.context("cannot set the tap's address")?;
-        inside.raise(TAP, GATEWAY_ADDRESS).await?;
+        slot.connect_to_host().await?;
+        slot.bring_up_tap().await?;
         // A slot of this number may have died with an earlier supervisor.
         slot.site.forget_connections(index).await?;
         Ok(slot)
+    }
+
+    /// Makes the veth pair between the slot and the host.
+    async fn connect_to_host(&self) -> Result<()> {
+        let host = &self.site.netlink;
+        let name = self.link();
+        let peer = LinkUnspec::new_with_name(UPLINK).setns_by_fd(self.namespace().as_raw_fd()).build();
+        let pair = LinkVeth::new(&name, UPLINK).set_info_data(InfoData::Veth(InfoVeth::Peer(peer))).build();
+        host.handle.link().add(pair).execute().await.with_context(|| format!("cannot make link {name}"))?;
+        disable_ipv6(&name)?;
+        host.bring_up(&name, self.site.range.host_end(self.index)).await?;
+        self.egress.netlink.bring_up(UPLINK, self.site.range.slot_end(self.index)).await
+    }
+
+    async fn bring_up_tap(&self) -> Result<()> {
+        let inside = &self.egress.netlink;
+        let hardware_address = LinkUnspec::new_with_name(TAP).address(GATEWAY_MAC.into()).build();
+        inside.handle.link().set(hardware_address).execute().await.context("cannot set the tap's address")?;
+        inside.bring_up(TAP, GATEWAY_ADDRESS).await
     }
 
     /// Takes over the slot in which an adopted VMM runs.
@@ -121,22 +122,31 @@ impl Slot {
         machine: &MachineId,
         rules: EgressRules,
     ) -> Result<Self> {
-        let slot = Self::around(site, index, namespace.into()).await?;
+        let slot = Self::in_namespace(site, index, namespace.into()).await?;
         slot.egress.resume(rules).await?;
         slot.start_servers(machine).await?;
         Ok(slot)
     }
 
-    async fn around(site: Arc<Site>, index: u16, namespace: Namespace) -> Result<Self> {
-        let egress = Arc::new(Egress::new(namespace.run(Netlink::open).await?, site.range.host_end(index)));
-        let (tap, servers, scrubbed_at) = Default::default();
-        Ok(Self { site, index, namespace, egress, tap, servers, scrubbed_at })
+    async fn in_namespace(site: Arc<Site>, index: u16, namespace: Namespace) -> Result<Self> {
+        let netlink = namespace.run(Netlink::open).await?;
+        let egress = Arc::new(Egress::new(netlink, site.range.host_end(index)));
+        Ok(Self {
+            site,
+            index,
+            namespace,
+            egress,
+            tap: Mutex::default(),
+            servers: Mutex::default(),
+            scrubbed_at: Mutex::default(),
+        })
     }
 
     pub fn index(&self) -> u16 {
         self.index
     }
 
+    /// The name of the slot's link on the host.
     pub(crate) fn link(&self) -> String {
         self.site.link_name(self.index)
     }
@@ -149,7 +159,9 @@ impl Slot {
         let (sockets, listener) = self.namespace.run(|| Ok((Sockets::bind()?, gateway::bind()?))).await?;
         let resolver = Resolver { name_servers: self.site.name_servers.clone(), egress: self.egress.clone() };
         let gateway = gateway::listen(listener, machine.clone(), self.site.gateway.clone());
-        let serve = async { tokio::join!(resolver.serve(sockets), gateway).0 };
+        let serve = async {
+tokio::join!(resolver.serve(sockets), gateway);
+};
         *lock(&self.servers) = Some(AbortOnDropHandle::new(tokio::spawn(serve)));
         Ok(())
     }
@@ -167,7 +179,7 @@ impl Slot {
         self.egress.apply(rules).await
     }
 
-    /// Counts since the slot was built. They never go back.
+    /// Gives the traffic since the slot was built. The counts never go back.
     pub async fn traffic(&self) -> Result<Traffic> {
         let link = self.site.netlink.link(&self.link()).await?;
         Ok(Traffic { egress: ByteCount(link.received_bytes), ingress: ByteCount(link.sent_bytes) })
@@ -178,11 +190,13 @@ impl Slot {
         if lock(&self.tap).is_some() {
             return Ok(true);
         }
-        match self.namespace.run(open_tap).await {
-            Ok(tap) => Ok(lock(&self.tap).replace(tap).is_none()),
-            Err(error) if error.downcast_ref() == Some(&Errno::EBUSY) => Ok(false),
-            Err(error) => Err(error),
-        }
+        let tap = match self.namespace.run(|| Ok(open_tap())).await? {
+            Ok(tap) => tap,
+            Err(TapError::Attach(Errno::EBUSY)) => return Ok(false),
+            Err(error) => return Err(error.into()),
+        };
+        let earlier = lock(&self.tap).replace(tap);
+        Ok(earlier.is_none())
     }
 
     /// Removes every trace of the last guest, and confirms that the slot is nobody's.
@@ -202,30 +216,34 @@ impl Slot {
         }
         let host = &self.site.netlink;
         let name = self.link();
-        host.set_alias(host.link(&name).await?.index, "").await?;
-        ensure!(host.link(&name).await?.alias.is_empty(), "link {name} still carries its machine's id");
+        let link = host.link(&name).await?;
+        host.set_alias(link.index, "").await?;
+        let link = host.link(&name).await?;
+        ensure!(link.alias.is_empty(), "link {name} still carries its machine's id");
         Ok(())
     }
 }
 
-fn set(setting: &str, value: &str) -> Result<()> {
+/// Sets up the calling thread's namespace as a new slot, and gives its tap. Blocks.
+fn prepare_namespace(firewall_rules: &str) -> Result<File> {
+    disable_ipv6("default")?;
+    disable_ipv6("all")?;
+    set_sysctl("ipv4/conf/all/rp_filter", "1")?;
+    set_sysctl("ipv4/conf/default/rp_filter", "1")?;
+    set_sysctl("ipv4/icmp_ratelimit", "0")?;
+    set_sysctl("ipv4/ip_forward", "1")?;
+    firewall::nft(firewall_rules)?;
+    Ok(open_tap()?)
+}
+
+fn set_sysctl(setting: &str, value: &str) -> Result<()> {
     fs::write(format!("/proc/sys/net/{setting}"), value).with_context(|| format!("cannot set net/{setting}"))
 }
 
 fn disable_ipv6(link: &str) -> Result<()> {
-    if fs::exists("/proc/sys/net/ipv6")? { set(&format!("ipv6/conf/{link}/disable_ipv6"), "1") } else { Ok(()) }
-}
-
-/// Opens the tap of the calling thread's namespace, making it if need be. It persists, because removing a link is slow.
-pub fn open_tap() -> Result<File> {
-    let tap = File::options().read(true).write(true).open("/dev/net/tun").context("cannot open /dev/net/tun")?;
-    let flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as libc::c_short;
-    let mut request = libc::ifreq { ifr_name: [0; _], ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags } };
-    request.ifr_name.iter_mut().zip(TAP.bytes()).for_each(|(slot, byte)| *slot = byte as libc::c_char);
-    // SAFETY: the request reads and writes one `ifreq`.
-    Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, &mut request) })
-        .context("cannot attach the tap")?;
-    // SAFETY: the request takes an integer.
-    Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETPERSIST, 1) }).context("cannot keep the tap")?;
-    Ok(tap)
+    let kernel_has_ipv6 = fs::exists("/proc/sys/net/ipv6")?;
+    if kernel_has_ipv6 {
+        set_sysctl(&format!("ipv6/conf/{link}/disable_ipv6"), "1")?;
+    }
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! Everything about running a guest that is particular to x86-64, the only architecture that Mayfly supports.
 //!
-//! Another architecture needs its own version of this module, and of guest-init's `arch`. Nothing here uses the rest
-//! of the crate.
+//! Another architecture needs its own version of this module. Nothing here uses the rest of the crate.
 
 pub(crate) mod firecracker;
 pub(crate) mod kernel;

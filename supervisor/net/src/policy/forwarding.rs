@@ -11,28 +11,32 @@ use serde::{Deserialize, Serialize};
 const SWITCH: &str = "/proc/sys/net/ipv4/ip_forward";
 const SETTING: &str = "forwarding";
 
+/// What the supervisor found when it turned forwarding on. It is stored as JSON in the ledger's settings.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Forwarding {
+    /// The record holds only during this boot.
     boot_id: String,
     /// The host's links when this supervisor turned forwarding on. Empty if it did not.
     pub unrouted: Vec<String>,
 }
 
 fn is_on() -> Result<bool> {
-    Ok(fs::read_to_string(SWITCH).context("cannot tell whether IPv4 forwarding is on")?.trim() != "0")
+    let value = fs::read_to_string(SWITCH).context("cannot tell whether IPv4 forwarding is on")?;
+    Ok(value.trim() != "0")
 }
 
 impl Forwarding {
-    /// Records the present state if it is off, and otherwise recalls what an earlier start found.
-    pub async fn note(ledger: &Ledger, links: Vec<String>) -> Result<Self> {
+    /// Records the host's links if forwarding is off, and otherwise recalls what an earlier start found.
+    pub async fn record(ledger: &Ledger, links: Vec<String>) -> Result<Self> {
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
         if is_on()? {
-            let earlier = ledger.setting(SETTING).await?.map(|text| serde_json::from_str::<Self>(&text)).transpose()?;
-            return Ok(earlier.filter(|earlier| earlier.boot_id == boot_id).unwrap_or_default());
+            let Some(stored) = ledger.setting(SETTING).await? else { return Ok(Self::default()) };
+            let earlier: Self = serde_json::from_str(&stored)?;
+            return Ok(if earlier.boot_id == boot_id { earlier } else { Self::default() });
         }
-        let noted = Self { boot_id, unrouted: links };
-        ledger.set(SETTING, serde_json::to_string(&noted)?).await?;
-        Ok(noted)
+        let found = Self { boot_id, unrouted: links };
+        ledger.set(SETTING, serde_json::to_string(&found)?).await?;
+        Ok(found)
     }
 
     pub fn turn_on() -> Result<()> {
@@ -43,7 +47,7 @@ impl Forwarding {
         Ok(())
     }
 
-    /// Turns it off again, unless a link has appeared since whose owner may rely on it.
+    /// Turns forwarding off again, unless a link has appeared since whose owner may rely on it.
     pub async fn restore(&self, ledger: &Ledger, links: &[String]) -> Result<()> {
         if links.iter().all(|link| self.unrouted.contains(link)) {
             fs::write(SWITCH, "0").context("cannot turn IPv4 forwarding off again")?;

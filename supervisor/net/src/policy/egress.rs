@@ -13,19 +13,29 @@ use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_route::route::RouteMessage;
 use tokio::sync::Mutex;
 
-use crate::links::{Netlink, unless_absent};
+use crate::kernel::links::{Netlink, unless_absent};
 
-/// Addresses that allowed names have resolved to. Past this many, the one resolved longest ago is closed again.
+/// The most addresses that allowed names keep open. Past this many, the one resolved longest ago is closed again.
 const MAX_LEARNED: usize = 1024;
+/// This metric keeps the route of a user's range from replacing the route of one of the slot's own links.
+const ROUTE_METRIC: u32 = 100;
+
+/// An address that is open because an allowed name resolved to it.
+struct Learned {
+    address: Ipv4Addr,
+    /// The root name if an earlier supervisor learned the address, since the real name is then lost.
+    name: Name,
+}
 
 #[derive(Default)]
 struct State {
     rules: EgressRules,
-    learned: VecDeque<(Ipv4Addr, Name)>,
+    /// The oldest is first.
+    learned: VecDeque<Learned>,
 }
 
 pub struct Egress {
-    /// Inside the slot.
+    /// A connection to the slot's namespace.
     pub netlink: Netlink,
     gateway: Ipv4Addr,
     state: Mutex<State>,
@@ -44,8 +54,9 @@ impl Egress {
     /// learned are lost, so those stay open until the policy changes.
     pub async fn resume(&self, rules: EgressRules) -> Result<()> {
         let mut state = self.state.lock().await;
-        let learned = self.routed().await?.into_iter().filter(|route| route.prefix_len() == 32 && rules.has_names());
-        state.learned = learned.map(|route| (route.addr(), Name::root())).collect();
+        let mut routes = self.routed().await?;
+        routes.retain(|route| route.prefix_len() == 32 && rules.has_names());
+        state.learned = routes.iter().map(|route| Learned { address: route.addr(), name: Name::root() }).collect();
         state.rules = rules;
         self.converge(&state).await
     }
@@ -53,13 +64,13 @@ impl Egress {
     /// Makes the routes match `rules`, and reads them back.
     pub async fn apply(&self, rules: EgressRules) -> Result<()> {
         let mut state = self.state.lock().await;
-        state.learned.retain(|(_, name)| !name.is_root() && allows(&rules, name));
+        state.learned.retain(|learned| !learned.name.is_root() && allows(&rules, &learned.name));
         state.rules = rules;
         self.converge(&state).await
     }
 
     async fn converge(&self, state: &State) -> Result<()> {
-        let learned = state.learned.iter().map(|(address, _)| Ipv4Net::from(*address));
+        let learned = state.learned.iter().map(|learned| Ipv4Net::from(learned.address));
         let wanted: BTreeSet<Ipv4Net> = state.rules.ranges.iter().copied().chain(learned).collect();
         let present = self.routed().await?;
         for destination in wanted.difference(&present) {
@@ -78,37 +89,40 @@ impl Egress {
 
     /// Opens the addresses that `name` resolved to, if it is still allowed.
     pub async fn learn(&self, name: &Name, addresses: Vec<Ipv4Addr>) -> Result<()> {
-        let State { rules, learned } = &mut *self.state.lock().await;
-        for address in addresses.into_iter().filter(|address| allows(rules, name) && !rules.allows_address(*address)) {
-            learned.retain(|(known, by)| *known != address || (by != name && !by.is_root()));
-            learned.push_back((address, name.clone()));
+        let mut state = self.state.lock().await;
+        let State { rules, learned } = &mut *state;
+        if !allows(rules, name) {
+            return Ok(());
+        }
+        for address in addresses {
+            if rules.allows_address(address) {
+                continue;
+            }
+            let is_replaced = |known: &Learned| known.address == address && (known.name == *name || known.name.is_root());
+            learned.retain(|known| !is_replaced(known));
+            learned.push_back(Learned { address, name: name.clone() });
             self.open(address.into()).await?;
+
             if learned.len() > MAX_LEARNED
-                && let Some((oldest, _)) = learned.pop_front()
-                && !rules.allows_address(oldest)
-                && learned.iter().all(|(known, _)| *known != oldest)
+                && let Some(oldest) = learned.pop_front()
+                && !rules.allows_address(oldest.address)
+                && learned.iter().all(|known| known.address != oldest.address)
             {
-                self.close(oldest.into()).await?;
+                self.close(oldest.address.into()).await?;
             }
         }
         Ok(())
     }
 
+    /// Gives the destinations that the slot has routes to through the host.
     async fn routed(&self) -> Result<BTreeSet<Ipv4Net>> {
-        Ok(self
-            .netlink
-            .routes()
-            .await?
-            .iter()
-            .filter(|route| route.has_gateway)
-            .map(|route| route.destination)
-            .collect())
+        let routes = self.netlink.routes().await?;
+        Ok(routes.iter().filter(|route| route.has_gateway).map(|route| route.destination).collect())
     }
 
-    /// The metric keeps a user's range from replacing the route of one of the slot's own links.
     fn route(&self, to: Ipv4Net) -> RouteMessage {
         let route = RouteMessageBuilder::<Ipv4Addr>::new().destination_prefix(to.addr(), to.prefix_len());
-        route.gateway(self.gateway).priority(100).build()
+        route.gateway(self.gateway).priority(ROUTE_METRIC).build()
     }
 
     async fn open(&self, to: Ipv4Net) -> Result<()> {
@@ -117,7 +131,8 @@ impl Egress {
     }
 
     async fn close(&self, to: Ipv4Net) -> Result<()> {
-        let deleted = unless_absent(self.netlink.handle.route().del(self.route(to)).execute().await);
-        deleted.map(drop).with_context(|| format!("cannot remove the route to {to}"))
+        let deleted = self.netlink.handle.route().del(self.route(to)).execute().await;
+        unless_absent(deleted).with_context(|| format!("cannot remove the route to {to}"))?;
+        Ok(())
     }
 }

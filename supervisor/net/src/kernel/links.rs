@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use ipnet::Ipv4Net;
 use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
-use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute};
+use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
 use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,6 +27,7 @@ pub struct Link {
 
 pub struct Route {
     pub destination: Ipv4Net,
+    /// The index of the link that the route leaves by.
     pub link: Option<u32>,
     pub has_gateway: bool,
 }
@@ -39,12 +40,33 @@ impl From<LinkMessage> for Link {
                 LinkAttribute::IfName(name) => link.name = name,
                 LinkAttribute::IfAlias(alias) => link.alias = alias,
                 LinkAttribute::Stats64(stats) => {
-                    (link.received_bytes, link.sent_bytes) = (stats.rx_bytes, stats.tx_bytes)
+                    link.received_bytes = stats.rx_bytes;
+link.sent_bytes = stats.tx_bytes;
                 }
                 _ => {}
             }
         }
         link
+    }
+}
+
+impl TryFrom<RouteMessage> for Route {
+    type Error = anyhow::Error;
+
+    fn try_from(message: RouteMessage) -> Result<Self> {
+        let mut address = Ipv4Addr::UNSPECIFIED;
+        let mut link = None;
+        let mut has_gateway = false;
+        for attribute in message.attributes {
+            match attribute {
+                RouteAttribute::Destination(RouteAddress::Inet(destination)) => address = destination,
+                RouteAttribute::Oif(index) => link = Some(index),
+                RouteAttribute::Gateway(_) => has_gateway = true,
+                _ => {}
+            }
+        }
+        let destination = Ipv4Net::new(address, message.header.destination_prefix_length)?;
+        Ok(Self { destination, link, has_gateway })
     }
 }
 
@@ -69,8 +91,9 @@ impl Netlink {
     }
 
     pub async fn find(&self, name: &str) -> Result<Option<Link>> {
-        let found = std::pin::pin!(self.handle.link().get().match_name(name).execute()).try_next().await;
-        Ok(unless_absent(found).with_context(|| format!("cannot look up link {name}"))?.flatten().map(Link::from))
+        let mut matches = std::pin::pin!(self.handle.link().get().match_name(name).execute());
+        let first = unless_absent(matches.try_next().await).with_context(|| format!("cannot look up link {name}"))?;
+        Ok(first.flatten().map(Link::from))
     }
 
     pub async fn link(&self, name: &str) -> Result<Link> {
@@ -83,7 +106,7 @@ impl Netlink {
     }
 
     /// Gives the link one end of a /30 and brings it up.
-    pub async fn raise(&self, name: &str, address: Ipv4Addr) -> Result<()> {
+    pub async fn bring_up(&self, name: &str, address: Ipv4Addr) -> Result<()> {
         let index = self.link(name).await?.index;
         let failed = || format!("cannot bring up link {name}");
         self.handle.address().add(index, address.into(), 30).execute().await.with_context(failed)?;
@@ -103,24 +126,6 @@ impl Netlink {
     pub async fn routes(&self) -> Result<Vec<Route>> {
         let all = self.handle.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
         let messages: Vec<_> = all.try_collect().await.context("cannot list routes")?;
-        let routes = messages.into_iter().map(|message| {
-            let mut address = Ipv4Addr::UNSPECIFIED;
-            let mut link = None;
-            let mut has_gateway = false;
-            for attribute in message.attributes {
-                match attribute {
-                    RouteAttribute::Destination(RouteAddress::Inet(destination)) => address = destination,
-                    RouteAttribute::Oif(index) => link = Some(index),
-                    RouteAttribute::Gateway(_) => has_gateway = true,
-                    _ => {}
-                }
-            }
-            Ok(Route {
-                destination: Ipv4Net::new(address, message.header.destination_prefix_length)?,
-                link,
-                has_gateway,
-            })
-        });
-        routes.collect()
+        messages.into_iter().map(Route::try_from).collect()
     }
 }

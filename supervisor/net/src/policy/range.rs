@@ -21,14 +21,12 @@ impl Range {
             }
             return Ok(Self(range.trunc()));
         }
-        let tens = (0..64).map(|step| [10, 192 + (seed.wrapping_add(step) % 64) as u8]);
-        tens.chain([[198, 18], [198, 19], [172, 30], [172, 29]])
-            .map(|[a, b]| Ipv4Net::new_assert(Ipv4Addr::new(a, b, 0, 0), 16))
-            .find(|range| overlap(range).is_none())
-            .map(Self)
-            .context("every default range for network slots overlaps a route: set `slot_range`")
+        let free = default_ranges(seed).into_iter().find(|range| overlap(range).is_none());
+        let free = free.context("every default range for network slots overlaps a route: set `slot_range`")?;
+        Ok(Self(free))
     }
 
+    /// How many slots the range has addresses for.
     pub fn slots(self) -> u16 {
         1 << (30 - self.0.prefix_len())
     }
@@ -42,6 +40,18 @@ impl Range {
     pub fn slot_end(self, slot: u16) -> Ipv4Addr {
         (u32::from(self.host_end(slot)) + 1).into()
     }
+}
+
+/// Gives the ranges to try, in order: each /16 of 10.192.0.0/10 from the one that `seed` picks, and then four others.
+fn default_ranges(seed: u32) -> Vec<Ipv4Net> {
+    let range = |first, second| Ipv4Net::new_assert(Ipv4Addr::new(first, second, 0, 0), 16);
+    let mut ranges = Vec::new();
+    for step in 0..64 {
+        let offset = seed.wrapping_add(step) % 64;
+        ranges.push(range(10, 192 + offset as u8));
+    }
+    ranges.extend([range(198, 18), range(198, 19), range(172, 30), range(172, 29)]);
+    ranges
 }
 
 #[cfg(test)]

@@ -10,9 +10,12 @@ use mayfly_types::config::Config;
 use mayfly_types::{InstanceId, PRIVATE_RANGES};
 use mayfly_util::lock;
 
-use crate::forwarding::Forwarding;
-use crate::range::Range;
-use crate::slot::{TAP, UPLINK};
+use super::forwarding::Forwarding;
+use super::range::Range;
+use crate::kernel::tap::TAP;
+
+/// The name, inside every slot, of its link to the host.
+pub(crate) const UPLINK: &str = "uplink";
 
 /// The sets `closed` and `opened`, which both rulesets have.
 fn address_sets(config: &Config) -> String {
@@ -87,6 +90,17 @@ pub(crate) fn slot_rules(config: &Config) -> String {
     )
 }
 
+/// Gives the rule that drops what the host would forward between these links, or nothing if there are none.
+fn rule_against_routing(links: &[String]) -> String {
+    let can_be_quoted = |link: &&String| !link.contains(['"', '\\', '*']);
+    let quoted: Vec<_> = links.iter().filter(can_be_quoted).map(|link| format!("\"{link}\"")).collect();
+    if quoted.is_empty() {
+        return String::new();
+    }
+    let links = quoted.join(", ");
+    format!("meta nfproto ipv4 iifname {{ {links} }} oifname {{ {links} }} drop")
+}
+
 /// The host's table. It keeps guests from the host, from each other and from private ranges.
 pub struct Firewall {
     table: String,
@@ -107,11 +121,7 @@ impl Firewall {
         let range = range.0;
         let sets = address_sets(config);
         let slots = format!("\"{link_prefix}*\"");
-        let plain = forwarding.unrouted.iter().filter(|link| !link.contains(['"', '\\', '*']));
-        let unrouted = match plain.map(|link| format!("\"{link}\"")).collect::<Vec<_>>().join(", ") {
-            none if none.is_empty() => none,
-            links => format!("meta nfproto ipv4 iifname {{ {links} }} oifname {{ {links} }} drop"),
-        };
+        let unrouted = rule_against_routing(&forwarding.unrouted);
         let rules = format!(
             "table inet {table} {{
                 {sets}
@@ -146,7 +156,7 @@ impl Firewall {
         &self.table
     }
 
-    /// Removes the table whether or not it exists.
+    /// Gives a script that removes the table, and does not fail if there is none.
     fn deletion(&self) -> String {
         format!("add table inet {0}\ndelete table inet {0}\n", self.table)
     }
@@ -171,10 +181,11 @@ impl Firewall {
     }
 
     pub(crate) async fn remove(&self) -> Result<()> {
-        host_nft(self.deletion()).await.map(drop).context("cannot remove the host's firewall table")
+        host_nft(self.deletion()).await.context("cannot remove the host's firewall table")?;
+        Ok(())
     }
 
-    /// Other tables' chains that drop forwarded packets by default, as Docker's does. Ours cannot overrule them.
+    /// Names the other tables that drop forwarded packets by default, as Docker's does. This table cannot overrule them.
     pub async fn obstacles(&self) -> Result<Vec<String>> {
         let mut table = "";
         let mut found = Vec::new();

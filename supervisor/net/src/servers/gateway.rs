@@ -12,18 +12,18 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-/// Of one guest.
+/// The most connections that one guest may have at a time.
 const MAX_CONNECTIONS: usize = 8;
-/// For the guest to read the end of an answer and hang up.
+/// How long a guest has to read the end of an answer and hang up.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[async_trait]
 pub trait Gateway: Send + Sync {
-    /// This is dropped when the machine's slot is released.
+    /// Serves one connection from a machine's guest. The future is dropped when the machine's slot is released.
     async fn serve(&self, machine: MachineId, stream: TcpStream);
 }
 
-/// Until there is one, connections are closed.
+/// The gateway that all slots share. Until it is set, connections are closed.
 pub(crate) type Shared = Arc<OnceLock<Arc<dyn Gateway>>>;
 
 /// Binds in the calling thread's namespace.
@@ -33,14 +33,18 @@ pub(crate) fn bind() -> Result<TcpListener> {
     Ok(TcpListener::from_std(listener)?)
 }
 
-/// Closing resets it, or the kernel would go on sending what one guest has not read to the slot's next.
+/// Serves a connection, and resets it at the end. Otherwise the kernel would go on sending what this guest has not read
+/// to the slot's next guest.
 async fn serve(gateway: Arc<dyn Gateway>, machine: MachineId, stream: TcpStream) -> std::io::Result<()> {
     stream.set_zero_linger()?;
     let stream = stream.into_std()?;
     let mut kept = TcpStream::from_std(stream.try_clone()?)?;
     gateway.serve(machine, TcpStream::from_std(stream)?).await;
     kept.shutdown().await?;
-    tokio::time::timeout(READ_TIMEOUT, tokio::io::copy(&mut kept, &mut tokio::io::sink())).await?.map(drop)
+    let mut sink = tokio::io::sink();
+    let until_hangup = tokio::io::copy(&mut kept, &mut sink);
+    tokio::time::timeout(READ_TIMEOUT, until_hangup).await??;
+    Ok(())
 }
 
 pub(crate) async fn listen(listener: TcpListener, machine: MachineId, gateway: Shared) {
