@@ -28,24 +28,32 @@ fn pack(init: &[u8]) -> Result<Vec<u8>> {
     Ok(cpio::newc::trailer(archive)?)
 }
 
-/// Whether the program names no interpreter.
+/// Tells whether a program names no interpreter. Gives `None` if it is no 64-bit ELF file.
 fn is_static(elf: &[u8]) -> Option<bool> {
     const PT_INTERP: usize = 3;
     let field = |at: usize, size: usize| {
-        Some(elf.get(at..at.checked_add(size)?)?.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
+        let little_endian = elf.get(at..at.checked_add(size)?)?;
+        Some(little_endian.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
     };
     elf.strip_prefix(b"\x7fELF\x02")?;
     let table = field(32, 8)?;
     let entry_size = field(54, 2)?;
     let entries = field(56, 2)?;
-    (0..entries).try_fold(true, |none, index| Some(none && field(table + index * entry_size, 4)? != PT_INTERP))
+    for index in 0..entries {
+        let kind = field(table + index * entry_size, 4)?;
+        if kind == PT_INTERP {
+            return Some(false);
+        }
+    }
+    Some(true)
 }
 
 fn main() -> Result<()> {
     let [_, init, output] = &std::env::args().collect::<Vec<_>>()[..] else {
         bail!("usage: mayfly-initramfs INIT OUTPUT")
     };
-    let archive = pack(&fs::read(init).with_context(|| format!("cannot read {init}"))?)?;
+    let program = fs::read(init).with_context(|| format!("cannot read {init}"))?;
+    let archive = pack(&program)?;
     fs::write(output, archive).with_context(|| format!("cannot write {output}"))
 }
 

@@ -10,6 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 const DIAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
+/// The state of a listening socket, as /proc/net/tcp has it.
 const LISTENING: &str = "0A";
 
 pub fn listening() -> Result<Vec<u16>, Fault> {
@@ -29,28 +30,30 @@ pub fn listening() -> Result<Vec<u16>, Fault> {
 async fn dial(port: u16) -> Result<TcpStream, Fault> {
     for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into(), GUEST_ADDRESS.into()] {
         if let Ok(stream) = TcpStream::connect((address, port)).await {
-            return stream.set_nodelay(true).map(|()| stream).map_err(|error| Fault::io("tune the connection", error));
+            stream.set_nodelay(true).map_err(|error| Fault::io("tune the connection", error))?;
+            return Ok(stream);
         }
     }
     Err(Fault::new(FaultKind::PortClosed, format!("nothing in the sandbox is listening on port {port}")))
 }
 
-/// Goes on until both sides have ended, or the host has abandoned the call.
+/// Joins a call to a server's port. Goes on until both sides have ended, or the host has abandoned the call.
 pub async fn connect(port: u16, sender: &mut Sender, receiver: &mut Receiver) -> Result<(), Error> {
     let stream = tokio::select! {
-           stream = dial(port) => stream?,
-    () = tokio::time::sleep(DIAL_TIMEOUT) => {
-    return Err(Fault::new(FaultKind::PortClosed, format!("the server on port {port} accepts no connection")).into());
-    }
-           error = sender.abandoned() => return Err(error),
-       };
+        stream = dial(port) => stream?,
+        () = tokio::time::sleep(DIAL_TIMEOUT) => {
+            let message = format!("the server on port {port} accepts no connection");
+            return Err(Fault::new(FaultKind::PortClosed, message).into());
+        }
+        error = sender.abandoned() => return Err(error),
+    };
     sender.message(&Reply::Done).await?;
     let (mut from_server, mut to_server) = stream.into_split();
     let inward = async {
         // A server may answer and close without reading, and its answer must still be delivered.
-        let mut is_heard = true;
+        let mut server_reads = true;
         while let Frame::<Reply>::Bytes(_, bytes) = receiver.next().await? {
-            is_heard = is_heard && to_server.write_all(&bytes).await.is_ok();
+            server_reads = server_reads && to_server.write_all(&bytes).await.is_ok();
         }
         drop(to_server);
         Ok(())
@@ -68,5 +71,6 @@ pub async fn connect(port: u16, sender: &mut Sender, receiver: &mut Receiver) ->
             }
         }
     };
-    tokio::try_join!(inward, outward).map(drop)
+    tokio::try_join!(inward, outward)?;
+    Ok(())
 }

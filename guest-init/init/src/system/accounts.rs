@@ -16,7 +16,9 @@ pub struct Account {
 
 /// Looks up `USER` or `USER:GROUP`, each a name or a number. A number needs no entry.
 pub fn look_up(spec: &str) -> Result<Account, Fault> {
-    resolve(spec, &read("/etc/passwd")?, &read("/etc/group")?)
+    let passwd = read("/etc/passwd")?;
+    let groups = read("/etc/group")?;
+    resolve(spec, &passwd, &groups)
 }
 
 /// The names of users and groups, as they are at one moment. A number that has none stands for itself.
@@ -39,9 +41,11 @@ impl Names {
     }
 }
 
+/// Finds the name for a number in a file whose rows have `N` fields.
 fn name_of<const N: usize>(file: &str, number: u32) -> String {
     let number = number.to_string();
-    rows::<N>(file).find(|row| row[2] == number).map_or_else(|| number.clone(), |row| row[0].into())
+    let listed = rows::<N>(file).find(|row| row[2] == number);
+    listed.map_or(number, |row| row[0].into())
 }
 
 fn read(path: &str) -> Result<String, Fault> {
@@ -52,34 +56,58 @@ fn read(path: &str) -> Result<String, Fault> {
     }
 }
 
+/// Gives the lines that have exactly `N` fields.
 fn rows<const N: usize>(text: &str) -> impl Iterator<Item = [&str; N]> {
     text.lines().filter_map(|line| line.split(':').collect::<Vec<_>>().try_into().ok())
 }
 
+/// Finds a user by name or number, and leaves its groups empty. A number that is not listed makes an account of its own.
+fn find_user(user: &str, passwd: &str) -> Option<Account> {
+    let account = |name: &str, uid, gid, home: &str, shell: &str| Account {
+        name: name.into(),
+        uid,
+        gid,
+        groups: Vec::new(),
+        home: home.into(),
+        shell: shell.into(),
+    };
+    for [name, _, uid, gid, _, home, shell] in rows(passwd) {
+        if (user == name || user == uid)
+            && let Ok(uid) = uid.parse()
+            && let Ok(gid) = gid.parse()
+        {
+            return Some(account(name, uid, gid, home, shell));
+        }
+    }
+    let uid = user.parse().ok().filter(|uid| *uid != u32::MAX)?;
+    Some(account(user, uid, uid, "/", "/bin/sh"))
+}
+
+/// Finds a group's id by its name or number. A number need not be listed.
+fn find_group(group: &str, groups: &str) -> Option<u32> {
+    let listed = rows(groups).find_map(|[name, _, gid, _]| (name == group).then_some(gid));
+    listed.unwrap_or(group).parse().ok()
+}
+
 fn resolve(spec: &str, passwd: &str, groups: &str) -> Result<Account, Fault> {
     let unknown = |what, name| Fault::new(FaultKind::Invalid, format!("the sandbox has no {what} {name:?}"));
-    let (user, group) = spec.split_once(':').map_or((spec, None), |(user, group)| (user, Some(group)));
-    let listed = rows(passwd).find_map(|[name, _, uid, gid, _, home, shell]| {
-        (user == name || user == uid).then_some((name, uid.parse().ok()?, gid.parse().ok()?, home, shell))
-    });
-    let (name, uid, gid, home, shell) = match (listed, user.parse()) {
-        (Some(listed), _) => listed,
-        (None, Ok(uid)) if uid != u32::MAX => (user, uid, uid, "/", "/bin/sh"),
-        (None, _) => return Err(unknown("user", user)),
+    let (user, group) = match spec.split_once(':') {
+        Some((user, group)) => (user, Some(group)),
+        None => (spec, None),
     };
-    let gid = match group {
-        None => gid,
-        Some(group) => rows(groups)
-            .find_map(|[name, _, gid, _]| (name == group).then_some(gid))
-            .unwrap_or(group)
-            .parse()
-            .map_err(|_| unknown("group", group))?,
-    };
-    let memberships = rows(groups)
-        .filter(|[_, _, _, members]| members.split(',').any(|member| member == name))
-        .filter_map(|[_, _, gid, _]| gid.parse().ok());
-    let groups = std::iter::once(gid).chain(memberships).collect();
-    Ok(Account { name: name.into(), uid, gid, groups, home: home.into(), shell: shell.into() })
+    let mut account = find_user(user, passwd).ok_or_else(|| unknown("user", user))?;
+    if let Some(group) = group {
+        account.gid = find_group(group, groups).ok_or_else(|| unknown("group", group))?;
+    }
+    account.groups.push(account.gid);
+    for [_, _, gid, members] in rows(groups) {
+        if members.split(',').any(|member| member == account.name)
+            && let Ok(gid) = gid.parse()
+        {
+            account.groups.push(gid);
+        }
+    }
+    Ok(account)
 }
 
 #[cfg(test)]

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mayfly_protocol::Entry;
 use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr, listxattr};
 
-use crate::accounts::Names;
+use crate::system::accounts::Names;
 
-/// E2B's SDKs tell their users to look here.
+/// The prefix of the extended attributes that hold metadata. E2B's SDKs tell their users to look there.
 const NAMESPACE: &str = "user.e2b.";
-/// All that ext4 keeps for one file.
+/// The most bytes of attributes that ext4 keeps for one file.
 const MAX_ATTRIBUTES: usize = 4096;
 
-/// A file that cannot have any has none.
+/// Reads a file's metadata. A file that cannot have extended attributes has none.
 fn metadata_of(path: &Path) -> BTreeMap<String, String> {
     let mut names = [0; MAX_ATTRIBUTES];
     let length = listxattr(path, &mut names).unwrap_or(0);
@@ -39,12 +39,25 @@ pub fn replace_metadata(file: &File, path: &Path, metadata: &BTreeMap<String, St
     Ok(())
 }
 
+/// Gives the file that a link leads to in the end, or the link's own text if it leads nowhere.
+fn link_target(link: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(link).or_else(|_| fs::read_link(link))
+}
+
+fn milliseconds(seconds: i64, nanoseconds: i64) -> i64 {
+    seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000)
+}
+
+/// Describes a file. A link is described by its target, unless it has none.
 pub fn describe(path: &Path, names: &Names) -> io::Result<Entry> {
     let own = fs::symlink_metadata(path)?;
-    let target = own.is_symlink().then(|| fs::canonicalize(path).or_else(|_| fs::read_link(path))).transpose()?;
+    let target = if own.is_symlink() { Some(link_target(path)?) } else { None };
     let file = if own.is_symlink() { fs::metadata(path).unwrap_or(own) } else { own };
-    let times =
-        [(file.atime(), file.atime_nsec()), (file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec())];
+    let times = [
+        milliseconds(file.atime(), file.atime_nsec()),
+        milliseconds(file.mtime(), file.mtime_nsec()),
+        milliseconds(file.ctime(), file.ctime_nsec()),
+    ];
     Ok(Entry {
         path: path.to_string_lossy().into_owned(),
         mode: file.mode(),
@@ -53,7 +66,7 @@ pub fn describe(path: &Path, names: &Names) -> io::Result<Entry> {
         gid: file.gid(),
         owner: names.user(file.uid()),
         group: names.group(file.gid()),
-        times: times.map(|(seconds, nanos)| seconds.saturating_mul(1000).saturating_add(nanos / 1_000_000)),
+        times,
         target: target.map(|target| target.to_string_lossy().into_owned()),
         metadata: metadata_of(path),
     })

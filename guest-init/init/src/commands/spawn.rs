@@ -13,18 +13,23 @@ use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setsid, setuid};
 use tokio::io::unix::AsyncFd;
 
-use crate::accounts::{self, Account};
+use crate::system::accounts::{self, Account};
+use crate::system::register;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 nix::ioctl_write_int_bad!(take_terminal, libc::TIOCSCTTY);
 nix::ioctl_write_ptr_bad!(set_window, libc::TIOCSWINSZ, libc::winsize);
 
-/// Our end of one of a child's streams.
+/// guest-init's end of one of a child's streams.
 pub type Pipe = AsyncFd<File>;
 
 pub struct Child {
     pub pid: Pid,
+    pub streams: Streams,
+}
+
+pub struct Streams {
     pub stdin: Option<Pipe>,
     pub stdout: Pipe,
     /// A terminal has no separate error stream.
@@ -49,18 +54,22 @@ pub fn spawn(command: &Command, sandbox_env: &BTreeMap<String, String>, cgroup: 
     child.args(arguments).current_dir(&cwd).env_clear();
     child.envs([("PATH", PATH), ("LANG", "C.UTF-8"), ("HOME", &account.home), ("SHELL", &account.shell)]);
     child.envs([("USER", &account.name), ("LOGNAME", &account.name)]);
-    child.envs(command.terminal.map(|_| ("TERM", "xterm-256color"))).envs(sandbox_env).envs(&command.env);
+    if command.terminal.is_some() {
+        child.env("TERM", "xterm-256color");
+    }
+    child.envs(sandbox_env);
+    child.envs(&command.env);
 
     let unprepared = |error| Fault::new(FaultKind::Exhausted, format!("cannot prepare the command: {error}"));
-    let (stdin, stdout, stderr) = match command.terminal {
+    let streams = match command.terminal {
         Some(size) => connect_terminal(&mut child, size, &account),
         None => connect_pipes(&mut child, command.stdin, &account),
-    }
-    .map_err(unprepared)?;
+    };
+    let streams = streams.map_err(unprepared)?;
     confine(&mut child, &account, cgroup, command.terminal.is_some()).map_err(unprepared)?;
 
     match child.spawn() {
-        Ok(child) => Ok(Child { pid: Pid::from_raw(child.id() as i32), stdin, stdout, stderr }),
+        Ok(child) => Ok(Child { pid: Pid::from_raw(child.id() as i32), streams }),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Err(Fault::new(FaultKind::CommandNotFound, format!("{program:?}: command not found in the sandbox")))
         }
@@ -89,8 +98,6 @@ fn confine(child: &mut std::process::Command, account: &Account, cgroup: &Path, 
     Ok(())
 }
 
-type Streams = (Option<Pipe>, Pipe, Option<Pipe>);
-
 fn connect_pipes(child: &mut std::process::Command, with_stdin: bool, account: &Account) -> io::Result<Streams> {
     let pipe = || {
         let (reader, writer) = io::pipe()?;
@@ -100,9 +107,14 @@ fn connect_pipes(child: &mut std::process::Command, with_stdin: bool, account: &
     };
     let (stdout, child_stdout) = pipe()?;
     let (stderr, child_stderr) = pipe()?;
-    let (child_stdin, stdin) = with_stdin.then(pipe).transpose()?.unzip();
-    child.stdin(child_stdin.map_or_else(Stdio::null, Stdio::from)).stdout(child_stdout).stderr(child_stderr);
-    Ok((stdin.map(watch).transpose()?, watch(stdout)?, Some(watch(stderr)?)))
+    child.stdin(Stdio::null()).stdout(child_stdout).stderr(child_stderr);
+    let mut stdin = None;
+    if with_stdin {
+        let (child_stdin, writer) = pipe()?;
+        child.stdin(child_stdin);
+        stdin = Some(nonblocking(writer)?);
+    }
+    Ok(Streams { stdin, stdout: nonblocking(stdout)?, stderr: Some(nonblocking(stderr)?) })
 }
 
 fn connect_terminal(child: &mut std::process::Command, size: TerminalSize, account: &Account) -> io::Result<Streams> {
@@ -113,7 +125,8 @@ fn connect_terminal(child: &mut std::process::Command, size: TerminalSize, accou
     resize(&pty.master, size)?;
     std::os::unix::fs::fchown(&pty.slave, Some(account.uid), None)?;
     child.stdin(pty.slave.try_clone()?).stdout(pty.slave.try_clone()?).stderr(pty.slave);
-    Ok((Some(watch(pty.master.try_clone()?)?), watch(pty.master)?, None))
+    let stdin = nonblocking(pty.master.try_clone()?)?;
+    Ok(Streams { stdin: Some(stdin), stdout: nonblocking(pty.master)?, stderr: None })
 }
 
 pub fn resize(terminal: &impl AsRawFd, size: TerminalSize) -> io::Result<()> {
@@ -123,12 +136,7 @@ pub fn resize(terminal: &impl AsRawFd, size: TerminalSize) -> io::Result<()> {
     Ok(())
 }
 
-fn watch(end: OwnedFd) -> io::Result<Pipe> {
+fn nonblocking(end: OwnedFd) -> io::Result<Pipe> {
     fcntl(&end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     register(File::from(end))
-}
-
-pub fn register(file: File) -> io::Result<AsyncFd<File>> {
-    // SAFETY: a `File` owns its descriptor, which stays open and the same until it is dropped.
-    Ok(unsafe { AsyncFd::register(file) }?)
 }

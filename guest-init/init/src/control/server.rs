@@ -10,17 +10,20 @@ use mayfly_protocol::frame::{Frame, MAX_DATA, MAX_REQUEST, Receiver, Sender};
 use mayfly_protocol::{Error, Fault, FaultKind, MAX_CALLS, Reply, Request, STREAM_WINDOW};
 use tokio::runtime::Handle;
 
-use crate::disks::Disks;
-use crate::drift::Layers;
-use crate::files::Blocking;
-use crate::port::Port;
-use crate::table::Table;
-use crate::{identity, meters, ports};
+use super::port::Port;
+use crate::commands::table::Table;
+use crate::files::basic::FileCall;
+use crate::machine::disks::Disks;
+use crate::machine::identity::{self, IdentityFiles};
+use crate::machine::{drift, meters};
+use crate::ports;
+use crate::system::boot::Layers;
 
+/// How long a reply is given to go out before pending volumes are mounted.
 const REPLY_TIME: std::time::Duration = std::time::Duration::from_millis(1);
 
 pub struct State {
-    pub identity: identity::Files,
+    pub identity: IdentityFiles,
     pub table: Rc<Table>,
     pub disks: Disks,
     pub layers: Arc<Layers>,
@@ -55,7 +58,7 @@ async fn session(port: &mut Port, state: &Rc<State>) -> Result<(), h2::Error> {
     Ok(())
 }
 
-/// An error means that the host has abandoned the call, so there is nobody to tell.
+/// Answers one call. An error means that the host has abandoned the call, so there is nobody to tell.
 async fn call(state: Rc<State>, mut receiver: Receiver, mut response: SendResponse<Bytes>) -> Result<(), Error> {
     let mut sender = Sender::new(response.send_response(Default::default(), false)?);
     let request = match receiver.next().await {
@@ -63,26 +66,25 @@ async fn call(state: Rc<State>, mut receiver: Receiver, mut response: SendRespon
         Ok(_) => return conclude(sender, Err(Error::unexpected())).await,
         Err(error) => return conclude(sender, Err(error)).await,
     };
-    let is_hosts = matches!(request, Request::Ping | Request::Meters | Request::Identify(_) | Request::Resume { .. });
-    if !is_hosts
-        && let Err(error) = state.disks.mount_pending()
-        && !matches!(request, Request::Freeze)
-    {
-        return conclude(sender, Err(failure(error).into())).await;
+    if let Err(fault) = mount_volumes_for(&request, &state.disks) {
+        return conclude(sender, Err(fault.into())).await;
     }
     let layers = state.layers.clone();
     let work: Box<FileWork> = match request {
         Request::Sync => Box::new(move |call| {
-            layers.mark_baseline().map_err(|error| Fault::io("mark the template's files", error))?;
+            drift::mark_baseline(&layers).map_err(|error| Fault::io("mark the template's files", error))?;
             call.sync()
         }),
         Request::Compare => Box::new(move |call| {
-            layers.compare(|reply| call.reply(&reply))?;
-            call.runtime.block_on(call.sender.end())
+            drift::compare(&layers, |reply| call.reply(&reply))?;
+            call.end()
         }),
         Request::Freeze => {
             let freeze = state.disks.freeze();
-            Box::new(move |call| call.reply(&freeze().map(|()| Reply::Done).map_err(failure)?))
+            Box::new(move |call| {
+freeze().map_err(failure)?;
+call.reply(&Reply::Done)
+})
         }
         Request::Stat { path } => Box::new(move |call| call.stat(Path::new(&path))),
         Request::ListDir { path } => Box::new(move |call| call.list(Path::new(&path))),
@@ -100,7 +102,9 @@ async fn call(state: Rc<State>, mut receiver: Receiver, mut response: SendRespon
             if state.disks.has_pending() {
                 // The reply goes out meanwhile.
                 tokio::time::sleep(REPLY_TIME).await;
-                state.disks.mount_pending().unwrap_or_else(|error| eprintln!("mayfly-init: {error:#}"));
+                if let Err(error) = state.disks.mount_pending() {
+eprintln!("mayfly-init: {error:#}");
+}
             }
             return Ok(());
         }
@@ -108,7 +112,20 @@ async fn call(state: Rc<State>, mut receiver: Receiver, mut response: SendRespon
     on_thread(work, sender, receiver).await
 }
 
-type FileWork = dyn FnOnce(&mut Blocking<'_>) -> Result<(), Error> + Send;
+/// Mounts the pending volumes before a request that could touch them.
+fn mount_volumes_for(request: &Request, disks: &Disks) -> Result<(), Fault> {
+    if matches!(request, Request::Ping | Request::Meters | Request::Identify(_) | Request::Resume { .. }) {
+        return Ok(());
+    }
+    let mounted = disks.mount_pending();
+    // A freeze goes on with the volumes that could be mounted.
+    if matches!(request, Request::Freeze) {
+        return Ok(());
+    }
+    mounted.map_err(failure)
+}
+
+type FileWork = dyn FnOnce(&mut FileCall<'_>) -> Result<(), Error> + Send;
 
 async fn on_thread(work: Box<FileWork>, sender: Sender, mut receiver: Receiver) -> Result<(), Error> {
     let runtime = Handle::current();
@@ -116,7 +133,7 @@ async fn on_thread(work: Box<FileWork>, sender: Sender, mut receiver: Receiver) 
     let (hand_over, take_over) = std::sync::mpsc::channel();
     let thread = std::thread::Builder::new().spawn(move || {
         let mut sender = take_over.recv().map_err(|_| Error::Closed)?;
-        let result = work(&mut Blocking { runtime: runtime.clone(), sender: &mut sender, receiver: &mut receiver });
+        let result = work(&mut FileCall { runtime: runtime.clone(), sender: &mut sender, receiver: &mut receiver });
         runtime.block_on(conclude(sender, result))
     });
     match thread {
@@ -125,6 +142,7 @@ async fn on_thread(work: Box<FileWork>, sender: Sender, mut receiver: Receiver) 
     }
 }
 
+/// Ends a call, and tells the host why if it was refused.
 async fn conclude(mut sender: Sender, result: Result<(), Error>) -> Result<(), Error> {
     match result {
         Ok(()) => {}
@@ -139,9 +157,10 @@ fn failure(error: anyhow::Error) -> Fault {
     Fault::new(FaultKind::Other, format!("{error:#}"))
 }
 
+/// Answers a request that needs no thread of its own.
 async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: &mut Receiver) -> Result<(), Error> {
     let table = &state.table;
-    if matches!(request, Request::Start { .. }) && state.disks.is_still() {
+    if matches!(request, Request::Start { .. }) && state.disks.is_quiesced() {
         // In a clone the call is abandoned, and the command is not for it.
         tokio::select! {
             biased;
@@ -152,18 +171,27 @@ async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: 
     match request {
         Request::Ping => {}
         Request::Identify(identity) => {
-            state.identity.take(&identity).map_err(failure)?;
+            state.identity.apply(&identity).map_err(failure)?;
             state.disks.resume(&identity.volumes).map_err(failure)?;
             table.begin_afresh(identity.env);
         }
         Request::Resume { unix_nanos, volumes } => {
-            identity::set_clock(unix_nanos).and(state.disks.resume(&volumes)).map_err(failure)?;
+            // The guest is thawed even if its clock cannot be set.
+            let clock_set = identity::set_clock(unix_nanos);
+            let resumed = state.disks.resume(&volumes);
+            clock_set.and(resumed).map_err(failure)?;
         }
-        Request::Meters => return sender.message(&Reply::Meters(meters::read().map_err(failure)?)).await,
-        Request::Start { id, command, attach: true } => {
-            return table.start(id, &command)?.attach(sender, 0, command.hold).await;
+        Request::Meters => {
+            let meters = meters::read().map_err(failure)?;
+            return sender.message(&Reply::Meters(meters)).await;
         }
-        Request::Start { id, command, .. } => return sender.message(&table.start(id, &command)?.describe()).await,
+        Request::Start { id, command, attach } => {
+            let process = table.start(id, &command)?;
+            if attach {
+                return process.attach(sender, 0, command.hold).await;
+            }
+            return sender.message(&process.describe()).await;
+        }
         Request::Attach { id, offset, hold } => return table.get(&id)?.attach(sender, offset, hold).await,
         Request::Input { id, close, initial } => {
             let process = table.get(&id)?;
@@ -177,7 +205,11 @@ async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: 
         Request::Signal { id, signal } => table.get(&id)?.signal(signal)?,
         Request::Resize { id, size } => table.get(&id)?.resize(size)?,
         Request::Processes { id } => {
-            for process in id.map_or_else(|| Ok(table.all()), |id| table.get(&id).map(|process| vec![process]))? {
+            let processes = match id {
+Some(id) => vec![table.get(&id)?],
+None => table.all(),
+};
+            for process in processes {
                 sender.message(&process.describe()).await?;
             }
             return sender.end().await;

@@ -15,8 +15,8 @@ use mayfly_protocol::link::{Nonce, Packet, greeting, next_packet};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use crate::spawn::register;
-use crate::vsock::Listener;
+use super::vsock::Listener;
+use crate::system::register;
 
 const NAME: &str = "mayfly.control";
 
@@ -27,7 +27,9 @@ pub struct Port {
     /// The connection that ended the last session, and takes the place of `file` for the next.
     successor: Option<AsyncFd<File>>,
     scratch: Box<[u8]>,
+    /// Bytes that have been read, and are not yet a whole packet.
     input: BytesMut,
+    /// What is left of the last packet of data.
     payload: Bytes,
     /// The hello that ended the last session and begins the next.
     hello: Option<Nonce>,
@@ -62,13 +64,12 @@ impl Port {
             Some(listener) => poll_fn(|cx| listener.poll_accept(cx)).await?,
             None => open_device().await?,
         };
-        let (successor, input, payload, hello) = Default::default();
-        Ok(Self { file, listener, successor, scratch: vec![0; 64 * 1024].into(), input, payload, hello })
+        Ok(Self { file, listener, successor: None, scratch: vec![0; 64 * 1024].into(), input: BytesMut::new(), payload: Bytes::new(), hello: None })
     }
 
     /// A snapshot breaks a connection without waking whoever waits on it, so the next one ends its session.
     fn is_superseded(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
-        if let (Some(listener), None) = (&self.listener, &self.successor)
+        if self.successor.is_none() && let Some(listener) = &self.listener
             && let Poll::Ready(accepted) = listener.poll_accept(cx)
         {
             self.successor = Some(accepted?);

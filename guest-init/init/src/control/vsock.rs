@@ -9,7 +9,7 @@ use mayfly_protocol::CONTROL_PORT;
 use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, listen, socket};
 use tokio::io::unix::AsyncFd;
 
-use crate::spawn::register;
+use crate::system::register;
 
 const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
 

@@ -10,9 +10,9 @@ use std::{fs, io};
 use mayfly_protocol::{Command, Fault, FaultKind};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::boot::WORKLOAD;
-use crate::process::Process;
-use crate::spawn::spawn;
+use super::process::Process;
+use super::spawn::spawn;
+use crate::system::boot::WORKLOAD;
 
 const MAX_RUNNING: usize = 256;
 /// Finished commands are kept for late readers, within both of these.
@@ -23,17 +23,18 @@ const TIDY_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Table {
-    /// Given to every command.
+    /// The environment that every command is given.
     env: RefCell<BTreeMap<String, String>>,
     /// In the order of starting while they run, and of finishing after that.
     processes: RefCell<Vec<Rc<Process>>>,
+    /// How many commands have been started. Each has its number as the name of its cgroup.
     started: Cell<u64>,
     /// cgroups of finished commands, which background children may still be in.
     spent_cgroups: RefCell<Vec<PathBuf>>,
 }
 
 impl Table {
-    /// For a clone: its own environment, and none of the commands that its bake ran.
+    /// Gives a clone its own environment, and forgets the finished commands of its source.
     pub fn begin_afresh(&self, env: BTreeMap<String, String>) {
         self.env.replace(env);
         self.processes.borrow_mut().retain(|process| !process.has_exited());
@@ -73,6 +74,7 @@ impl Table {
         Ok(process)
     }
 
+    /// Moves a command that has finished to the end, and forgets the oldest finished ones that are over the limits.
     fn keep_finished(&self, finished: &Rc<Process>) {
         let mut processes = self.processes.borrow_mut();
         processes.retain(|process| !Rc::ptr_eq(process, finished));
@@ -81,15 +83,17 @@ impl Table {
         let mut bytes = 0;
         processes.reverse();
         processes.retain(|process| {
-            if process.has_exited() {
-                count += 1;
-                bytes += process.kept_bytes();
+            if !process.has_exited() {
+                return true;
             }
-            !process.has_exited() || (count <= MAX_FINISHED && bytes <= MAX_FINISHED_BYTES)
+            count += 1;
+            bytes += process.kept_bytes();
+            count <= MAX_FINISHED && bytes <= MAX_FINISHED_BYTES
         });
         processes.reverse();
     }
 
+    /// Removes this cgroup and the earlier spent ones. Those that still have a process are kept for the next time.
     fn retire(&self, cgroup: PathBuf) {
         let mut spent = self.spent_cgroups.borrow_mut();
         spent.push(cgroup);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use mayfly_protocol::{GATEWAY_ADDRESS, GUEST_ADDRESS};
 use nix::errno::Errno;
 
-use crate::boot::set;
+use super::boot::set;
 
 pub fn configure() -> Result<()> {
     // Slots route no IPv6, and router solicitations would wake an idle guest.
@@ -18,7 +18,9 @@ pub fn configure() -> Result<()> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     let change = |link: &str, request, value| {
         let mut message = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: value };
-        message.ifr_name.iter_mut().zip(link.bytes()).for_each(|(slot, byte)| *slot = byte as libc::c_char);
+        for (character, byte) in message.ifr_name.iter_mut().zip(link.bytes()) {
+*character = byte as libc::c_char;
+}
         // SAFETY: each of these requests reads one `ifreq`.
         Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), request, &message) })
             .with_context(|| format!("cannot configure {link}"))

@@ -16,8 +16,13 @@ pub const MAX_UNREAD: u64 = (CAPACITY - 2 * STREAM_WINDOW as usize - 2 * MAX_DAT
 pub struct Output {
     bytes: VecDeque<u8>,
     start: u64,
-    /// Where each run of one stream begins.
-    runs: VecDeque<(u64, Stream)>,
+    runs: VecDeque<Run>,
+}
+
+/// Bytes of one stream that follow each other. A run ends where the next begins.
+struct Run {
+    begins: u64,
+    stream: Stream,
 }
 
 impl Output {
@@ -32,29 +37,31 @@ impl Output {
 
     /// Appends at most [`CAPACITY`] bytes, forgetting the oldest to make room.
     pub fn push(&mut self, stream: Stream, bytes: &[u8]) {
-        if self.runs.back().is_none_or(|(_, last)| *last != stream) {
-            self.runs.push_back((self.end(), stream));
+        if self.runs.back().is_none_or(|run| run.stream != stream) {
+            self.runs.push_back(Run { begins: self.end(), stream });
         }
         let excess = (self.bytes.len() + bytes.len()).saturating_sub(CAPACITY);
         self.bytes.drain(..excess);
         self.start += excess as u64;
         self.bytes.extend(bytes);
-        while self.runs.get(1).is_some_and(|(begins, _)| *begins <= self.start) {
+        while self.runs.get(1).is_some_and(|run| run.begins <= self.start) {
             self.runs.pop_front();
         }
     }
 
-    /// Some of the bytes from `offset` on, all of one stream.
+    /// Gives some of the bytes from `offset` on, all of one stream.
     pub fn read(&self, offset: u64) -> Option<(Stream, &[u8])> {
         if !(self.start..self.end()).contains(&offset) {
             return None;
         }
-        let next_run = self.runs.partition_point(|(begins, _)| *begins <= offset);
-        let run_end = self.runs.get(next_run).map_or(self.end(), |(begins, _)| *begins);
+        let next_run = self.runs.partition_point(|run| run.begins <= offset);
+        let run_end = self.runs.get(next_run).map_or(self.end(), |run| run.begins);
         let (front, back) = self.bytes.as_slices();
         let index = (offset - self.start) as usize;
         let rest = if index < front.len() { &front[index..] } else { &back[index - front.len()..] };
-        Some((self.runs[next_run - 1].1, &rest[..rest.len().min((run_end - offset) as usize).min(MAX_DATA)]))
+        let left_in_run = (run_end - offset) as usize;
+        let length = rest.len().min(left_in_run).min(MAX_DATA);
+        Some((self.runs[next_run - 1].stream, &rest[..length]))
     }
 }
 

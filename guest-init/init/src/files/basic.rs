@@ -1,4 +1,4 @@
-//! File calls. Each runs on a thread of its own, so a slow filesystem holds up nothing else.
+//! The file calls of Mayfly's own API, and what all file calls share.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
@@ -11,10 +11,10 @@ use mayfly_protocol::{Error, Fault, FaultKind, Reply, Request};
 use nix::unistd::{Gid, Uid, gettid, setfsgid, setfsuid};
 use tokio::runtime::Handle;
 
-use crate::accounts;
+use crate::system::accounts;
 
 /// A call's two halves, for use from blocking code.
-pub struct Blocking<'a> {
+pub struct FileCall<'a> {
     pub runtime: Handle,
     pub sender: &'a mut Sender,
     pub receiver: &'a mut Receiver,
@@ -32,8 +32,11 @@ pub fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error 
 }
 
 pub fn require_regular(path: &Path, metadata: &Metadata) -> Result<(), Fault> {
+    if metadata.is_file() {
+        return Ok(());
+    }
     let what = if metadata.is_dir() { "a directory" } else { "not a regular file" };
-    metadata.is_file().then_some(()).ok_or_else(|| Fault::new(FaultKind::Invalid, format!("{path:?} is {what}")))
+    Err(Fault::new(FaultKind::Invalid, format!("{path:?} is {what}")))
 }
 
 /// A link is described by its target, unless it has none.
@@ -62,9 +65,14 @@ pub fn remove(path: &Path) -> Result<(), Error> {
     }
 }
 
-impl Blocking<'_> {
+impl FileCall<'_> {
     pub fn reply(&mut self, reply: &Reply) -> Result<(), Error> {
         self.runtime.block_on(self.sender.message(reply))
+    }
+
+    /// Says that there are no more replies.
+    pub fn end(&mut self) -> Result<(), Error> {
+        self.runtime.block_on(self.sender.end())
     }
 
     pub fn sync(&mut self) -> Result<(), Error> {
@@ -73,29 +81,32 @@ impl Blocking<'_> {
     }
 
     pub fn stat(&mut self, path: &Path) -> Result<(), Error> {
-        self.reply(&describe(path).map_err(cannot("stat", path))?)
+        let description = describe(path).map_err(cannot("stat", path))?;
+        self.reply(&description)
     }
 
     pub fn list(&mut self, path: &Path) -> Result<(), Error> {
         let failed = cannot("list", path);
         for entry in fs::read_dir(path).map_err(failed)? {
-            match describe(&entry.map_err(failed)?.path()) {
+            let entry = entry.map_err(failed)?;
+            match describe(&entry.path()) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 described => self.reply(&described.map_err(failed)?)?,
             }
         }
-        self.runtime.block_on(self.sender.end())
+        self.end()
     }
 
     pub fn remove(&mut self, path: &Path) -> Result<(), Error> {
-        remove(path).and_then(|()| self.reply(&Reply::Done))
+        remove(path)?;
+        self.reply(&Reply::Done)
     }
 
     pub fn read(&mut self, path: &Path) -> Result<(), Error> {
         self.send_file(path, || describe(path).map_err(cannot("stat", path)))
     }
 
-    /// `head` makes the reply that goes ahead of the content.
+    /// Sends a file's content. `head` makes the reply that goes ahead of the content.
     pub fn send_file(&mut self, path: &Path, head: impl FnOnce() -> Result<Reply, Error>) -> Result<(), Error> {
         let failed = cannot("read", path);
         // Opening a FIFO would wait for a writer.
@@ -106,7 +117,7 @@ impl Blocking<'_> {
         while let length @ 1.. = file.read(&mut buffer).map_err(failed)? {
             self.runtime.block_on(self.sender.bytes(Stream::Data, Bytes::copy_from_slice(&buffer[..length])))?;
         }
-        self.runtime.block_on(self.sender.end())
+        self.end()
     }
 
     /// Asks for the content, and writes all of it.
@@ -130,17 +141,23 @@ impl Blocking<'_> {
             setfsgid(Gid::from_raw(account.gid));
             setfsuid(Uid::from_raw(account.uid));
         }
-        let (target, old) = match fs::canonicalize(path) {
-            Ok(target) => (target, Some(fs::metadata(path).map_err(failed)?)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => (path.to_owned(), None),
+        let mut target = path.to_owned();
+        let mut old = None;
+        match fs::canonicalize(path) {
+            Ok(existing) => {
+                let metadata = fs::metadata(path).map_err(failed)?;
+                require_regular(path, &metadata)?;
+                target = existing;
+                old = Some(metadata);
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(failed(error)),
-        };
-        old.as_ref().map(|old| require_regular(path, old)).transpose()?;
+        }
         let directory = target.parent().unwrap_or(&target);
         fs::create_dir_all(directory).map_err(failed)?;
         let partial = Partial(directory.join(format!(".mayfly-upload-{}", gettid())));
         let mut file = File::create_new(&partial.0).map_err(failed)?;
-        if let (Some(old), None) = (&old, user) {
+        if user.is_none() && let Some(old) = &old {
             fchown(&file, Some(old.uid()), Some(old.gid())).map_err(failed)?;
         }
         if let Some(mode) = mode.or(old.map(|old| old.mode() & 0o7777)) {
@@ -148,12 +165,7 @@ impl Blocking<'_> {
         }
         self.receive_file(&mut file, path)?;
         drop(file);
-        match fs::rename(&partial.0, &target) {
-            // A mount point, such as /etc/hosts, can only be overwritten.
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => fs::copy(&partial.0, &target).map(drop),
-            renamed => renamed,
-        }
-        .map_err(failed)?;
+        partial.replace(&target).map_err(failed)?;
         drop(partial);
         self.stat(path)
     }
@@ -161,6 +173,19 @@ impl Blocking<'_> {
 
 /// An upload's temporary file, removed unless it has been renamed.
 struct Partial(PathBuf);
+
+impl Partial {
+    fn replace(&self, target: &Path) -> io::Result<()> {
+        match fs::rename(&self.0, target) {
+            // A mount point, such as /etc/hosts, can only be overwritten.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                fs::copy(&self.0, target)?;
+                Ok(())
+            }
+            renamed => renamed,
+        }
+    }
+}
 
 impl Drop for Partial {
     fn drop(&mut self) {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use mayfly_protocol::Meters;
 use nix::sys::statvfs::statvfs;
 
-use crate::boot::WORKLOAD;
+use crate::system::boot::WORKLOAD;
 
 pub fn read() -> Result<Meters> {
     let disk = statvfs("/").context("cannot measure the disk")?;
@@ -26,6 +26,7 @@ pub fn read() -> Result<Meters> {
     })
 }
 
+/// Reads the number that follows `label` in a file of the commands' cgroup.
 fn figure(file: &str, label: &str) -> Result<u64> {
     let text = fs::read_to_string(format!("{WORKLOAD}/{file}")).with_context(|| format!("cannot read {file}"))?;
     text.lines()

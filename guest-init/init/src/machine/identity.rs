@@ -12,7 +12,7 @@ use mayfly_protocol::{GATEWAY_ADDRESS, Identity};
 use nix::mount::MsFlags;
 use nix::time::{ClockId, clock_settime};
 
-use crate::boot::attach;
+use crate::system::boot::attach;
 
 #[repr(C)]
 pub struct Entropy {
@@ -24,7 +24,7 @@ pub struct Entropy {
 nix::ioctl_write_ptr_bad!(add_entropy, nix::request_code_write!(b'R', 3, 8), Entropy);
 nix::ioctl_none!(reseed, b'R', 7);
 
-pub struct Files {
+pub struct IdentityFiles {
     random: File,
     hostname: File,
     hosts: File,
@@ -32,19 +32,20 @@ pub struct Files {
     boot_id: File,
 }
 
-impl Files {
+impl IdentityFiles {
     pub fn mount() -> Result<Self> {
-        replace(&cover("/etc/resolv.conf")?, &format!("nameserver {GATEWAY_ADDRESS}\n"))?;
+        replace(&mount_over("/etc/resolv.conf")?, &format!("nameserver {GATEWAY_ADDRESS}\n"))?;
         Ok(Self {
             random: File::open("/dev/urandom")?,
-            hostname: cover("/etc/hostname")?,
-            hosts: cover("/etc/hosts")?,
-            machine_id: cover("/etc/machine-id")?,
-            boot_id: cover("/proc/sys/kernel/random/boot_id")?,
+            hostname: mount_over("/etc/hostname")?,
+            hosts: mount_over("/etc/hosts")?,
+            machine_id: mount_over("/etc/machine-id")?,
+            boot_id: mount_over("/proc/sys/kernel/random/boot_id")?,
         })
     }
 
-    pub fn take(&self, identity: &Identity) -> Result<()> {
+    /// Reseeds the random generator, sets the clock, and takes the name and the ids.
+    pub fn apply(&self, identity: &Identity) -> Result<()> {
         let entropy = Entropy { bits: 256, bytes: 32, seed: identity.seed };
         // SAFETY: `Entropy` is a `rand_pool_info` followed by the number of bytes that it states.
         unsafe { add_entropy(self.random.as_raw_fd(), &entropy) }.context("cannot add entropy")?;
@@ -70,6 +71,7 @@ pub fn set_clock(unix_nanos: u64) -> Result<()> {
     clock_settime(ClockId::CLOCK_REALTIME, Duration::from_nanos(unix_nanos).into()).context("cannot set the clock")
 }
 
+/// Formats random bytes as a UUID of version 4.
 fn uuid(mut bytes: [u8; 16]) -> String {
     bytes[6] = bytes[6] & 0x0f | 0x40;
     bytes[8] = bytes[8] & 0x3f | 0x80;
@@ -78,17 +80,20 @@ fn uuid(mut bytes: [u8; 16]) -> String {
 }
 
 /// Mounts a new file over `target`.
-fn cover(target: &str) -> Result<File> {
+fn mount_over(target: &str) -> Result<File> {
     // An image may have a link here that leads nowhere, or no /etc at all.
     let path = std::path::Path::new(target);
     if path.is_symlink() {
         fs::remove_file(path).with_context(|| format!("cannot replace {target}"))?;
     }
     if !path.exists() {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(parent) = path.parent() {
+fs::create_dir_all(parent)?;
+}
         File::create(target).with_context(|| format!("cannot create {target}"))?;
     }
-    let source = format!("/run/mayfly/{}", target.rsplit('/').next().unwrap_or(target));
+    let name = target.rsplit('/').next().unwrap_or(target);
+    let source = format!("/run/mayfly/{name}");
     let file = File::create(&source).with_context(|| format!("cannot create {source}"))?;
     attach(&source, target, "", MsFlags::MS_BIND, "")?;
     Ok(file)

@@ -15,8 +15,8 @@ use tokio::io::Interest;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::output::{CAPACITY, MAX_UNREAD, Output};
-use crate::spawn::{self, Child, Pipe};
+use super::output::{CAPACITY, MAX_UNREAD, Output};
+use super::spawn::{self, Child, Pipe, Streams};
 
 /// How long a process waits for a holding reader that has gone away, before it runs on without one.
 const HOLD_GRACE: Duration = Duration::from_secs(10);
@@ -27,8 +27,11 @@ const MAX_SHOWN_COMMAND: usize = 1024;
 /// The reader that output may not outrun.
 #[derive(Clone, Copy)]
 struct Hold {
+    /// The number of the reader, counted from 1. It is 0 until the first reader comes.
     reader: u64,
+    /// How much output the reader has been sent.
     offset: u64,
+    /// When the hold ends, if the reader is not attached.
     lapses: Option<Instant>,
 }
 
@@ -46,6 +49,7 @@ pub struct Process {
     writing: Mutex<bool>,
     output: RefCell<Output>,
     hold: Cell<Option<Hold>>,
+    /// How many readers have attached so far.
     readers: Cell<u64>,
     had_initial_input: Cell<bool>,
     killed: Cell<bool>,
@@ -69,6 +73,7 @@ impl Process {
             Program::Argv(argv) => argv.join(" "),
         };
         let started = Instant::now();
+        let Streams { stdin, stdout, stderr } = child.streams;
         let process = Rc::new(Self {
             id,
             pid: child.pid,
@@ -78,7 +83,7 @@ impl Process {
             terminal: command.terminal.is_some(),
             started,
             started_at: SystemTime::now(),
-            stdin: RefCell::new(child.stdin.map(Rc::new)),
+            stdin: RefCell::new(stdin.map(Rc::new)),
             writing: Mutex::new(false),
             output: RefCell::default(),
             hold: Cell::new(command.hold.then_some(Hold { reader: 0, offset: 0, lapses: Some(started + HOLD_GRACE) })),
@@ -90,7 +95,7 @@ impl Process {
             changed: Notify::new(),
         });
         let limit = command.timeout_ms.map(Duration::from_millis);
-        (process.clone(), process.supervise(child.stdout, child.stderr, limit))
+        (process.clone(), process.supervise(stdout, stderr, limit))
     }
 
     pub fn describe(&self) -> Reply {
@@ -157,12 +162,13 @@ impl Process {
         }
         let status = reaped().await;
         let duration_ms = self.started.elapsed().as_millis() as u64;
-        let patience = Instant::now() + KILL_TIMEOUT;
-        while self.killed.get() && self.has_descendants() && Instant::now() < patience {
+        let deadline = Instant::now() + KILL_TIMEOUT;
+        while self.killed.get() && self.has_descendants() && Instant::now() < deadline {
             sleep(Duration::from_millis(2)).await;
         }
         let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
-        Exit { code: signal.map_or(libc::WEXITSTATUS(status), |signal| 128 + signal), signal, timed_out, duration_ms }
+        let code = signal.map_or(libc::WEXITSTATUS(status), |signal| 128 + signal);
+        Exit { code, signal, timed_out, duration_ms }
     }
 
     fn has_descendants(&self) -> bool {
@@ -175,7 +181,7 @@ impl Process {
         // A child left in the background can write for ever; the process itself left at most a pipeful.
         let mut read_after_exit = 0;
         while read_after_exit < CAPACITY {
-            self.room().await;
+            self.wait_for_room().await;
             let result = if self.is_reaped() {
                 pipe.get_ref().read(&mut buffer).inspect(|length| read_after_exit += length)
             } else {
@@ -193,7 +199,7 @@ impl Process {
             self.changed.notify_waiters();
             tokio::task::yield_now().await;
         }
-        // Such a child must neither block nor die of SIGPIPE.
+        // A child in the background must neither block nor die of SIGPIPE, so the rest is read and thrown away.
         tokio::task::spawn_local(async move {
             while let Ok(1..) = pipe.async_io(Interest::READABLE, |mut file| file.read(&mut buffer)).await {
                 tokio::task::yield_now().await;
@@ -202,7 +208,7 @@ impl Process {
     }
 
     /// Waits until more output cannot overwrite what the holding reader lacks.
-    async fn room(&self) {
+    async fn wait_for_room(&self) {
         while let Some(hold) = self.hold.get().filter(|hold| self.output.borrow().end() >= hold.offset + MAX_UNREAD) {
             match hold.lapses {
                 None => self.changed.notified().await,
@@ -284,7 +290,9 @@ impl Process {
         }
         if close && self.terminal {
             // Within a line, the first Ctrl-D only ends the line.
-            self.write(&stdin, if std::mem::take(&mut *mid_line) { b"\x04\x04" } else { b"\x04" }).await?;
+            let was_mid_line = std::mem::take(&mut *mid_line);
+            let end_of_input: &[u8] = if was_mid_line { b"\x04\x04" } else { b"\x04" };
+            self.write(&stdin, end_of_input).await?;
         } else if close {
             self.stdin.take();
         }
@@ -332,9 +340,9 @@ impl Process {
             return Err(Fault::new(FaultKind::Conflict, "the process has exited"));
         }
         // SAFETY: takes two integers. The leader is not reaped, so the group's id is still its own.
-        Errno::result(unsafe { libc::killpg(self.pid.as_raw(), signal) })
-            .map(drop)
-            .map_err(|error| Fault::io(format_args!("send signal {signal}"), error))
+        let sent = unsafe { libc::killpg(self.pid.as_raw(), signal) };
+        Errno::result(sent).map_err(|error| Fault::io(format_args!("send signal {signal}"), error))?;
+        Ok(())
     }
 }
 

@@ -1,0 +1,5 @@
+//! The control channel to the supervisor, and the server that answers on it.
+
+mod port;
+pub mod server;
+mod vsock;

@@ -1,0 +1,6 @@
+//! File calls. Each runs on a thread of its own, so a slow filesystem holds up nothing else.
+
+pub mod basic;
+mod entries;
+mod operations;
+mod watches;
