@@ -4,9 +4,10 @@ use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::frame::{Frame, MAX_DATA, Receiver, Sender};
+use crate::error::Error;
+use crate::frame::{Frame, MAX_CALLS, MAX_DATA, Receiver, STREAM_WINDOW, Sender};
 use crate::link::{HostLink, Nonce};
-use crate::{Error, MAX_CALLS, Reply, Request, STREAM_WINDOW};
+use crate::message::{Reply, Request};
 
 /// A session with guest-init. Clones share it.
 #[derive(Clone)]
@@ -28,13 +29,20 @@ impl Guest {
             .enable_push(false)
             .handshake(HostLink::new(stream, nonce))
             .await?;
-        Ok((Self(requests), async { connection.await.map_or_else(Error::Transport, |()| Error::Closed) }))
+        let session = async {
+            match connection.await {
+                Ok(()) => Error::Closed,
+                Err(error) => Error::Transport(error),
+            }
+        };
+        Ok((Self(requests), session))
     }
 
     /// Sends a request. Dropping both halves abandons the call.
     pub async fn open(&self, request: &Request) -> Result<(Sender, Call), Error> {
         let head = http::Request::post("http://g/").body(()).map_err(|error| Error::Malformed(error.to_string()))?;
-        let (response, stream) = self.0.clone().ready().await?.send_request(head, false)?;
+        let mut requests = self.0.clone().ready().await?;
+        let (response, stream) = requests.send_request(head, false)?;
         let mut sender = Sender::new(stream);
         sender.message(request).await?;
         Ok((sender, Call { response, receiver: None }))
@@ -42,12 +50,14 @@ impl Guest {
 
     /// Makes a call that has one reply.
     pub async fn ask(&self, request: &Request) -> Result<Reply, Error> {
-        self.open(request).await?.1.reply().await
+        let (_sender, mut call) = self.open(request).await?;
+        call.reply().await
     }
 
     /// Makes a call whose reply is `Done`.
     pub async fn tell(&self, request: &Request) -> Result<(), Error> {
-        self.open(request).await?.1.done().await
+        let (_sender, mut call) = self.open(request).await?;
+        call.done().await
     }
 }
 
@@ -58,11 +68,14 @@ pub struct Call {
 }
 
 impl Call {
-    /// The next frame; a fault is an error. Loses nothing if it is cancelled.
+    /// Gives the next frame, or a fault as an error. Loses nothing if it is cancelled.
     pub async fn next(&mut self) -> Result<Frame<Reply>, Error> {
         let receiver = match &mut self.receiver {
             Some(receiver) => receiver,
-            empty => empty.insert(Receiver::new((&mut self.response).await?.into_body(), MAX_DATA)),
+            empty => {
+let response = (&mut self.response).await?;
+empty.insert(Receiver::new(response.into_body(), MAX_DATA))
+}
         };
         match receiver.next().await? {
             Frame::Message(Reply::Fault(fault)) => Err(fault.into()),
@@ -82,12 +95,5 @@ impl Call {
             Reply::Done => Ok(()),
             _ => Err(Error::unexpected()),
         }
-    }
-}
-
-impl Error {
-    /// A well-formed frame that does not belong where it came.
-    pub fn unexpected() -> Self {
-        Self::Malformed("a frame that does not fit the request".into())
     }
 }

@@ -9,7 +9,18 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Error;
+use crate::error::Error;
+
+/// The most bytes that one call may have in flight, each way.
+pub const STREAM_WINDOW: u32 = 256 * 1024;
+/// The most calls that may be open at once. Their windows together fit in the connection's.
+pub const MAX_CALLS: u32 = 1024;
+
+/// The kinds of frame.
+const MESSAGE: u8 = 0;
+const DATA: u8 = 1;
+const STDERR: u8 = 2;
+const END: u8 = 3;
 
 const HEADER: usize = 5;
 const MIN_FRAME: usize = 256;
@@ -39,11 +50,11 @@ impl<M: Serialize> Frame<M> {
         let (kind, payload): (u8, &[u8]) = match self {
             Self::Message(message) => {
                 json = serde_json::to_vec(message).map_err(|error| Error::Malformed(error.to_string()))?;
-                (0, &json)
+                (MESSAGE, &json)
             }
-            Self::Bytes(Stream::Data, bytes) => (1, bytes),
-            Self::Bytes(Stream::Stderr, bytes) => (2, bytes),
-            Self::End => (3, &[]),
+            Self::Bytes(Stream::Data, bytes) => (DATA, bytes),
+            Self::Bytes(Stream::Stderr, bytes) => (STDERR, bytes),
+            Self::End => (END, &[]),
         };
         let size = MIN_FRAME.max(HEADER + payload.len());
         let mut out = BytesMut::with_capacity(size);
@@ -69,16 +80,21 @@ impl<M: DeserializeOwned> Frame<M> {
             return Ok(None);
         }
         let payload = input.split_to(size).freeze().slice(HEADER..HEADER + length);
-        Ok(Some(match kind {
-            0 => Self::Message(serde_json::from_slice(&payload).map_err(|error| {
-                Error::Malformed(format!("{:?} error at byte {}", error.classify(), error.column()))
-            })?),
-            1 => Self::Bytes(Stream::Data, payload),
-            2 => Self::Bytes(Stream::Stderr, payload),
-            3 => Self::End,
+        let frame = match kind {
+            MESSAGE => Self::Message(parse_message(&payload)?),
+            DATA => Self::Bytes(Stream::Data, payload),
+            STDERR => Self::Bytes(Stream::Stderr, payload),
+            END => Self::End,
             _ => return Err(Error::Malformed(format!("a frame of unknown kind {kind}"))),
-        }))
+        };
+        Ok(Some(frame))
     }
+}
+
+/// The error says only where the JSON is wrong, and repeats none of it.
+fn parse_message<M: DeserializeOwned>(json: &[u8]) -> Result<M, Error> {
+    let parsed = serde_json::from_slice(json);
+    parsed.map_err(|error| Error::Malformed(format!("{:?} error at byte {}", error.classify(), error.column())))
 }
 
 /// The writing half of a call.
@@ -141,7 +157,7 @@ impl Receiver {
         Self { stream, input: BytesMut::new(), limit }
     }
 
-    /// Loses nothing if it is cancelled.
+    /// Gives the next frame. Loses nothing if it is cancelled.
     pub async fn next<M: DeserializeOwned>(&mut self) -> Result<Frame<M>, Error> {
         loop {
             if let Some(frame) = Frame::decode(&mut self.input, self.limit)? {

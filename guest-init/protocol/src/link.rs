@@ -12,6 +12,9 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+/// The version guest-init announces. Old snapshots hold old guest-inits, so messages only ever gain fields.
+pub const VERSION: u8 = 1;
+
 pub type Nonce = [u8; 16];
 
 const DATA: u8 = 1;
@@ -31,7 +34,7 @@ fn put_packet(out: &mut BytesMut, tag: u8, payload: &[u8]) {
 
 /// What the guest sends first in the session that `nonce` began.
 pub fn greeting(nonce: Nonce) -> Bytes {
-    [&nonce[..], &[crate::VERSION]].concat().into()
+    [&nonce[..], &[VERSION]].concat().into()
 }
 
 #[derive(Debug, PartialEq)]
@@ -69,7 +72,7 @@ pub struct HostLink<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> HostLink<S> {
-    /// `nonce` must be random.
+    /// Begins a session. `nonce` must be random.
     pub fn new(stream: S, nonce: Nonce) -> Self {
         let mut outgoing = BytesMut::zeroed(HEADER + MAX_PAYLOAD);
         put_packet(&mut outgoing, HELLO, &nonce);
@@ -80,7 +83,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> HostLink<S> {
         while let Some(nonce) = self.awaited {
             if let Some(at) = self.incoming.windows(nonce.len() + 1).position(|bytes| bytes.starts_with(&nonce)) {
                 let version = self.incoming[at + nonce.len()];
-                if !(1..=crate::VERSION).contains(&version) {
+                if !(1..=VERSION).contains(&version) {
                     return Poll::Ready(Err(io::Error::other(format!("guest-init speaks unknown version {version}"))));
                 }
                 self.incoming.advance(at + nonce.len() + 1);

@@ -5,58 +5,60 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Noticed, Operation, Place};
+use crate::tree::{Entry, Noticed, Operation, Place};
 
-/// Opens a call. Each variant says what follows it.
+/// Opens a call. The reply is [`Reply::Done`] unless the variant says otherwise, and may always be [`Reply::Fault`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// `Done`.
+    /// Does nothing, to show that guest-init answers.
     Ping,
-    /// Ends a bake: marks all that is on the disk as the template's, and flushes it. `Done`.
+    /// Ends a bake: marks all that is on the disk as the template's, and flushes it.
     Sync,
-    /// Flushes the disk and the volumes, and holds back all writes and all commands until `Identify` or `Resume`. `Done`.
+    /// Flushes the disk and the volumes, and holds back all writes and all commands until `Identify` or `Resume`.
     Freeze,
-    /// Makes a clone distinct from its siblings, and does all that `Resume` does. `Done`.
+    /// Makes a clone distinct from its siblings, and does all that `Resume` does.
     Identify(Identity),
-    /// For a guest that has been stopped: sets its clock, lets it write again, and mounts its volumes. `Done`.
+    /// Sets the clock of a guest that has been stopped, lets it write again, and mounts its volumes.
     Resume { unix_nanos: u64, volumes: Vec<Volume> },
-    /// `Meters`.
+    /// Reads the guest's own figures. The reply is `Meters`.
     Meters,
-    /// Starts a process unless `id` is known already. `Process`; with `attach`, then as for `Attach`.
+    /// Starts a process unless `id` is known already. The reply is `Process`. With `attach`, it goes on as `Attach` does.
     Start { id: String, command: Command, attach: bool },
-    /// `Process`, then output from `offset` (after a `Gap` if that is no longer kept), then `Exited`.
-    /// With `hold`, the process waits for this reader rather than overwrite what it has not read.
+    /// Reads a process's output from `offset`. The replies are `Process`, a `Gap` if that offset is no longer kept, the
+    /// output, and `Exited`. With `hold`, the process waits for this reader rather than overwrite what it has not read.
     Attach { id: String, offset: u64, hold: bool },
-    /// Data frames follow, then `End`. `Done` once they are written. `initial` input is taken once, as a start is.
+    /// Writes to a process's standard input. The host sends data frames and `End`, and the reply comes once they are
+    /// written. Input that is `initial` is taken only once, so that a start can be repeated safely.
     Input { id: String, close: bool, initial: bool },
-    /// `SIGKILL` reaches every descendant; other signals reach the process group. `Done`.
+    /// Sends a signal. `SIGKILL` reaches every descendant, and other signals reach the process group.
     Signal { id: String, signal: i32 },
-    /// `Done`.
+    /// Changes the size of a process's terminal.
     Resize { id: String, size: TerminalSize },
-    /// One `Process` for each, or for `id` alone, then `End`.
+    /// Lists the processes, or only `id`. The replies are a `Process` for each, then `End`.
     Processes { id: Option<String> },
-    /// A `Repository` for each and a `Difference` for each, then `End`.
+    /// Compares the guest's root with its template. The replies are each `Repository`, each `Difference`, then `End`.
     Compare,
-    /// `Ports`.
+    /// Lists the TCP ports that are listened on. The reply is `Ports`.
     Ports,
-    /// `Done` once a TCP connection is open. Data frames follow both ways, and an `End` closes each half.
+    /// Opens a TCP connection inside the guest. After the reply, data frames go both ways, and an `End` closes each half.
     Connect { port: u16 },
-    /// `File`, data frames, then `End`.
+    /// Reads a file. The replies are `File`, data frames, then `End`.
     ReadFile { path: String },
-    /// `Done` once the file is open. Data frames follow, then `End`. `File` once it is in place.
+    /// Replaces a file. After `Done`, the host sends data frames and `End`. The reply `File` says that it is in place.
     WriteFile { path: String, mode: Option<u32>, user: Option<String> },
-    /// `File`.
+    /// Describes a file. The reply is `File`.
     Stat { path: String },
-    /// One `File` for each entry, then `End`.
+    /// Lists a directory. The replies are a `File` for each entry, then `End`.
     ListDir { path: String },
-    /// Removes a file, or a directory with all in it. `Done`.
+    /// Removes a file, or a directory with all in it.
     Remove { path: String },
-    /// The operation says what follows.
+    /// Works on a file on behalf of a user, or inside a volume. Each [`Operation`] says what its replies are.
     Operate { place: Place, path: String, operation: Operation },
-    /// A `Noticed` for each since the last such call, then `End`. With `wait`, it waits a while for the first.
+    /// Takes the changes that a watch has seen since the last such call. The replies are a `Noticed` for each, then
+    /// `End`. With `wait`, the call waits a while for the first.
     Changes { id: String, wait: bool },
-    /// `Done`.
+    /// Ends a watch.
     Unwatch { id: String },
 }
 
@@ -88,7 +90,7 @@ pub struct Identity {
     pub boot_id: [u8; 16],
     pub seed: [u8; 32],
     pub unix_nanos: u64,
-    /// Given to every command.
+    /// The environment that every command is given.
     pub env: BTreeMap<String, String>,
     #[serde(default)]
     pub volumes: Vec<Volume>,
@@ -101,7 +103,8 @@ pub struct Volume {
     pub read_only: bool,
     /// The size in bytes that its filesystem is to be grown to.
     pub grow_to: Option<u64>,
-    /// If all are, they are mounted just after the reply, and before any later call is served.
+    /// Whether the mount is expected to succeed. If that holds for every volume, they are mounted just after the reply,
+    /// and before any later call is served.
     pub is_routine: bool,
 }
 
@@ -130,16 +133,15 @@ pub struct Command {
     pub timeout_ms: Option<u64>,
     /// Keeps all output for a holding reader that is about to attach.
     pub hold: bool,
-    /// Only given back.
+    /// Text of the host's own, which guest-init only gives back in [`Process::note`].
     pub note: Option<String>,
 }
 
 impl Command {
     pub fn new(program: Program) -> Self {
-        let env = BTreeMap::new();
         Self {
             program,
-            env,
+            env: BTreeMap::new(),
             cwd: None,
             user: None,
             stdin: false,
@@ -198,7 +200,7 @@ pub enum Change {
     Deleted,
 }
 
-/// From the template.
+/// A file or directory that differs from the template.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
     pub path: String,
@@ -250,14 +252,6 @@ impl Fault {
         Self { kind, message: message.into() }
     }
 
-    /// Whether the guest refused a request because its guest-init is too old to know it.
-    ///
-    /// This is the one place that looks at a message's text. Saved memory holds the guest-init that it was saved with
-    /// and must keep resuming, and those guest-inits have no [`FaultKind`] for an unknown request.
-    pub fn is_unknown_request(&self) -> bool {
-        self.kind == FaultKind::Other && self.message.contains("unknown variant")
-    }
-
     /// Classifies a failed system call. `action` completes "cannot …".
     pub fn io(action: impl std::fmt::Display, error: impl Into<io::Error>) -> Self {
         use io::ErrorKind as Io;
@@ -270,18 +264,5 @@ impl Fault {
             _ => FaultKind::Invalid,
         };
         Self::new(kind, format!("cannot {action}: {error}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_unknown_request_is_recognised_by_the_parsers_words() {
-        let words = serde_json::from_str::<Request>(r#""from_a_later_version""#).unwrap_err().to_string();
-        assert!(Fault::new(FaultKind::Other, &words).is_unknown_request());
-        assert!(!Fault::new(FaultKind::NotFound, &words).is_unknown_request());
-        assert!(!Fault::new(FaultKind::Other, "cannot set the clock").is_unknown_request());
     }
 }

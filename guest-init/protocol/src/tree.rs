@@ -10,7 +10,7 @@ pub const MAX_CHANGES: usize = 10_000;
 /// The uid and gid of `user`. It owns what is made `Within` a directory, unless the call says otherwise.
 pub const FIRST_USER: u32 = 1000;
 
-/// Root makes the call in either case.
+/// Where a call's paths start. The call itself is always made as root.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
@@ -27,18 +27,18 @@ pub struct Attributes {
     pub mode: Option<u32>,
 }
 
-/// Each is answered by an `Entry`, unless it says otherwise.
+/// What to do with a file. The reply is an `Entry`, unless the variant says otherwise.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
     Describe,
-    /// An `Entry` for each, every directory just ahead of its contents, then `End`.
+    /// The replies are an `Entry` for each file, with every directory just ahead of its contents, then `End`.
     List {
         depth: u32,
     },
     /// Data frames and `End` follow the `Entry`.
     Read,
-    /// `Done` once the file is open. Data frames follow, then `End`. It is written in place.
+    /// Writes a file in place. After `Done`, the host sends data frames and `End`, and then comes the `Entry`.
     Write {
         attributes: Attributes,
         metadata: BTreeMap<String, String>,
@@ -52,9 +52,9 @@ pub enum Operation {
         to: String,
     },
     Change(Attributes),
-    /// `Done`.
+    /// The reply is `Done`.
     Remove,
-    /// `Done`. The watch belongs to guest-init, and outlives the session.
+    /// The reply is `Done`. The watch belongs to guest-init, and outlives the session.
     Watch {
         id: String,
         recursive: bool,
@@ -65,16 +65,16 @@ pub enum Operation {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub path: String,
-    /// With the bits of its type. A link is described by its target, unless it has none.
+    /// The permissions, with the bits of the file's type. A link is described by its target, unless it has none.
     pub mode: u32,
     pub size: u64,
     pub uid: u32,
     pub gid: u32,
     pub owner: String,
     pub group: String,
-    /// Of the last access, modification and change, in Unix milliseconds.
+    /// The times of the last access, modification and change, in Unix milliseconds.
     pub times: [i64; 3],
-    /// Where it leads, if it is a link.
+    /// Where the file leads, if it is a link.
     pub target: Option<String>,
     pub metadata: BTreeMap<String, String>,
 }
@@ -85,14 +85,14 @@ pub enum Happening {
     Create,
     Write,
     Remove,
-    /// It was moved away. Its new name is created.
+    /// The file was moved away. Its new name is reported as created.
     Rename,
     Chmod,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Noticed {
-    /// From the watched directory.
+    /// The file's path from the watched directory.
     pub name: String,
     pub what: Happening,
     pub entry: Option<Entry>,
