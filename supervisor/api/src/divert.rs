@@ -15,7 +15,8 @@ pub async fn divert(State(backend): State<Arc<Backend>>, request: Request, next:
         (None, Err(error)) => mayfly_e2b::Failure(error).into_response(),
         (Some(_), Err(error)) => Failure(error).into_response(),
         (Some(target), Ok(services)) if !services.e2b.stands_before(&target, &request) => {
-            let served = backend.previews.serve(&services.sandboxes, &backend.tenancy, target, request).await;
+            let host = mayfly_interfaces::LocalHost::new(services.sandboxes.clone());
+            let served = backend.previews.handle(&host, &backend.tenancy, target, request).await;
             served.map_err(Failure).into_response()
         }
         (_, Ok(services)) => {

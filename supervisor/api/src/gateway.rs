@@ -16,7 +16,13 @@ use tokio::net::TcpStream;
 use crate::Services;
 use crate::reply::{self, Failure};
 
-pub struct Gateway(pub Weak<Services>);
+pub struct GuestGateway(Weak<Services>);
+
+impl GuestGateway {
+    pub fn new(services: &Arc<Services>) -> Self {
+        Self(Arc::downgrade(services))
+    }
+}
 
 async fn answer(
     services: Arc<Services>,
@@ -40,7 +46,7 @@ async fn answer(
 }
 
 #[async_trait]
-impl mayfly_sandbox::Gateway for Gateway {
+impl mayfly_sandbox::Gateway for GuestGateway {
     async fn serve(&self, sandbox: SandboxId, stream: TcpStream) {
         let Some(services) = self.0.upgrade() else { return };
         let service = hyper::service::service_fn(|request| answer(services.clone(), sandbox.clone(), request));

@@ -46,6 +46,7 @@ use mayfly_templates::Templates;
 use mayfly_tenancy::Tenancy;
 use mayfly_types::{Code, Result};
 
+pub use gateway::GuestGateway;
 pub use routes::openapi;
 pub use server::serve;
 
@@ -55,24 +56,7 @@ pub struct Services {
     pub templates: Arc<Templates>,
     pub broker: Arc<Broker>,
     pub runs: Arc<Runs>,
-    e2b: mayfly_e2b::E2b,
-}
-
-impl Services {
-    pub async fn start(sandboxes: Arc<Sandboxes>, tenancy: Arc<Tenancy>) -> anyhow::Result<Arc<Self>> {
-        let templates = Templates::start(sandboxes.clone(), tenancy.clone()).await?;
-        let broker = Broker::new(sandboxes.clone());
-        let e2b = mayfly_e2b::E2b::new(sandboxes.clone(), templates.clone(), tenancy.clone());
-        let runs = Runs::start(sandboxes.clone(), tenancy, broker.clone()).await?;
-        let services = Arc::new(Self { sandboxes, templates, broker, runs, e2b });
-        services.sandboxes.open_gateway(Arc::new(gateway::Gateway(Arc::downgrade(&services))));
-        Ok(services)
-    }
-
-    pub async fn stop(&self) -> anyhow::Result<()> {
-        tokio::join!(self.runs.stop(), self.templates.stop());
-        self.sandboxes.stop().await
-    }
+    pub e2b: mayfly_e2b::E2b,
 }
 
 /// What the API is a front for.

@@ -53,18 +53,6 @@ impl Broker {
         let BrokerParts { ledger, vault, clock, outbound, sandboxes } = parts;
         Arc::new(Self { ledger, vault, clock, outbound, sandboxes })
     }
-
-    // SHIM: callers should fill `BrokerParts` and call `Broker::from_parts`.
-    pub fn new(sandboxes: Arc<Sandboxes>) -> Arc<Self> {
-        let host = sandboxes.host().clone();
-        Self::from_parts(BrokerParts {
-            ledger: host.ledger.clone(),
-            vault: host.vault.clone(),
-            clock: host.clock.clone(),
-            outbound: host.outbound.clone(),
-            sandboxes,
-        })
-    }
 }
 
 /// The cause of a failed call, without its URL.

@@ -225,7 +225,10 @@ async fn relay(core: &Core, target: Target, is_own_host: bool, mut request: Requ
             }
             access.connect(target.port).await?
         }
-        None if is_own_host => return core.previews.serve(&core.sandboxes, &core.tenancy, target, request).await,
+        None if is_own_host => {
+            let host = mayfly_interfaces::LocalHost::new(core.sandboxes.clone());
+            return core.previews.handle(&host, &core.tenancy, target, request).await;
+        }
         None if is_open => core.sandboxes.visit(&target.sandbox, target.port).await?,
         None => return Err(Code::Unauthorized.with("this port is private: send the sandbox's token")),
     };

@@ -89,20 +89,6 @@ pub fn is_addressed(request: &Request) -> bool {
 }
 
 impl E2b {
-    // SHIM: callers should use `E2b::open`.
-    pub fn new(sandboxes: Arc<Sandboxes>, templates: Arc<Templates>, tenancy: Arc<Tenancy>) -> Self {
-        let host = sandboxes.host().clone();
-        Self::open(Dependencies {
-            sandboxes,
-            templates,
-            tenancy,
-            catalog: host.catalog.clone(),
-            config: host.config.clone(),
-            vault: host.vault.clone(),
-            clock: host.clock.clone(),
-        })
-    }
-
     pub fn open(dependencies: Dependencies) -> Self {
         let Dependencies { sandboxes, templates, tenancy, catalog, config, vault, clock } = dependencies;
         let previews = Previews::new(&config, &vault, clock.clone());

@@ -9,6 +9,7 @@ mod logging;
 mod report;
 mod restore;
 mod serve;
+mod services;
 mod settings;
 mod tls;
 

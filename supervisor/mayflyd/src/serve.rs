@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use mayfly_api::{Backend, Services};
+use mayfly_api::Backend;
 use mayfly_ledger::Ledger;
 use mayfly_sandbox::{Host, Sandboxes};
 use mayfly_tenancy::Tenancy;
@@ -15,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::data_dir::DataDir;
+use crate::services::Started;
 use crate::{credentials, report, tls};
 
 fn stop_on_signal() -> Result<CancellationToken> {
@@ -87,17 +88,18 @@ async fn serve(mut config: Config) -> Result<()> {
     let api = tokio::spawn(mayfly_api::serve(listener, tls, backend.clone(), stop.clone()));
     let host = Host::open(config.clone(), &data.instance, ledger, vault, clock).await;
     let started = match &host {
-        Ok(host) => start(host.clone(), backend.tenancy.clone(), &stop).await,
+        Ok(host) => Started::start(host, &backend.tenancy, &stop).await,
         Err(error) => Err(anyhow::anyhow!("{error:#}")),
     };
-    backend.services.get_or_init(|| {
-        started.as_ref().cloned().map_err(|error| Code::NotReady.with(format!("no sandbox can run: {error:#}")))
+    backend.services.get_or_init(|| match &started {
+        Ok(started) => Ok(started.services.clone()),
+        Err(error) => Err(Code::NotReady.with(format!("no sandbox can run: {error:#}"))),
     });
 
     let served = async {
         match started {
-            Ok(services) => {
-                let sandboxes = &services.sandboxes;
+            Ok(started) => {
+                let sandboxes = &started.sandboxes;
                 let accelerator = mayfly_types::wire_name(&sandboxes.ready().accelerator);
                 tracing::info!(instance = %data.instance, accelerator, "ready on {url}");
                 report::to_systemd(&[
@@ -107,7 +109,7 @@ async fn serve(mut config: Config) -> Result<()> {
                 let proven = if config.appliance { prove(&config, sandboxes, &stop).await } else { Ok(()) };
                 api.await?;
                 report::to_systemd(&[NotifyState::Stopping]);
-                services.stop().await.and(proven)
+                started.stop().await.and(proven)
             }
             // With no shell, the API is the only way to mend it.
             Err(error) if config.appliance && !stop.is_cancelled() => {
@@ -128,10 +130,6 @@ async fn serve(mut config: Config) -> Result<()> {
         tracing::error!("{error:#}");
     }
     served.and(closed)
-}
-
-async fn start(host: Arc<Host>, tenancy: Arc<Tenancy>, stop: &CancellationToken) -> Result<Arc<Services>> {
-    Services::start(Sandboxes::start(host, stop).await?, tenancy).await
 }
 
 /// An appliance is ready, and its boot good, only once a guest has run.

@@ -88,17 +88,6 @@ impl Previews {
         Ok(Link { url: format!("{url}/?{LINK_PARAMETER}{pass}"), expires_at })
     }
 
-    // SHIM: callers should use `handle`, with a `PreviewAccess`. Then this crate needs no `mayfly-sandbox`.
-    pub async fn serve(
-        &self,
-        sandboxes: &std::sync::Arc<mayfly_sandbox::Sandboxes>,
-        tenancy: &Tenancy,
-        target: Target,
-        request: Request,
-    ) -> Result<Response> {
-        self.handle(&mayfly_interfaces::LocalHost::new(sandboxes.clone()), tenancy, target, request).await
-    }
-
     /// Answers a visitor's request for a preview: checks who is asking, then relays the request to the guest.
     pub async fn handle(
         &self,

@@ -92,27 +92,6 @@ impl From<Error> for Stop {
 }
 
 impl Runs {
-    // SHIM: callers should fill `RunsParts` and call `Runs::open`.
-    pub async fn start(
-        sandboxes: Arc<Sandboxes>,
-        tenancy: Arc<Tenancy>,
-        broker: Arc<Broker>,
-    ) -> anyhow::Result<Arc<Self>> {
-        let host = sandboxes.host().clone();
-        let parts = RunsParts {
-            config: host.config.clone(),
-            ledger: host.ledger.clone(),
-            vault: host.vault.clone(),
-            clock: host.clock.clone(),
-            outbound: host.outbound.clone(),
-            catalog: host.catalog.clone(),
-            sandboxes,
-            tenancy,
-            broker,
-        };
-        Self::open(parts).await
-    }
-
     /// Ends the runs that an earlier supervisor left, and starts on schedules and callbacks.
     pub async fn open(parts: RunsParts) -> anyhow::Result<Arc<Self>> {
         let RunsParts { config, ledger, vault, clock, outbound, catalog, sandboxes, tenancy, broker } = parts;

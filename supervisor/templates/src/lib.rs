@@ -52,22 +52,6 @@ pub struct Templates {
 }
 
 impl Templates {
-    // SHIM: callers should use `Templates::open`.
-    pub async fn start(sandboxes: Arc<Sandboxes>, tenancy: Arc<Tenancy>) -> anyhow::Result<Arc<Self>> {
-        let host = sandboxes.host().clone();
-        let dependencies = Dependencies {
-            sandboxes,
-            tenancy,
-            catalog: host.catalog.clone(),
-            config: host.config.clone(),
-            ledger: host.ledger.clone(),
-            vault: host.vault.clone(),
-            outbound: host.outbound.clone(),
-            clock: host.clock.clone(),
-        };
-        Self::open(dependencies).await
-    }
-
     /// The machines of builds that an earlier supervisor left have been sent on their way already.
     pub async fn open(host: Dependencies) -> anyhow::Result<Arc<Self>> {
         let sandboxes = host.sandboxes.clone();
