@@ -4,8 +4,9 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+/// The controller that a disk is attached to.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Bus {
     Virtio,
@@ -16,6 +17,7 @@ pub enum Bus {
     Usb,
 }
 
+/// A way in which a disk is broken.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     /// Every write gives an error.
@@ -24,6 +26,7 @@ pub enum Fault {
     LosesWrites,
 }
 
+/// A disk, kept in a file.
 #[derive(Debug, Clone)]
 pub struct Disk {
     pub path: PathBuf,
@@ -31,24 +34,26 @@ pub struct Disk {
     pub bus: Bus,
     pub sector_bytes: u32,
     pub fault: Option<Fault>,
-    /// Its place in the firmware's boot order.
+    /// The disk's place in the firmware's boot order.
     pub boot_index: Option<u32>,
 }
 
 impl Disk {
-    /// A sparse file of zeros.
+    /// Makes a disk from a sparse file of zeros.
     pub fn blank(directory: &Path, serial: &str, bus: Bus, gigabytes: u64) -> Self {
         let path = directory.join(format!("{serial}.raw"));
-        File::create_new(&path).unwrap().set_len(gigabytes * 1_000_000_000 / 4096 * 4096 + 4096).unwrap();
+        let length = gigabytes * 1_000_000_000 / 4096 * 4096 + 4096;
+        File::create_new(&path).unwrap().set_len(length).unwrap();
         Self { path, serial: serial.into(), bus, sector_bytes: 512, fault: None, boot_index: None }
     }
 
-    /// As `dd` would.
+    /// Copies an image to the start of the disk, as `dd` would.
     pub fn holding(self, image: &Path) -> Self {
         std::io::copy(&mut File::open(image).unwrap(), &mut self.open()).unwrap();
         self
     }
 
+    /// Gives the disk this place in the firmware's boot order.
     pub fn booting(self, index: u32) -> Self {
         Self { boot_index: Some(index), ..self }
     }
@@ -61,7 +66,7 @@ impl Disk {
         self.path.metadata().unwrap().modified().unwrap()
     }
 
-    /// How much of it has ever been written.
+    /// How much of the disk has ever been written.
     pub fn written_bytes(&self) -> u64 {
         self.path.metadata().unwrap().blocks() * 512
     }
@@ -70,15 +75,15 @@ impl Disk {
     pub fn partition_offset(&self, number: u64) -> u64 {
         let mut first_sector = [0; 8];
         let sector = u64::from(self.sector_bytes);
-        self.open().read_exact_at(&mut first_sector, 2 * sector + (number - 1) * 128 + 32).unwrap();
+        let entry = 2 * sector + (number - 1) * 128;
+        self.open().read_exact_at(&mut first_sector, entry + 32).unwrap();
         u64::from_le_bytes(first_sector) * sector
     }
 
-    pub(super) fn qemu_arguments(&self, index: usize) -> Vec<String> {
-        let Self { serial, sector_bytes, .. } = self;
-        let node = format!("disk{index}");
+    /// The QEMU block node that holds the data, with the fault if there is one.
+    fn storage_node(&self) -> Value {
         let file = json!({"driver": "file", "filename": self.path, "discard": "unmap", "cache": {"no-flush": true}});
-        let below = match self.fault {
+        match self.fault {
             None => file,
             Some(Fault::FailsWrites) => {
                 json!({"driver": "blkdebug", "image": file, "inject-error": [{"event": "write_aio", "iotype": "write"}]})
@@ -86,8 +91,14 @@ impl Disk {
             Some(Fault::LosesWrites) => {
                 json!({"driver": "null-co", "size": self.path.metadata().unwrap().len(), "read-zeroes": true})
             }
-        };
-        let backend = json!({"driver": "raw", "node-name": node, "discard": "unmap", "file": below});
+        }
+    }
+
+    /// The arguments that attach the disk. `index` keeps its names apart from those of the server's other disks.
+    pub(super) fn qemu_arguments(&self, index: usize) -> Vec<String> {
+        let Self { serial, sector_bytes, .. } = self;
+        let node = format!("disk{index}");
+        let backend = json!({"driver": "raw", "node-name": node, "discard": "unmap", "file": self.storage_node()});
         let (controller, device) = match self.bus {
             Bus::Virtio => (None, "virtio-blk-pci,werror=report".into()),
             Bus::Nvme => (None, "nvme".into()),
@@ -98,8 +109,11 @@ impl Disk {
         };
         let boot = self.boot_index.map_or(String::new(), |index| format!(",bootindex={index}"));
         let sectors = format!("logical_block_size={sector_bytes},physical_block_size={sector_bytes}");
+
         let mut arguments = vec!["-blockdev".into(), backend.to_string()];
-        arguments.extend(controller.iter().flat_map(|model| ["-device".into(), format!("{model},id=hba{index}")]));
+        if let Some(model) = controller {
+            arguments.extend(["-device".into(), format!("{model},id=hba{index}")]);
+        }
         arguments.extend(["-device".into(), format!("{device},drive={node},serial={serial},{sectors}{boot}")]);
         arguments
     }

@@ -7,10 +7,14 @@ use std::process::{Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 
-use super::{Bus, Disk, Login, Owned, Server, new_key};
-use crate::{eventually, program, succeeded, until};
+use crate::appliance::disk::{Bus, Disk};
+use crate::appliance::login::Login;
+use crate::appliance::server::Server;
+use crate::appliance::tools::AdminKey;
+use crate::support::process::{Owned, program, succeeded};
+use crate::support::wait::{eventually, until};
 
-/// How a port boots from the network. It is then first in the boot order.
+/// How a port boots from the network. A port that does is first in the boot order.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Netboot {
     Never,
@@ -18,30 +22,34 @@ pub enum Netboot {
     Http,
 }
 
+/// A network of appliances, and the operator's machine on it.
 pub struct Lab {
     /// The admin key that `config` admits.
     pub key: String,
-    preamble: String,
+    /// The line of a configuration that admits `key`.
+    key_line: String,
+    /// How many ports of the switch are in use.
     ports: Cell<u8>,
     services: Vec<Owned>,
     root: tempfile::TempDir,
 }
 
 impl Lab {
-    /// The operator's machine.
+    /// The address of the operator's machine.
     pub const ADDRESS: &str = "10.77.0.1";
 
     /// Moves the calling thread into a new network namespace.
     pub fn open() -> Self {
         unshare(CloneFlags::CLONE_NEWNET).expect("these tests need root: run them through ./dev");
         let root = tempfile::Builder::new().prefix("mayfly-lab.").tempdir_in("/var/tmp").unwrap();
-        let (key, admits) = new_key();
-        let mut lab = Self { key, preamble: admits, ports: Cell::new(0), services: Vec::new(), root };
+        let AdminKey { key, config_line } = AdminKey::generate();
+        let mut lab = Self { key, key_line: config_line, ports: Cell::new(0), services: Vec::new(), root };
         lab.sh(&format!(
             "ip link set lo up; ip link add lab up type bridge; ip address add {}/24 dev lab
              mkdir configs; ssh-keygen -q -t ed25519 -N '' -C operator -f ssh-key",
             Self::ADDRESS
         ));
+
         let dhcp = format!(
             "ip link add dhcp up type veth peer name dhcp netns {}; ip address add 10.77.0.2/24 dev dhcp
              exec dnsmasq --conf-file=/dev/null --no-daemon --port=0 --no-ping --dhcp-leasefile=leases --dhcp-option=3 \
@@ -60,6 +68,7 @@ impl Lab {
         image
     }
 
+    /// The path of a file on the operator's machine.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.root.path().join(name)
     }
@@ -70,17 +79,19 @@ impl Lab {
         succeeded(Command::new("bash").args(["-euo", "pipefail", "-c", script]).current_dir(self.root.path()))
     }
 
+    /// Starts a service, and waits until its log has the text `ready`.
     fn start(&mut self, name: &str, command: &mut Command, ready: &str) {
         let log = File::create(self.path(format!("{name}.log"))).unwrap();
         self.services.push(Owned::start(command.current_dir(self.root.path()).stdin(Stdio::null()).stderr(log)));
         eventually("a service is ready", || if self.log(name).contains(ready) { Ok(()) } else { Err(self.log(name)) });
     }
 
-    /// Of `dhcp` or `pxe`.
+    /// The log of the service `dhcp` or `pxe`.
     pub fn log(&self, name: &str) -> String {
         fs::read_to_string(self.path(format!("{name}.log"))).unwrap_or_default()
     }
 
+    /// Starts `mayfly pxe serve` with the image in `files`.
     pub fn serve_pxe(&mut self, files: &Path) {
         let mut command = Command::new(program("mayfly"));
         command.args(["pxe", "serve", "--interface", "lab", "--configs", "configs", "--files"]).arg(files);
@@ -89,10 +100,10 @@ impl Lab {
 
     /// A configuration with the admin key, and then `more`.
     pub fn config(&self, more: &str) -> String {
-        format!("{}{more}\n", self.preamble)
+        format!("{}{more}\n", self.key_line)
     }
 
-    /// The same, letting the operator in by SSH.
+    /// A configuration with the admin key, that lets the operator in by SSH, and then `more`.
     pub fn config_with_ssh(&self, more: &str) -> String {
         let key = fs::read_to_string(self.path("ssh-key.pub")).unwrap();
         self.config(&format!("ssh_authorized_keys = [{:?}]\n{more}", key.trim()))
@@ -103,12 +114,14 @@ impl Lab {
         fs::write(self.path(format!("configs/{name}.toml")), config).unwrap();
     }
 
+    /// Signs a configuration that was offered, with the images' key.
     pub fn sign(&self, name: &str) {
         let key = Self::image("1").with_file_name("keys/config.key");
         let file = self.path(format!("configs/{name}.toml"));
         succeeded(Command::new(program("mayfly")).args(["host", "sign-config", "--key"]).arg(key).arg(file));
     }
 
+    /// A blank disk of 32 GB.
     pub fn disk(&self, serial: &str, bus: Bus) -> Disk {
         Disk::blank(self.root.path(), serial, bus, 32)
     }
@@ -136,12 +149,11 @@ impl Lab {
         let mut server = Server::new(self.path(name));
         server.disks = disks;
         server.add("-smbios", format!("type=1,serial={name}"));
-        // They slow the emulation, and have nothing to guard against there.
+        // Mitigations slow the emulation, and have nothing to guard against there.
         server.add("-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra=mitigations=off");
-        for (protocol, is_on) in [("IPv6Support", false), ("IPv4PXESupport", netboot != Netboot::Http)] {
-            server
-                .add("-fw_cfg", format!("name=opt/org.tianocore/{protocol},string={}", if is_on { "y" } else { "n" }));
-        }
+        let ipv4_pxe = if netboot == Netboot::Http { "n" } else { "y" };
+        server.add("-fw_cfg", "name=opt/org.tianocore/IPv6Support,string=n");
+        server.add("-fw_cfg", format!("name=opt/org.tianocore/IPv4PXESupport,string={ipv4_pxe}"));
         self.connect(&mut server, netboot);
         server
     }
@@ -151,12 +163,11 @@ impl Lab {
         let port = self.ports.get() + 1;
         self.ports.set(port);
         self.sh(&format!("ip tuntap add port{port} mode tap; ip link set port{port} up master lab"));
+
+        let mac = Self::mac(port);
         let boot = if netboot == Netboot::Never { "" } else { ",bootindex=1" };
         server.add("-netdev", format!("tap,id=port{port},ifname=port{port},script=no,downscript=no"));
-        server.add(
-            "-device",
-            format!("virtio-net-pci,id=nic{port},netdev=port{port},mac={},romfile={boot}", Self::mac(port)),
-        );
+        server.add("-device", format!("virtio-net-pci,id=nic{port},netdev=port{port},mac={mac},romfile={boot}"));
     }
 
     /// Runs a script on an appliance whose configuration lets the operator in.

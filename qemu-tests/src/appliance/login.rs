@@ -5,8 +5,11 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{Api, assert_contains, program, succeeded};
+use crate::client::api::Api;
+use crate::support::process::{program, succeeded};
+use crate::support::text::assert_contains;
 
+/// What it takes to call one appliance.
 #[derive(Clone)]
 pub struct Login {
     pub url: String,
@@ -17,7 +20,7 @@ pub struct Login {
 }
 
 impl Login {
-    /// With no key and no fingerprint.
+    /// The CLI, pointed at the appliance, with no key and no fingerprint.
     pub fn bare_cli(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(program("mayfly"));
         command.args(arguments).env_clear().env("HOME", &self.home).current_dir(&self.home).stdin(Stdio::null());
@@ -25,17 +28,20 @@ impl Login {
         command
     }
 
+    /// The CLI, pointed at the appliance, with its key and fingerprint.
     pub fn cli(&self, arguments: &[&str]) -> Command {
         let mut command = self.bare_cli(arguments);
         command.env("MAYFLY_API_KEY", &self.key).env("MAYFLY_FINGERPRINT", &self.fingerprint);
         command
     }
 
+    /// Runs the CLI, which must succeed, and gives its output.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> String {
         succeeded(&mut self.cli(arguments)).trim_end().into()
     }
 
+    /// Runs the CLI, which must fail and name this cause.
     #[track_caller]
     pub fn refused(&self, arguments: &[&str], cause: &str) {
         let output = self.cli(arguments).output().unwrap();
@@ -57,7 +63,8 @@ impl Login {
     /// A client that trusts the appliance's exported authority, as an SDK would.
     #[track_caller]
     pub fn api(&self) -> Api {
-        Api::at(&self.url, &self.key, Some(self.run(&["host", "ca"]).as_bytes()))
+        let authority = self.run(&["host", "ca"]);
+        Api::at(&self.url, &self.key, Some(authority.as_bytes()))
     }
 
     /// Creates, uses and destroys a sandbox, and gives its receipt.

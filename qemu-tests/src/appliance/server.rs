@@ -10,14 +10,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use base64::prelude::*;
 
-use super::{Disk, Login, Owned, script, tool_file};
-use crate::{succeeded, until};
+use crate::appliance::disk::Disk;
+use crate::appliance::login::Login;
+use crate::appliance::tools::{script, tool_file};
+use crate::support::process::{Owned, succeeded};
+use crate::support::text::last_lines;
+use crate::support::wait::until;
 
-/// For several boots under emulation, on a loaded machine.
+/// Long enough for several boots under emulation, on a loaded machine.
 const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
-/// Less what is slow to emulate: copying byte by byte, and five levels of page tables.
+/// The emulated processor has all but what is slow to emulate: copying byte by byte, and five levels of page tables.
 const EMULATED: &str = "max,-erms,-fsrm,-fsrs,-fzrm,-fsrc,-la57";
+
+/// Once the console shows one of these, the boot will get no further.
+const FATAL_MESSAGES: [&str; 5] =
+    ["Kernel panic", "Mayfly cannot boot", "No bootable option", "UEFI Interactive Shell", "  State     failed\n"];
 
 /// Whether this machine's own KVM can be expected to work.
 pub fn has_kvm() -> bool {
@@ -26,12 +34,13 @@ pub fn has_kvm() -> bool {
         && File::options().write(true).open("/dev/kvm").is_ok()
 }
 
+/// A server in QEMU. Changes to its parts take effect when it is next powered on.
 pub struct Server {
     pub directory: PathBuf,
     pub disks: Vec<Disk>,
-    /// More for QEMU, such as network ports.
+    /// More arguments for QEMU, such as network ports.
     pub arguments: Vec<String>,
-    /// Whether its processor can run guests.
+    /// Whether the server's processor can run guests.
     pub virtualization: bool,
     pub processors: u32,
     pub memory_mb: u32,
@@ -44,7 +53,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Its firmware's variables, its console's log and so on go in `directory`, which is made.
+    /// Makes `directory`, and a server that keeps its firmware's variables, its console's log and so on there.
     pub fn new(directory: PathBuf) -> Self {
         fs::create_dir(&directory).unwrap();
         fs::copy(tool_file("usr/share/OVMF/OVMF_VARS_4M.fd"), directory.join("variables")).unwrap();
@@ -63,6 +72,7 @@ impl Server {
         }
     }
 
+    /// Adds an option of QEMU, with its value.
     pub fn add(&mut self, option: &str, value: impl Into<String>) {
         self.arguments.extend([option.into(), value.into()]);
     }
@@ -75,10 +85,11 @@ impl Server {
 
     /// Fits a new TPM, in place of any that it had.
     pub fn fit_tpm(&mut self) {
-        if std::mem::replace(&mut self.has_tpm, true) {
+        if self.has_tpm {
             fs::remove_dir_all(self.directory.join("tpm")).unwrap();
         }
         fs::create_dir(self.directory.join("tpm")).unwrap();
+        self.has_tpm = true;
     }
 
     /// Turns Secure Boot on, trusting this certificate and no other.
@@ -95,34 +106,16 @@ impl Server {
 
     pub fn power_on(&mut self) {
         assert!(self.qemu.is_none());
-        let (accelerator, processor) = match (has_kvm(), self.virtualization) {
-            (true, true) => ("kvm", "host".into()),
-            (true, false) => ("kvm", "host,-svm,-vmx".into()),
-
-            (false, true) => ("tcg", EMULATED.into()),
-            (false, false) => ("tcg", format!("{EMULATED},-svm")),
-        };
-        let (code, smm) = if self.is_secure { ("OVMF_CODE_4M.secboot.fd", "on") } else { ("OVMF_CODE_4M.fd", "off") };
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.current_dir(&self.directory).args(["-nodefaults", "-display", "none", "-vga", "std"]);
-        qemu.args(["-machine", &format!("q35,smm={smm}"), "-accel", accelerator, "-cpu", &processor]);
-        qemu.args(["-smp", &self.processors.to_string(), "-m", &self.memory_mb.to_string()]);
-        qemu.args(["-global", &format!("driver=cfi.pflash01,property=secure,value={smm}")]);
-        qemu.args([
-            "-drive",
-            &format!("if=pflash,format=raw,readonly=on,file={}", tool_file("usr/share/OVMF").join(code).display()),
-        ]);
-        qemu.args(["-drive", "if=pflash,format=raw,file=variables"]);
+        self.add_processors(&mut qemu);
+        self.add_firmware(&mut qemu);
+        qemu.args(["-m", &self.memory_mb.to_string()]);
         qemu.args(["-chardev", "socket,id=serial,path=serial,server=on,wait=off,logfile=console,logappend=on"]);
+        qemu.args(["-serial", "chardev:serial", "-monitor", "unix:monitor,server=on,wait=off"]);
         // Without a source of randomness, the firmware skips the network.
-        qemu.args([
-            "-serial",
-            "chardev:serial",
-            "-device",
-            "virtio-rng-pci",
-            "-monitor",
-            "unix:monitor,server=on,wait=off",
-        ]);
+        qemu.args(["-device", "virtio-rng-pci"]);
+
         if self.directory.join("credential").exists() {
             qemu.args(["-smbios", "type=11,path=credential"]);
         }
@@ -131,24 +124,51 @@ impl Server {
             qemu.args(["-chardev", "socket,id=tpm,path=tpm/socket", "-tpmdev", "emulator,id=tpm,chardev=tpm"]);
             qemu.args(["-device", "tpm-crb,tpmdev=tpm"]);
         }
-        qemu.args(self.disks.iter().enumerate().flat_map(|(index, disk)| disk.qemu_arguments(index)));
+        for (index, disk) in self.disks.iter().enumerate() {
+            qemu.args(disk.qemu_arguments(index));
+        }
+        qemu.args(&self.arguments).stdin(Stdio::null());
+
         self.skip_console();
-        self.qemu = Some(Owned::start(qemu.args(&self.arguments).stdin(Stdio::null())));
+        self.qemu = Some(Owned::start(&mut qemu));
+    }
+
+    fn add_processors(&self, qemu: &mut Command) {
+        if has_kvm() {
+            let model = if self.virtualization { "host" } else { "host,-svm,-vmx" };
+            qemu.args(["-accel", "kvm", "-cpu", model]);
+        } else {
+            let model = if self.virtualization { EMULATED.into() } else { format!("{EMULATED},-svm") };
+            qemu.args(["-accel", "tcg", "-cpu", &model]);
+        }
+        qemu.args(["-smp", &self.processors.to_string()]);
+    }
+
+    /// Secure Boot needs another build of the firmware, and system management mode.
+    fn add_firmware(&self, qemu: &mut Command) {
+        let code = if self.is_secure { "OVMF_CODE_4M.secboot.fd" } else { "OVMF_CODE_4M.fd" };
+        let code = tool_file("usr/share/OVMF").join(code);
+        let smm = if self.is_secure { "on" } else { "off" };
+        qemu.args(["-machine", &format!("q35,smm={smm}")]);
+        qemu.args(["-global", &format!("driver=cfi.pflash01,property=secure,value={smm}")]);
+        qemu.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={}", code.display())]);
+        qemu.args(["-drive", "if=pflash,format=raw,file=variables"]);
     }
 
     fn start_tpm(&self) -> Owned {
         let state = self.directory.join("tpm");
-        let mut swtpm = Command::new("swtpm");
         if state.join("socket").exists() {
             fs::remove_file(state.join("socket")).unwrap();
         }
+
+        let mut swtpm = Command::new("swtpm");
         swtpm.args(["socket", "--tpm2", "--tpmstate", "dir=.", "--ctrl", "type=unixio,path=socket"]);
         let running = Owned::start(swtpm.current_dir(&state).stderr(Stdio::null()));
         until("the TPM listens", || state.join("socket").exists());
         running
     }
 
-    /// Pulls the plug.
+    /// Ends the server at once, as a loss of power would.
     pub fn power_cut(&mut self) {
         self.qemu = None;
         self.tpm = None;
@@ -169,7 +189,7 @@ impl Server {
         String::from_utf8_lossy(&bytes[..whole]).replace('\r', "")
     }
 
-    /// What the console has shown so far satisfies no later wait.
+    /// Makes later waits ignore what the console has shown so far.
     pub fn skip_console(&mut self) {
         self.seen = self.console().len();
     }
@@ -179,19 +199,13 @@ impl Server {
         let began = Instant::now();
         loop {
             let console = self.console();
-            let news = &console[self.seen..];
-            if let Some(at) = news.find(wanted) {
+            let unseen = &console[self.seen..];
+            if let Some(at) = unseen.find(wanted) {
                 self.seen += at + wanted.len();
                 return Ok(console[self.seen..].lines().next().unwrap_or_default().trim().into());
             }
-            for end in [
-                "Kernel panic",
-                "Mayfly cannot boot",
-                "No bootable option",
-                "UEFI Interactive Shell",
-                "  State     failed\n",
-            ] {
-                ensure!(!news.contains(end), "the console shows {end:?} instead of {wanted:?}");
+            for end in FATAL_MESSAGES {
+                ensure!(!unseen.contains(end), "the console shows {end:?} instead of {wanted:?}");
             }
             ensure!(self.is_on(), "QEMU has ended");
             if began.elapsed() > TIMEOUT {
@@ -206,7 +220,7 @@ impl Server {
         self.try_expect(wanted).unwrap()
     }
 
-    /// The next value that the console's page shows under this name.
+    /// Waits for the next value that the console's page shows under this name.
     #[track_caller]
     pub fn fact(&mut self, name: &str) -> String {
         self.expect(&format!("  {name:<10}"))
@@ -225,7 +239,8 @@ impl Server {
             }
         }
         let url = format!("https:{}", self.try_expect("  API       https:")?);
-        Ok(Login { url, key: key.into(), fingerprint: self.try_expect("  TLS       ")?, home: self.directory.clone() })
+        let fingerprint = self.try_expect("  TLS       ")?;
+        Ok(Login { url, key: key.into(), fingerprint, home: self.directory.clone() })
     }
 
     #[track_caller]
@@ -238,15 +253,17 @@ impl Server {
         writeln!(stream, "{line}").unwrap();
         // QEMU drops what it has not passed on when the connection closes.
         stream.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
-        assert!(std::io::copy(&mut stream, &mut std::io::sink()).is_err() || socket == "monitor");
+        let is_still_open = std::io::copy(&mut stream, &mut std::io::sink()).is_err();
+        assert!(is_still_open || socket == "monitor");
     }
 
+    /// Types a line on the serial console.
     pub fn type_line(&mut self, line: &str) {
         self.skip_console();
         self.send("serial", line);
     }
 
-    /// A command of QEMU's monitor, such as `system_powerdown`.
+    /// Sends a command to QEMU's monitor, such as `system_powerdown`.
     pub fn monitor(&self, command: &str) {
         self.send("monitor", command);
     }
@@ -256,8 +273,8 @@ impl Drop for Server {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let console = self.console().replace('\x1b', "");
-            let lines: Vec<_> = console.lines().filter(|line| !line.trim().is_empty()).collect();
-            eprintln!("--- {:?} ends:\n{}", self.directory, lines[lines.len().saturating_sub(40)..].join("\n"));
+            let lines = console.lines().filter(|line| !line.trim().is_empty());
+            eprintln!("--- {:?} ends:\n{}", self.directory, last_lines(lines, 40));
         }
     }
 }

@@ -1,12 +1,13 @@
 //! `./dev rig`: boots the appliance's image in QEMU, and prints how to reach it.
 
 use std::fs;
-use std::path::PathBuf;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use mayfly_qemu_tests::appliance::{Bus, Disk, Login, Server, has_kvm, new_key};
+use mayfly_qemu_tests::appliance::{AdminKey, Bus, Disk, Login, Server, has_kvm};
 use mayfly_types::host_config::HostConfig;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
@@ -35,42 +36,54 @@ struct Options {
     disk_gb: u64,
 }
 
-fn config(options: &Options, admits_key: &str) -> Result<String> {
-    let Some(path) = &options.config else { return Ok(admits_key.into()) };
+/// The appliance's configuration: the line that admits the rig's key, and then the user's file.
+fn config(options: &Options, key_line: &str) -> Result<String> {
+    let Some(path) = &options.config else { return Ok(key_line.into()) };
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     let given = HostConfig::parse(text.as_bytes()).with_context(|| path.display().to_string())?;
     ensure!(
         given.admin_key_sha256.is_none() && given.install.is_none(),
         "the rig has its own `admin_key_sha256` and disk"
     );
-    Ok(format!("{admits_key}{}", text.trim_start_matches('\u{feff}')))
+    Ok(format!("{key_line}{}", text.trim_start_matches('\u{feff}')))
+}
+
+/// A server whose disk holds the image, and whose API is forwarded to this machine's loopback.
+fn assemble_server(options: &Options, image: &Path, directory: &Path) -> Server {
+    let mut server = Server::new(directory.join("server"));
+    server.processors = options.cpus;
+    server.memory_mb = options.memory_mb;
+    server.disks.push(Disk::blank(directory, "RIG", Bus::Virtio, options.disk_gb).holding(image).booting(1));
+
+    let restrict = if options.online { "off" } else { "on" };
+    server.add("-netdev", format!("user,id=port,restrict={restrict},hostfwd=tcp:127.0.0.1:{}-:443", options.port));
+    server.add("-device", "virtio-net-pci,netdev=port,romfile=");
+    server
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let (key, admits_key) = new_key();
+    let AdminKey { key, config_line } = AdminKey::generate();
+    let config = config(&options, &config_line)?;
     let image = options.image.join("disk.raw");
-    let config = config(&options, &admits_key)?;
-    let port = options.port;
     ensure!(image.exists(), "there is no {}: run `./dev image`", image.display());
-    std::net::TcpListener::bind(("127.0.0.1", port))
-        .with_context(|| format!("port {port} is not free: give --port"))?;
+    let port = options.port;
+    TcpListener::bind(("127.0.0.1", port)).with_context(|| format!("port {port} is not free: give --port"))?;
+
+    // A signal ends QEMU instead of this program, which can then remove its files.
     let stop = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     stop.thread_block()?;
 
     let root = tempfile::Builder::new().prefix("mayfly-appliance.").tempdir_in("/var/tmp")?;
-    let mut server = Server::new(root.path().join("server"));
-    server.processors = options.cpus;
-    server.memory_mb = options.memory_mb;
-    server.disks.push(Disk::blank(root.path(), "RIG", Bus::Virtio, options.disk_gb).holding(&image).booting(1));
-    let restrict = if options.online { "off" } else { "on" };
-    server.add("-netdev", format!("user,id=port,restrict={restrict},hostfwd=tcp:127.0.0.1:{port}-:443"));
-    server.add("-device", "virtio-net-pci,netdev=port,romfile=");
+    let mut server = assemble_server(&options, &image, root.path());
     server.configure(&config);
     server.power_on();
     let began = Instant::now();
     let qemu = Pid::from_raw(server.pid() as i32);
-    std::thread::spawn(move || stop.wait().and_then(|_| kill(qemu, Signal::SIGKILL)));
+    std::thread::spawn(move || {
+        stop.wait()?;
+        kill(qemu, Signal::SIGKILL)
+    });
     let accelerator = if has_kvm() { "KVM" } else { "software emulation, which takes minutes" };
     eprintln!("Booting on {accelerator}. The console is logged in {}", server.directory.join("console").display());
 

@@ -19,7 +19,8 @@ fn only_the_chosen_disk_changes_and_a_failing_one_fails_the_install() {
     let lab = Lab::open();
     let faulty = |serial, fault| Disk { fault: Some(fault), ..lab.disk(serial, Bus::Virtio) };
     let target = Disk { sector_bytes: 4096, ..lab.disk("TARGET", Bus::Nvme).booting(3) };
-    let [blank, used] = [lab.disk("BLANK", Bus::Nvme), lab.disk("USED", Bus::Ahci)];
+    let blank = lab.disk("BLANK", Bus::Nvme);
+    let used = lab.disk("USED", Bus::Ahci);
     lab.sh("mkfs.vfat USED.raw");
     let disks = [blank, faulty("FAILS", Fault::FailsWrites), used, target, faulty("LOSES", Fault::LosesWrites)];
     let mut server = with_stick(&lab, &disks);

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -16,104 +16,134 @@ use mayfly_vmm::qemu::Qemu;
 use mayfly_vmm::{Driver, Invocation, Spec, monitor_of};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
-use crate::SCRIPT;
+use crate::measure::SCRIPT;
 
+/// Restores the supervisor's bake in a QEMU of its own.
 pub struct Bare {
     pub qemu: Qemu,
     accelerator: Accelerator,
-    /// The bake's memory, devices and disk.
-    saved: [PathBuf; 3],
+    memory: PathBuf,
+    devices: PathBuf,
+    disk: PathBuf,
     tap: File,
+}
+
+/// A guest that has just resumed.
+pub struct Restored {
+    pub guest: Guest,
+    /// The pid of its QEMU.
+    pub pid: u32,
+    /// When its QEMU was started.
+    pub began: Instant,
+}
+
+/// What was found in a guest, and how long its QEMU then took to end.
+pub struct Outcome<T> {
+    pub value: T,
+    pub kill_time: Duration,
 }
 
 impl Bare {
     /// The rig must have baked `base` in its default shape, and nothing else.
     pub fn new(rig: &Rig) -> Result<Self> {
-        let accelerator = serde_json::from_value(rig.api().get("/readyz").expect(200)["accelerator"].clone())?;
+        let readiness = rig.api().get("/readyz").expect(200);
+        let accelerator = serde_json::from_value(readiness["accelerator"].clone())?;
+
         let ledger = rusqlite::Connection::open(rig.data.join("ledger.db"))?;
         let files: String = ledger.query_row("SELECT record -> 'files' FROM bakes", [], |row| row.get(0))?;
-        let saved =
-            serde_json::from_str::<[String; 3]>(&files)?.map(|file| rig.data.join("store/system/images").join(file));
-        Ok(Self { qemu: Qemu::find(&Config::default())?, accelerator, saved, tap: mayfly_net::open_tap()? })
+        let files: [String; 3] = serde_json::from_str(&files)?;
+        let [memory, devices, disk] = files.map(|file| rig.data.join("store/system/images").join(file));
+
+        let qemu = Qemu::find(&Config::default())?;
+        let tap = mayfly_net::open_tap()?;
+        Ok(Self { qemu, accelerator, memory, devices, disk, tap })
     }
 
-    /// Gives the times to the first result and to the process's end.
+    /// Gives the time to the first result, and the time of the kill.
     pub async fn sample(&self, rig: &Rig) -> Result<[Duration; 2]> {
-        Ok(self.run(rig, async |_, _| Ok(())).await?.0)
-    }
-
-    /// The same, with `more` done between the two. It is given the guest and QEMU's pid.
-    pub async fn run<T>(
-        &self,
-        rig: &Rig,
-        more: impl AsyncFnOnce(Guest, u32) -> Result<T>,
-    ) -> Result<([Duration; 2], T)> {
-        let work = async |guest: Guest, pid, began: Instant| {
-            run_script(&guest, "first").await?;
-            Ok((began.elapsed(), more(guest, pid).await?))
+        let work = async |restored: Restored| {
+            run_script(&restored.guest, "first").await?;
+            Ok(restored.began.elapsed())
         };
-        self.restore(rig, work).await.map(|((first, value), end)| ([first, end], value))
+        let outcome = self.restore(rig, work).await?;
+        Ok([outcome.value, outcome.kill_time])
     }
 
-    /// `work` is given the guest, just resumed, QEMU's pid, and when QEMU was started. Also gives the time of the kill.
-    pub async fn restore<T>(
-        &self,
-        rig: &Rig,
-        work: impl AsyncFnOnce(Guest, u32, Instant) -> Result<T>,
-    ) -> Result<(T, Duration)> {
+    /// Does the work in a guest that has run one command, and gives the work's value.
+    pub async fn after_first_command<T>(&self, rig: &Rig, work: impl AsyncFnOnce(Restored) -> Result<T>) -> Result<T> {
+        let both = async |restored: Restored| {
+            run_script(&restored.guest, "first").await?;
+            work(restored).await
+        };
+        let outcome = self.restore(rig, both).await?;
+        Ok(outcome.value)
+    }
+
+    /// Restores a guest, does the work in it, and kills it.
+    pub async fn restore<T>(&self, rig: &Rig, work: impl AsyncFnOnce(Restored) -> Result<T>) -> Result<Outcome<T>> {
         let home = tempfile::tempdir_in(&rig.scratch)?;
-        let directory = home.path();
-        let disk = &home.path().join("disk");
-        let [memory, devices, baked_disk] = &self.saved;
-        mayfly_chunks::sparse::copy(&File::open(baked_disk)?, &File::create(disk)?)?;
-        let [kernel, initramfs, root] = &["kernel", "initramfs", "base.erofs"].map(|name| program("guest").join(name));
-        let accelerator = self.accelerator;
-        let shape = Shape::default();
-        let tap = self.tap.try_clone()?;
-        let volumes = Vec::new();
-        let devices = Some(&**devices);
+        let mut qemu = self.prepare(home.path())?;
+
+        let began = Instant::now();
+        let mut child = qemu.spawn()?;
+        let result = match resume(home.path()).await {
+            Ok(guest) => work(Restored { guest, pid: child.id(), began }).await,
+            Err(error) => Err(error),
+        };
+
+        let killed = Instant::now();
+        child.kill()?;
+        child.wait()?;
+        Ok(Outcome { value: result?, kill_time: killed.elapsed() })
+    }
+
+    /// Copies the disk into the directory, and gives QEMU's command.
+    fn prepare(&self, directory: &Path) -> Result<std::process::Command> {
+        let disk = directory.join("disk");
+        mayfly_chunks::sparse::copy(&File::open(&self.disk)?, &File::create(&disk)?)?;
+
+        let guest_files = program("guest");
         let spec = Spec {
             name: "bare",
             directory,
             uid: 0,
             in_memory: false,
-            accelerator,
-            shape,
-            kernel,
-            initramfs,
-            root,
-            disk,
-            volumes,
-            tap,
+            accelerator: self.accelerator,
+            shape: Shape::default(),
+            kernel: &guest_files.join("kernel"),
+            initramfs: &guest_files.join("initramfs"),
+            root: &guest_files.join("base.erofs"),
+            disk: &disk,
+            volumes: Vec::new(),
+            tap: self.tap.try_clone()?,
             tap_name: mayfly_net::TAP,
-            memory,
-            devices,
+            memory: &self.memory,
+            devices: Some(&self.devices),
         };
         let Invocation { program, arguments, descriptors, .. } = self.qemu.prepare(spec)?;
-        let mut qemu = std::process::Command::new(program);
+
         let inherit = move || {
-            Ok(descriptors.iter().try_for_each(|fd| fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).map(drop))?)
+            for descriptor in &descriptors {
+                fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            }
+            Ok(())
         };
+        let mut qemu = std::process::Command::new(program);
         // SAFETY: between fork and exec, `inherit` makes system calls only.
         unsafe { qemu.args(arguments).pre_exec(inherit) };
-
-        let began = Instant::now();
-        let mut child = qemu.spawn()?;
-        let result = async { work(resume(directory).await?, child.id(), began).await }.await;
-        let began = Instant::now();
-        child.kill()?;
-        child.wait()?;
-        result.map(|value| (value, began.elapsed()))
+        Ok(qemu)
     }
 }
 
-async fn resume(directory: &std::path::Path) -> Result<Guest> {
-    let (guest, connection) = Guest::connect(monitor_of(directory).control(directory).await?, random_bytes()).await?;
+async fn resume(directory: &Path) -> Result<Guest> {
+    let control = monitor_of(directory).control(directory).await?;
+    let (guest, connection) = Guest::connect(control, random_bytes()).await?;
     tokio::spawn(connection);
     monitor_of(directory).attach(directory).await?.resume().await?;
     Ok(guest)
 }
 
+/// Runs [`SCRIPT`] as the process with this id, and waits for its end.
 pub async fn run_script(guest: &Guest, id: &str) -> Result<()> {
     let command = Command { hold: true, ..Command::new(Program::Shell(SCRIPT.into())) };
     let (_sender, mut call) = guest.open(&Request::Start { id: id.into(), command, attach: true }).await?;

@@ -5,17 +5,21 @@ use std::time::Duration;
 use mayfly_qemu_tests::{Forge, Internet, Rig, succeeded, write_files};
 use serde_json::json;
 
-use crate::{Table, sample, timed};
+use crate::measure::{LIFECYCLE_STEPS, time_lifecycle, time_of, timed};
+use crate::table::Table;
 
 const DOCKERFILE: &str = "FROM mayfly/base AS compiler\nCOPY . /src\nRUN python -m compileall -b /src\n\n\
                           FROM mayfly/base\nCOPY --from=compiler /src/app.pyc /srv/\n";
 
 fn report_rebuild(rig: &Rig) {
     write_files(&rig.scratch.join("app"), &[("Dockerfile", DOCKERFILE), ("app.py", "print('hello')")]);
-    let [(version, first), (same, again)] =
-        [(); 2].map(|()| timed(|| succeeded(&mut rig.cli(&["template", "build", "app", "app"]))));
+    let build = || succeeded(&mut rig.cli(&["template", "build", "app", "app"]));
+    let (version, first) = timed(build);
+    let (same, again) = timed(build);
     assert_eq!(version, same);
-    let [first, again] = [first, again].map(|time| time.as_secs_f64());
+
+    let first = first.as_secs_f64();
+    let again = again.as_secs_f64();
     println!("`mayfly template build`: {first:.1} s; unchanged, {again:.3} s: {:.4}x", again / first);
 }
 
@@ -39,13 +43,12 @@ pub fn report(count: usize) -> anyhow::Result<()> {
         "image": "mayfly/base", "forwardPorts": [8000], "postStartCommand": "python -m http.server",
         "customizations": {"mayfly": {"ready": "curl --silent --fail localhost:8000"}},
     });
-    let (_, prebuild) =
-        timed(|| forge.release(&[(".devcontainer.json", &definition.to_string()), ("index.html", "hello")]));
+    let prebuild = time_of(|| forge.release(&[(".devcontainer.json", &definition.to_string()), ("index.html", "hello")]));
     println!("\nfrom a push to its prebuild: {:.1} s", prebuild.as_secs_f64());
     report_rebuild(&rig);
 
     let table = Table::of(count, |table| {
-        table.add("plain", ["create", "first result", "destroy"], sample(&rig, &json!({})));
+        table.add("plain", LIFECYCLE_STEPS, time_lifecycle(&rig, &json!({})));
         table.add("mayfly up", ["done", "first page"], up(&rig));
         Ok(())
     })?;

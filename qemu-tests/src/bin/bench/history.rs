@@ -1,11 +1,13 @@
-//! What past sandboxes cost the present. They are copies of one real sandbox's rows.
+//! What a long history costs a list, an audit and a start. The past sandboxes are copies of one real sandbox's rows.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use mayfly_qemu_tests::Rig;
 
-use crate::{Beside, Table, serving, timed};
+use crate::measure::{serving, time_of};
+use crate::second_rig::SecondRig;
+use crate::table::Table;
 
 const COPY: &str = "
     CREATE TEMP TABLE copies AS
@@ -20,29 +22,32 @@ const COPY: &str = "
 fn with_past(count: usize) -> Rig {
     let mut rig = serving(&[]);
     rig.stop();
-    let ledger = rusqlite::Connection::open(rig.data.join("ledger.db"));
-    ledger
-        .and_then(|ledger| ledger.execute_batch(&COPY.replace("COUNT", &count.to_string())))
-        .expect("it has the tables");
+    let ledger = rusqlite::Connection::open(rig.data.join("ledger.db")).expect("the ledger opens");
+    ledger.execute_batch(&COPY.replace("COUNT", &count.to_string())).expect("it has the tables");
+    drop(ledger);
     rig.serve();
     rig
 }
 
 fn sample(rig: &mut Rig) -> [Duration; 3] {
-    let [list, audit] = ["/v1/sandboxes", "/v1/audit"].map(|path| timed(|| rig.api().get(path).expect(200)).1);
+    let list = time_of(|| rig.api().get("/v1/sandboxes").expect(200));
+    let audit = time_of(|| rig.api().get("/v1/audit").expect(200));
     rig.stop();
-    [list, audit, timed(|| rig.serve()).1]
+    let start_up = time_of(|| rig.serve());
+    [list, audit, start_up]
 }
 
 pub fn report(count: usize) -> Result<()> {
     let mut few = with_past(10_000);
-    let many = Beside::new(|| with_past(100_000));
+    let many = SecondRig::start(|| with_past(100_000));
     let steps = ["list", "audit", "start-up"];
     let table = Table::of(count, |table| {
         table.add("10,000", steps, sample(&mut few));
         table.add("100,000", steps, many.run(sample));
         Ok(())
     })?;
-    steps.iter().for_each(|step| table.compare(&format!("100,000: {step}"), &format!("10,000: {step}")));
+    for step in steps {
+        table.compare(&format!("100,000: {step}"), &format!("10,000: {step}"));
+    }
     Ok(())
 }

@@ -6,11 +6,13 @@ use anyhow::Result;
 use mayfly_qemu_tests::{Rig, program, succeeded};
 use serde_json::json;
 
-use crate::{Table, await_spares, serving, timed};
+use crate::measure::{await_spares, serving, time_of, timed};
+use crate::table::Table;
 
 const RUN: [&str; 5] = ["run", "--rm", "--network=none", "--ulimit=host", "--pull=never"];
 
-/// Its files are in the rig's scratch directory, and its cgroups are named so that the rig removes them.
+/// Podman on a rig's host. Its files are in the rig's scratch directory, and its cgroups are named so that the rig
+/// removes them.
 struct Podman<'a>(&'a Rig);
 
 impl Podman<'_> {
@@ -22,18 +24,24 @@ impl Podman<'_> {
     }
 
     fn run(&self, arguments: &[&str]) -> String {
-        succeeded(self.command().args(RUN).arg(format!("--cgroup-parent=/peer-{}", self.0.instance())).args(arguments))
+        let cgroup = format!("--cgroup-parent=/peer-{}", self.0.instance());
+        succeeded(self.command().args(RUN).arg(cgroup).args(arguments))
+    }
+
+    /// Makes the image `base` from the root of the template `base`.
+    fn import_base(&self) {
+        let root = program("guest").join("base.erofs");
+        let scratch = &self.0.scratch;
+        self.0.sh(&format!("cd {scratch:?}; fsck.erofs --extract=base {root:?}; tar -C base -cf base.tar ."));
+        succeeded(self.command().args(["import", "--quiet"]).arg(scratch.join("base.tar")).arg("base"));
     }
 }
 
 pub fn report(count: usize) -> Result<()> {
     let rig = serving(&["--pool", "warm", "--pool-size", "1"]);
     let podman = Podman(&rig);
-    let root = program("guest").join("base.erofs");
-    let scratch = &rig.scratch;
     print!("{}", succeeded(podman.command().arg("--version")));
-    rig.sh(&format!("cd {scratch:?}; fsck.erofs --extract=base {root:?}; tar -C base -cf base.tar ."));
-    succeeded(podman.command().args(["import", "--quiet"]).arg(scratch.join("base.tar")).arg("base"));
+    podman.import_base();
     let container = podman.run(&["--detach", "base", "sleep", "infinity"]);
     let lasting = rig.api().create(json!({"ttl_seconds": 3600}));
     let command = json!({"argv": ["true"]});
@@ -42,14 +50,17 @@ pub fn report(count: usize) -> Result<()> {
         await_spares(&rig, 1);
         let (sandbox, create) = timed(|| rig.create());
         let (ran, exec) = timed(|| sandbox.exec(command.clone()));
-        let (_, destroy) = timed(|| sandbox.destroy());
+        let destroy = time_of(|| sandbox.destroy());
         assert_eq!(ran["exit_code"], 0);
         let steps = ["create", "first result", "destroy", "whole life"];
         table.add("warm pool", steps, [create, create + exec, destroy, create + exec + destroy]);
+
         await_spares(&rig, 1);
-        table.add("mayfly", ["exec"], [timed(|| lasting.exec(command.clone())).1]);
-        let exec = || succeeded(podman.command().args(["exec", container.trim(), "true"]));
-        table.add("podman", ["run --rm", "exec"], [timed(|| podman.run(&["base", "true"])).1, timed(exec).1]);
+        table.add("mayfly", ["exec"], [time_of(|| lasting.exec(command.clone()))]);
+
+        let run = time_of(|| podman.run(&["base", "true"]));
+        let exec = time_of(|| succeeded(podman.command().args(["exec", container.trim(), "true"])));
+        table.add("podman", ["run --rm", "exec"], [run, exec]);
         Ok(())
     })?;
     table.compare("warm pool: whole life", "podman: run --rm");

@@ -3,17 +3,18 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-use mayfly_protocol::{Guest, Identity, Request};
+use mayfly_protocol::{Identity, Request};
 use mayfly_types::{SandboxId, random_bytes};
 
-use crate::bare::{Bare, run_script};
-use crate::{Table, runtime, serving};
+use crate::bare::{Bare, Restored, run_script};
+use crate::measure::{runtime, serving};
+use crate::table::Table;
 
 /// Each second try runs the same code, which by then is mapped and, under emulation, translated.
 const STEPS: [&str; 7] =
     ["start and load", "first call", "identity", "command", "call, again", "identity, again", "command, again"];
 
-async fn time_steps(guest: Guest, _: u32, began: Instant) -> Result<[Duration; 7]> {
+async fn time_steps(Restored { guest, began, .. }: Restored) -> Result<[Duration; 7]> {
     let mut ends = vec![began, Instant::now()];
     for id in ["first", "second"] {
         guest.tell(&Request::Ping).await?;
@@ -40,10 +41,13 @@ pub fn report(count: usize) -> Result<()> {
     let runtime = runtime()?;
     let bare = Bare::new(&rig)?;
     Table::of(count, |table| {
-        table.add("bare QEMU", STEPS, runtime.block_on(bare.restore(&rig, time_steps))?.0);
+        let outcome = runtime.block_on(bare.restore(&rig, time_steps))?;
+        table.add("bare QEMU", STEPS, outcome.value);
         Ok(())
     })?;
-    ensure!(rig.cli(&["bench", "--samples", &count.to_string()]).status()?.success(), "`mayfly bench` failed");
+
+    let status = rig.cli(&["bench", "--samples", &count.to_string()]).status()?;
+    ensure!(status.success(), "`mayfly bench` failed");
     rig.assert_clean();
     Ok(())
 }

@@ -9,8 +9,9 @@ use mayfly_qemu_tests::{Rig, Sandbox, until};
 use reqwest::blocking::RequestBuilder;
 use serde_json::json;
 
-use crate::bare::Bare;
-use crate::{SCRIPT, Table, runtime, serving, timed};
+use crate::bare::{Bare, Restored};
+use crate::measure::{SCRIPT, runtime, serving, time_of, timed};
+use crate::table::Table;
 
 const LARGE: usize = 256 << 20;
 const SMALL: usize = 32 << 20;
@@ -42,8 +43,8 @@ async fn receive(guest: &Guest, request: Request) -> Result<Duration> {
 async fn upload_raw(guest: &Guest) -> Result<Duration> {
     let content = text();
     let began = Instant::now();
-    let (mut sender, mut call) =
-        guest.open(&Request::WriteFile { path: "/big".into(), mode: None, user: None }).await?;
+    let request = Request::WriteFile { path: "/big".into(), mode: None, user: None };
+    let (mut sender, mut call) = guest.open(&request).await?;
     call.reply().await?;
     sender.bytes(Stream::Data, content.into()).await?;
     sender.end().await?;
@@ -51,48 +52,54 @@ async fn upload_raw(guest: &Guest) -> Result<Duration> {
     Ok(began.elapsed())
 }
 
-/// A download and a command's output, with no supervisor on the way.
-async fn on_the_raw_channel(guest: Guest, _: u32) -> Result<[Duration; 2]> {
+/// Times a download and a command's output, with no supervisor on the way.
+async fn on_the_raw_channel(Restored { guest, .. }: Restored) -> Result<[Duration; 2]> {
     upload_raw(&guest).await?;
     let command = Command { hold: true, ..Command::new(Program::Shell(print_small())) };
     let download = receive(&guest, Request::ReadFile { path: "/big".into() }).await?;
-    Ok([download, receive(&guest, Request::Start { id: "second".into(), command, attach: true }).await?])
+    let output = receive(&guest, Request::Start { id: "second".into(), command, attach: true }).await?;
+    Ok([download, output])
 }
 
 fn upload(sandbox: &Sandbox) -> Duration {
     let content = text();
-    timed(|| sandbox.put_file("path=/big", content).expect(200)).1
+    time_of(|| sandbox.put_file("path=/big", content).expect(200))
 }
 
+/// Times a download and a command's output through the API.
 fn through_the_api(sandbox: &Sandbox) -> Result<[Duration; 2]> {
     let request = |method, rest| sandbox.api.request(method, &sandbox.path(rest));
     upload(sandbox);
     let download = fetch(request("GET", "/fs?path=/big"), LARGE)?;
-    Ok([download, fetch(request("POST", "/exec/stream").json(&json!({"cmd": print_small()})), SMALL)?])
+    let output = fetch(request("POST", "/exec/stream").json(&json!({"cmd": print_small()})), SMALL)?;
+    Ok([download, output])
 }
 
-/// The plain client is curl, in the guest.
+/// Times a page through the preview proxy, and the same page by curl in the guest.
 fn preview(sandbox: &Sandbox) -> Result<[Duration; 2]> {
     sandbox.sh(&format!("{} >/small", print_small()));
     sandbox.spawn(json!({"cmd": "cd /; python -m http.server"}));
     until("it listens", || sandbox.succeeds("curl --silent --head localhost:8000/small"));
     let visit = sandbox.api.request("GET", "/small").header("Host", format!("8000-{}.mayfly.test", sandbox.id));
     let inside = sandbox.sh("curl --silent --fail --output /dev/null --write-out '%{time_total}' localhost:8000/small");
-    Ok([fetch(visit, SMALL)?, Duration::from_secs_f64(inside.parse()?)])
+    let proxied = fetch(visit, SMALL)?;
+    Ok([proxied, Duration::from_secs_f64(inside.parse()?)])
 }
 
-/// Random bytes are in a snapshot twice: on the disk, and in the page cache. The plain way compresses, hashes and syncs.
+/// Times a snapshot, and then compressing, hashing and syncing as many bytes with plain tools. The guest's random bytes
+/// are in its snapshot twice: on the disk, and in the page cache.
 fn store(rig: &Rig) -> [Duration; 2] {
     let sandbox = rig.create();
     let scratch = &rig.scratch;
     sandbox.sh(&format!("head -c {SMALL} /dev/urandom >/file; sync"));
-    let (_, ours) = timed(|| sandbox.snapshot());
+    let ours = time_of(|| sandbox.snapshot());
     sandbox.delete("?snapshots=delete").expect(200);
     rig.sh(&format!("cd {scratch:?}; head -c {} /dev/urandom >file; sync file", 2 * SMALL));
-    [ours, timed(|| rig.sh(&format!("cd {scratch:?}; zstd -qf file; openssl sha256 file; sync file.zst"))).1]
+    let plain = time_of(|| rig.sh(&format!("cd {scratch:?}; zstd -qf file; openssl sha256 file; sync file.zst")));
+    [ours, plain]
 }
 
-/// Each guest has run one command before.
+/// Compares an upload through the API with one on the raw channel. Each guest has run one command before.
 pub fn report_upload(count: usize) -> Result<()> {
     let rig = serving(&[]);
     let runtime = runtime()?;
@@ -102,7 +109,8 @@ pub fn report_upload(count: usize) -> Result<()> {
         sandbox.sh(SCRIPT);
         let ours = upload(&sandbox);
         sandbox.destroy();
-        let (_, raw) = runtime.block_on(bare.run(&rig, async |guest, _| upload_raw(&guest).await))?;
+        let work = async |restored: Restored| upload_raw(&restored.guest).await;
+        let raw = runtime.block_on(bare.after_first_command(&rig, work))?;
         table.add("upload of 256 MiB", WAYS, [ours, raw]);
         Ok(())
     })?;
@@ -116,15 +124,21 @@ pub fn report(count: usize) -> Result<()> {
     let bare = Bare::new(&rig)?;
     let table = Table::of(count.div_ceil(20), |table| {
         let sandbox = rig.create();
-        let ours = through_the_api(&sandbox)?;
+        let [download, output] = through_the_api(&sandbox)?;
         let previewed = preview(&sandbox)?;
         sandbox.destroy();
-        let (_, raw) = runtime()?.block_on(bare.run(&rig, on_the_raw_channel))?;
-        let pairs = ours.into_iter().zip(raw).map(<[_; 2]>::from).chain([previewed, store(&rig)]);
-        KINDS.into_iter().zip(pairs).for_each(|(kind, times)| table.add(kind, WAYS, times));
+        let [raw_download, raw_output] = runtime()?.block_on(bare.after_first_command(&rig, on_the_raw_channel))?;
+        let stored = store(&rig);
+
+        let pairs = [[download, raw_download], [output, raw_output], previewed, stored];
+        for (kind, times) in KINDS.into_iter().zip(pairs) {
+            table.add(kind, WAYS, times);
+        }
         Ok(())
     })?;
-    KINDS.iter().for_each(|kind| table.compare(&format!("{kind}: mayfly"), &format!("{kind}: plain")));
+    for kind in KINDS {
+        table.compare(&format!("{kind}: mayfly"), &format!("{kind}: plain"));
+    }
     rig.assert_clean();
     Ok(())
 }

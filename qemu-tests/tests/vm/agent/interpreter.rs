@@ -52,7 +52,8 @@ fn the_interpreter_is_warm_in_each_clone_and_serves_both_vendors_clients() {
     second.post(RUN, json!({"code": "1", "timeout_ms": 0})).refused(400, "invalid_request", "`timeout_ms`");
     second.delete("/repl/sessions/a%20b").refused(404, "not_found", "no context");
     let create = || api.request("POST", &second.path("/repl/sessions")).header("Idempotency-Key", "once").send();
-    let [once, again] = [(); 2].map(|()| Reply::read(create().unwrap()).unwrap().expect(201));
+    let once = Reply::read(create().unwrap()).unwrap().expect(201);
+    let again = Reply::read(create().unwrap()).unwrap().expect(201);
     assert_eq!(once, again);
     assert_eq!(api.list(&second.path("/repl/sessions")).len(), 2);
     rig.create().post(RUN, json!({"code": "1"})).refused(400, "unsupported", "\"code-interpreter\"");

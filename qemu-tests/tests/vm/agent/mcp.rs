@@ -15,10 +15,8 @@ use crate::support::peers::script;
 #[test]
 fn the_official_clients_start_a_run_and_get_its_result_by_key_and_by_oauth() {
     let rig = Rig::start(&[]);
-    let (Some(mut python), Some(tools)) = (script(&rig, "mcp_client"), mayfly_qemu_tests::given("MAYFLY_TEST_NODE"))
-    else {
-        return;
-    };
+    let Some(mut python) = script(&rig, "mcp_client") else { return };
+    let Some(tools) = mayfly_qemu_tests::given("MAYFLY_TEST_NODE") else { return };
     let api = rig.api();
     let provider = Provider::attach(&rig.api(), 1_000_000);
     succeeded(python.args([&format!("{URL}/mcp"), &api.key]));
@@ -137,7 +135,8 @@ fn a_token_is_for_mcp_alone_works_under_any_host_name_and_dies_with_its_key_or_a
     assert_contains(&call(&first["access_token"], "get_credits", own).text, "balance_micros");
     assert_contains(&call(&first["access_token"], "create_sandbox", own).text, "forbidden");
     rig.api_with(first["access_token"].as_str().unwrap()).get("/v1/credits").expect(401);
-    let [second, twin] = [(); 2].map(|()| refresh(&first).expect(200));
+    let second = refresh(&first).expect(200);
+    let twin = refresh(&first).expect(200);
     assert_eq!([&second, &twin].map(|tokens| call(&tokens["access_token"], "get_credits", own).status), [200, 200]);
     assert_eq!([&twin, &second, &first].map(|tokens| refresh(tokens).status), [200, 400, 400]);
     redeem(&used, &verifier).expect(400);

@@ -228,7 +228,8 @@ fn a_zero_retention_run_leaves_its_marker_nowhere_and_gives_its_output_once() {
     succeeded(restore.arg("--master-key-file").arg(rig.data.join("master.key")));
     assert_eq!(left(&rig.scratch.join("restored/ledger.db")), [1, 0, 0, 0]);
 
-    let [first, second] = [(); 2].map(|()| api.result_of(&path));
+    let first = api.result_of(&path);
+    let second = api.result_of(&path);
     assert_eq!((&first["output"], &first["prompt"], &second["output"]), (&json!(MARKER), &Value::Null, &Value::Null));
     assert_eq!(
         json!([first["cost"]["surcharge_micros"], second["cost_micros"], second["status"]]),

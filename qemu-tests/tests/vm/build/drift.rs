@@ -23,7 +23,8 @@ fn rm_on_a_terminal(rig: &Rig, sandbox: &Sandbox, answer: &str) -> String {
 #[test]
 fn drift_and_uncommitted_work_are_listed_and_rm_asks_before_it_loses_them() {
     let rig = Rig::start(&["--dns-search", "web.test"]);
-    let [untouched, used] = [(); 2].map(|()| rig.create());
+    let untouched = rig.create();
+    let used = rig.create();
     untouched.sh("touch /tmp/file; mkdir -p ~/.cache/tool; cat /etc/passwd");
     assert_eq!(untouched.get("/diff").expect(200), json!({"files": [], "repositories": []}));
     assert_eq!(rm_on_a_terminal(&rig, &untouched, ""), "");

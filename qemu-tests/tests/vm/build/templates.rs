@@ -24,7 +24,8 @@ fn a_warm_template_has_its_server_up_and_a_rebuild_disturbs_nothing() {
     let api = rig.api();
     let first_size = rig.stored_files();
     let first = api.build(warm("first"), &[])["digest"].as_str().unwrap().to_owned();
-    let [one, other] = [(); 2].map(|()| api.create(json!({"template": "warm"})));
+    let one = api.create(json!({"template": "warm"}));
+    let other = api.create(json!({"template": "warm"}));
     assert_eq!((&one.created["previews"], &one.created["memory_mb"]), (&json!("public"), &json!(256)));
     assert_eq!(one.get("/diff").expect(200)["files"], json!([]));
     let answer = ask(&one);

@@ -60,7 +60,8 @@ fn each_release_that_fails_drains_alone_and_ends_unasked() {
 #[test]
 fn a_repair_removes_what_is_ours_and_nothing_else() {
     let rig = Rig::start(&["--reconcile-seconds", "1"]);
-    let [broken, healthy] = [rig.create(), rig.create()];
+    let broken = rig.create();
+    let healthy = rig.create();
     let data = rig.data.display();
     let scratch = rig.scratch.display();
     let instance = rig.instance();

@@ -52,7 +52,8 @@ fn a_new_supervisor_adopts_processes_policy_console_and_timers() {
 fn after_a_reboot_what_died_is_closed_with_receipts() {
     let mut rig = Rig::start(&["--meter-seconds", "1", "--slot-range", "10.9.0.0/29"]);
     let internet = Internet::attach(&rig);
-    let [sandbox, other] = [rig.create(), rig.create()];
+    let sandbox = rig.create();
+    let other = rig.create();
     sandbox.post("/resources", json!({"name": "record", "destroy": {"url": "http://web.test/record"}})).expect(201);
     until("both have been metered", || rig.api().list("/v1/usage").len() == 2);
 
@@ -97,7 +98,8 @@ fn a_guest_or_vmm_that_stops_is_disposed_of_with_that_reason() {
     assert_eq!(sandbox.await_receipt()["reason"], "vmm_died");
 
     // The same, while no supervisor is watching.
-    let [killed, halted] = [rig.create(), rig.create()];
+    let killed = rig.create();
+    let halted = rig.create();
     halted.spawn(json!({"cmd": format!("sleep 1; {}", guest_endings()[0].0)}));
     rig.kill();
     rig.signal(&rig.vmms()[0], "KILL");

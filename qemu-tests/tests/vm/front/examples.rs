@@ -112,7 +112,8 @@ fn a_scheduled_report_reaches_its_receiver_and_a_forgery_does_not() {
 #[test]
 #[ignore = "it needs a root with PostgreSQL: run `./dev postgres-tests`"]
 fn each_test_gets_its_own_branch_of_a_seeded_postgres() {
-    let (Some(root), Some(python)) = (given("MAYFLY_TEST_POSTGRES"), given("MAYFLY_TEST_PYTHON")) else { return };
+    let Some(root) = given("MAYFLY_TEST_POSTGRES") else { return };
+    let Some(python) = given("MAYFLY_TEST_PYTHON") else { return };
     let rig = Rig::start(&[]);
     let api = rig.api();
     api.build(json!({"name": "postgres"}), &[("rootfs", &fs::read(&root).unwrap())]);

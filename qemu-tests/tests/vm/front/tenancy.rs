@@ -321,8 +321,9 @@ fn a_repeated_request_creates_one_thing() {
     let _provider = Provider::attach(&api, 1);
     save_markers(&api);
     let form = json!({"name": "app", "image_ref": "mayfly/base", "memory_mb": 128});
-    let build = || api.build_request(form.clone(), &[]).header("Idempotency-Key", "build").send().and_then(Reply::read);
-    let [build, again] = [(); 2].map(|()| build().unwrap().expect(201));
+    let send = || api.build_request(form.clone(), &[]).header("Idempotency-Key", "build").send().and_then(Reply::read);
+    let build = send().unwrap().expect(201);
+    let again = send().unwrap().expect(201);
     assert_eq!(
         (api.built(&build["id"])["id"].clone(), api.list("/v1/templates/builds").len()),
         (again["id"].clone(), 1)
@@ -341,7 +342,8 @@ fn a_repeated_request_creates_one_thing() {
         } else {
             valid_body(&operation).as_object().cloned().unwrap_or_default().into()
         };
-        let [first, again] = [(); 2].map(|()| post(&api, &target, &path, body.clone()));
+        let first = post(&api, &target, &path, body.clone());
+        let again = post(&api, &target, &path, body.clone());
         assert_eq!(first.expect(201), again.expect(201), "{path}");
         assert!(again.headers.contains_key("idempotent-replayed"));
     }

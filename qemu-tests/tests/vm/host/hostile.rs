@@ -75,7 +75,8 @@ fn each_vm_has_its_limits() {
         "900",
     ]);
     Internet::attach(&rig);
-    let [sandbox, neighbour] = [rig.create(), rig.create()];
+    let sandbox = rig.create();
+    let neighbour = rig.create();
     let connect = "python -c '
 import socket
 held = []

@@ -84,7 +84,8 @@ fn a_bad_request_is_refused_by_name_and_leaves_nothing() {
 fn a_full_host_says_when_to_retry_and_starts_nothing() {
     // Room for two default guests.
     let rig = small_host(1200.0, &[]);
-    let [first, _second] = [rig.create(), rig.create()];
+    let first = rig.create();
+    let _second = rig.create();
     let before = rig.settled_census();
     let steps = rig.steps().iter().filter(|step| *step == "commit.plan").count();
 
@@ -102,7 +103,8 @@ fn a_full_host_says_when_to_retry_and_starts_nothing() {
 #[test]
 fn every_slot_of_a_small_range_is_used_and_then_the_host_is_full() {
     let rig = Rig::start(&["--slot-range", "10.9.0.0/29"]);
-    let [first, _second] = [rig.create(), rig.create()];
+    let first = rig.create();
+    let _second = rig.create();
     rig.api().post("/v1/sandboxes", json!({})).refused(503, "host_full", "network slots");
     first.destroy();
     assert_eq!(rig.create().sh("echo reused"), "reused");

@@ -29,7 +29,8 @@ fn the_host_private_ranges_and_other_sandboxes_are_closed() {
     let rig = Rig::start(&[]);
     let internet = Internet::attach(&rig);
     internet.serve(TcpListener::bind("0.0.0.0:80").unwrap());
-    let [sandbox, neighbour] = [rig.create(), rig.create()];
+    let sandbox = rig.create();
+    let neighbour = rig.create();
     neighbour.spawn(
         json!({"cmd": "python -c 'import socket, signal; s = socket.create_server((\"\", 80)); signal.pause()'"}),
     );

@@ -11,7 +11,8 @@ fn an_empty_directory_is_enough_and_a_stop_leaves_nothing() {
     let mut rig = Rig::empty(&["--on-stop", "destroy"]);
     rig.serve();
     assert_eq!(fs::metadata(rig.data.join("admin.key")).unwrap().permissions().mode() & 0o777, 0o600);
-    let [first, second] = [rig.create(), rig.create()];
+    let first = rig.create();
+    let second = rig.create();
     assert_eq!(json!([first.created["boot_mode"], second.created["boot_mode"]]), json!(["bake", "snapshot"]));
     let holders = rig.sh(&format!("grep -rlF {} {}", rig.api().key, rig.data.display()));
     assert_eq!(holders.trim(), rig.data.join("admin.key").to_str().unwrap());

@@ -33,7 +33,8 @@ fn a_secret_reaches_the_guest_and_nothing_else() {
 
     // The next supervisor needs the same master key, and masks it too.
     rig.stop();
-    let (master, aside) = (rig.data.join("master.key"), rig.scratch.join("master.key"));
+    let master = rig.data.join("master.key");
+    let aside = rig.scratch.join("master.key");
     fs::rename(&master, &aside).unwrap();
     assert!(!rig.try_serve());
     assert_contains(&rig.log(), "it is missing, and the ledger has secrets");
@@ -49,7 +50,8 @@ fn a_secret_reaches_the_guest_and_nothing_else() {
 #[test]
 fn a_sandboxs_key_uses_that_sandbox_alone_and_dies_with_it() {
     let rig = Rig::start(&[]);
-    let [sandbox, other] = [rig.create(), rig.create()];
+    let sandbox = rig.create();
+    let other = rig.create();
     sandbox.post("/keys", json!({"role": "admin"})).refused(400, "invalid_request", "admin");
     let minted = sandbox.post("/keys", json!({"name": "agent"})).expect(201);
     let api = rig.api_with(minted["key"].as_str().unwrap());

@@ -84,7 +84,8 @@ fn what_is_kept_is_metered_and_old_records_go() {
             .any(|row| row["group"] == "store" && row["storage_mib_seconds"].as_u64() > Some(0))
     });
 
-    let [old, stuck] = [(); 2].map(|()| api.create(json!({"metadata": {"a": "b"}})));
+    let old = api.create(json!({"metadata": {"a": "b"}}));
+    let stuck = api.create(json!({"metadata": {"a": "b"}}));
     old.destroy();
     rig.arm("release.directory", "fail");
     stuck.delete("").expect(502);

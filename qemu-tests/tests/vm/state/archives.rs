@@ -87,7 +87,8 @@ fn an_export_runs_on_another_supervisor_and_a_bad_one_leaves_nothing() {
         let once = || {
             member.request("POST", "/v1/imports/volume?name=moved").header("Idempotency-Key", "a").body(small.clone())
         };
-        let [first, again] = [(); 2].map(|()| Reply::read(once().send().unwrap()).unwrap().expect(201));
+        let first = Reply::read(once().send().unwrap()).unwrap().expect(201);
+        let again = Reply::read(once().send().unwrap()).unwrap().expect(201);
         assert_eq!((&first, &first["size_mb"]), (&again, &json!(64)));
         assert_eq!(api.with_volume("moved", false).sh("cat /mnt/moved/log; wc -c </mnt/moved/file"), "1\n2\n3145728");
     });

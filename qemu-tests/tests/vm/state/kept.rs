@@ -18,7 +18,8 @@ fn all_that_is_kept_expires_after_a_warning_and_never_while_in_use() {
     api.create_volume("data", 16);
     let source = api.with_volume("data", false);
     mayfly(&rig, &["volume", "set", "data", "--expires", "2s"]);
-    let [used, unused] = [(); 2].map(|()| source.snapshot());
+    let used = source.snapshot();
+    let unused = source.snapshot();
     let lasting = mayfly(&rig, &["snapshot", "create", &source.id, "--expires", "never", "--owner", "release team"]);
     let clone = api.restore(&used);
     let exists = |path: &str| api.get(path).status == 200;
@@ -58,7 +59,8 @@ fn what_is_kept_is_listed_billed_and_bounded_by_the_quota() {
     api.create_volume("data", 1000);
     let sleeper = api.create(json!({"owner": "ci", "volumes": [{"name": "data"}]}));
     sleeper.sh("head -c 8M /dev/urandom >/dev/shm/file");
-    let [older, newer] = [(); 2].map(|()| sleeper.snapshot());
+    let older = sleeper.snapshot();
+    let newer = sleeper.snapshot();
     sleeper.hibernate();
 
     let audit = api.get("/v1/audit").expect(200);

@@ -6,11 +6,12 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+/// A request that the server was sent.
 #[derive(Debug, Clone)]
 pub struct Received {
     /// The method and the target.
     pub line: String,
-    /// By their names in lower case.
+    /// The headers, by their names in lower case.
     pub headers: HashMap<String, String>,
     pub body: String,
 }
@@ -19,42 +20,50 @@ pub struct Received {
 pub struct Wire(TcpStream);
 
 impl Wire {
-    /// `head` is a status, and perhaps more header lines.
+    /// Begins an answer whose body follows in chunks. `head` is a status, and perhaps more header lines.
     pub fn begin(&mut self, head: &str) -> io::Result<()> {
         write!(self.0, "HTTP/1.1 {head}\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n")
     }
 
-    /// An empty one is the end.
+    /// Sends a chunk of the body. An empty chunk ends the body.
     pub fn chunk(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat())
     }
 
-    /// Sends it a few bytes at a time.
+    /// Sends a whole answer, a few bytes at a time.
     pub fn answer(&mut self, head: &str, body: &[u8]) -> io::Result<()> {
         self.begin(head)?;
-        body.chunks(7).chain([&[][..]]).try_for_each(|piece| self.chunk(piece))
+        for piece in body.chunks(7) {
+            self.chunk(piece)?;
+        }
+        self.chunk(&[])
     }
 
     /// Returns once the client has left.
     pub fn hang(&mut self) -> io::Result<()> {
-        self.0.read(&mut [0]).map(drop)
+        let _count = self.0.read(&mut [0])?;
+        Ok(())
     }
 }
 
+/// A server on a port that the kernel chose. It runs until the process ends.
 pub struct Server {
     pub url: String,
     received: Arc<Mutex<Vec<Received>>>,
 }
 
-fn read(connection: &TcpStream) -> io::Result<Received> {
+fn read_request(connection: &TcpStream) -> io::Result<Received> {
     let mut reader = BufReader::new(connection);
     let mut lines = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let line =
-        lines.next().and_then(|line| Some(line.rsplit_once(' ')?.0.to_owned())).ok_or(io::ErrorKind::UnexpectedEof)?;
+    let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let (line, _version) = first.rsplit_once(' ').ok_or(io::ErrorKind::UnexpectedEof)?;
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-    let (headers, mut body): (HashMap<_, _>, _) = (lines.filter_map(header).collect(), String::new());
-    reader.take(headers.get("content-length").map_or(0, |length| length.parse().unwrap())).read_to_string(&mut body)?;
-    Ok(Received { line, headers, body })
+    let headers: HashMap<_, _> = lines.filter_map(header).collect();
+
+    let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
+    let mut body = String::new();
+    reader.take(length).read_to_string(&mut body)?;
+    Ok(Received { line: line.into(), headers, body })
 }
 
 impl Server {
@@ -68,7 +77,7 @@ impl Server {
                 let answer = answer.clone();
                 let received = received.clone();
                 thread::spawn(move || {
-                    let request = read(&connection)?;
+                    let request = read_request(&connection)?;
                     received.lock().unwrap().push(request.clone());
                     connection.set_nodelay(true)?;
                     answer(&request, &mut Wire(connection))

@@ -1,11 +1,25 @@
-//! State that a test can watch survive: a count in a program's memory, beside a file that nobody syncs.
+//! Saving, restoring and ending a guest, and a counter by which a test can watch its state survive.
 
 use serde_json::{Value, json};
 
-use crate::{Api, Sandbox};
+use crate::client::api::Api;
+use crate::client::sandbox::Sandbox;
+
+/// Scripts that end the guest that runs them, each with its receipt's reason.
+pub fn guest_endings() -> [(String, &'static str); 3] {
+    let reboot = |command: &str| format!("python -c 'import ctypes; ctypes.CDLL(None).reboot({command})'");
+    // The kernel panics when it loses init, and a tracer can make init fault.
+    let panic = "python -c 'import ctypes, os; c = ctypes.CDLL(None); c.ptrace(16, 1, 0, 0); os.waitpid(1, 0x40000000); \
+                 c.ptrace(6, 1, 128, 0); c.ptrace(6, 1, 152, 0); c.ptrace(17, 1, 0, 0)'";
+    [
+        (reboot("0x4321fedc"), "guest_powered_off"),
+        (reboot("0x1234567"), "guest_rebooted"),
+        (panic.into(), "guest_panicked"),
+    ]
+}
 
 impl Sandbox {
-    /// The program logs each number to `log`, which it keeps open.
+    /// Starts a program that keeps a count in its memory. It logs each number to `log`, which it keeps open and never syncs.
     pub fn start_counter(&self, log: &str) {
         self.sh("mkfifo /run/ask /run/tell");
         let count = "while :; do read -r _ </run/ask; n=$((n + 1)); echo $n >&3; echo $n >/run/tell; done";
@@ -26,7 +40,7 @@ impl Sandbox {
         self.get("").expect(200)["status"].as_str().unwrap().into()
     }
 
-    /// Gives its id.
+    /// Takes a snapshot, and gives the snapshot's id.
     #[track_caller]
     pub fn snapshot(&self) -> String {
         self.post("/snapshots", Value::Null).expect(201)["id"].as_str().unwrap().into()
@@ -44,6 +58,7 @@ impl Sandbox {
 }
 
 impl Api {
+    /// Creates a sandbox from a snapshot.
     #[track_caller]
     pub fn restore(&self, snapshot: &str) -> Sandbox {
         self.create(json!({"from_snapshot": snapshot}))
@@ -54,7 +69,7 @@ impl Api {
         self.post("/v1/volumes", json!({"name": name, "size_mb": size_mb})).expect(201)
     }
 
-    /// A sandbox that has the volume at `/mnt/NAME`.
+    /// Creates a sandbox that has the volume at `/mnt/NAME`.
     #[track_caller]
     pub fn with_volume(&self, name: &str, read_only: bool) -> Sandbox {
         self.create(json!({"volumes": [{"name": name, "read_only": read_only}]}))

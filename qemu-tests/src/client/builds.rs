@@ -4,15 +4,18 @@ use reqwest::blocking::RequestBuilder;
 use reqwest::blocking::multipart::{Form, Part};
 use serde_json::Value;
 
-use crate::{Api, Reply};
+use crate::client::api::{Api, Reply};
+use crate::support::text::assert_contains;
 
 impl Api {
-    /// A field whose value is a list is repeated.
+    /// The request for a build, with `files` as its context. A field whose value is a list is repeated.
     pub fn build_request(&self, fields: Value, files: &[(&str, &[u8])]) -> RequestBuilder {
         let mut form = Form::new().percent_encode_noop();
         for (name, value) in fields.as_object().unwrap() {
-            for value in value.as_array().cloned().unwrap_or(vec![value.clone()]) {
-                form = form.text(name.clone(), value.as_str().map_or(value.to_string(), Into::into));
+            let values = value.as_array().cloned().unwrap_or(vec![value.clone()]);
+            for value in values {
+                let text = value.as_str().map_or(value.to_string(), Into::into);
+                form = form.text(name.clone(), text);
             }
         }
         for (path, content) in files {
@@ -25,17 +28,21 @@ impl Api {
         Reply::read(self.build_request(fields, files).send().unwrap()).unwrap()
     }
 
-    /// Waits for its end, and gives it with its `log`.
+    /// Waits for a build to end, and gives the build with its `log`.
     #[track_caller]
     pub fn ended(&self, id: &Value) -> Value {
         let path = format!("/v1/templates/builds/{}", id.as_str().unwrap());
-        let log = self.get(&format!("{path}/logs?follow=1")).text;
+        let events = self.get(&format!("{path}/logs?follow=1")).text;
+        let lines: Vec<_> = events.lines().filter_map(|line| line.strip_prefix("data: ")).collect();
+        let log = lines.join("\n");
+        eprintln!("{log}");
+
         let mut build = self.get(&path).expect(200);
-        build["log"] = log.lines().filter_map(|line| line.strip_prefix("data: ")).collect::<Vec<_>>().join("\n").into();
-        eprintln!("{}", build["log"].as_str().unwrap());
+        build["log"] = log.into();
         build
     }
 
+    /// Waits for a build that must succeed, and gives the build with its `log`.
     #[track_caller]
     pub fn built(&self, id: &Value) -> Value {
         let build = self.ended(id);
@@ -43,17 +50,20 @@ impl Api {
         build
     }
 
+    /// Starts a build that must succeed, and waits for it.
     #[track_caller]
     pub fn build(&self, fields: Value, files: &[(&str, &[u8])]) -> Value {
-        self.built(&self.start_build(fields, files).expect(201)["id"])
+        let started = self.start_build(fields, files).expect(201);
+        self.built(&started["id"])
     }
 
-    /// Gives it once it has failed for this cause.
+    /// Starts a build that must fail for this cause, and gives the build once it has.
     #[track_caller]
     pub fn fail_to_build(&self, fields: Value, files: &[(&str, &[u8])], cause: &str) -> Value {
-        let build = self.ended(&self.start_build(fields, files).expect(201)["id"]);
+        let started = self.start_build(fields, files).expect(201);
+        let build = self.ended(&started["id"]);
         assert_eq!(build["status"], "failed");
-        crate::assert_contains(build["error"].as_str().unwrap(), cause);
+        assert_contains(build["error"].as_str().unwrap(), cause);
         build
     }
 }

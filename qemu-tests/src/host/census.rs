@@ -4,43 +4,35 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{Rig, eventually};
+use serde_json::Value;
 
+use crate::host::cgroups;
+use crate::host::rig::Rig;
+use crate::support::files::{entries, walk};
+use crate::support::wait::eventually;
+
+const NAMESPACE_PREFIXES: [&str; 6] = ["net:", "mnt:", "ipc:", "pid:", "uts:", "user:"];
+
+/// What a rig's host holds at one moment.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Census {
+    /// The name of each process, with its final newline.
     pub processes: Vec<String>,
-    /// Those that any process is in or holds open.
+    /// How many namespaces any process is in or holds open.
     pub namespaces: usize,
-    /// With their labels.
+    /// The name and the label of each network link.
     pub links: Vec<String>,
     pub routes: usize,
     pub mounts: usize,
     pub cgroups: Vec<PathBuf>,
+    /// The paths within the data directory.
     pub files: BTreeSet<PathBuf>,
-    /// The supervisor's, by what they refer to.
+    /// What each of the supervisor's descriptors refers to.
     pub descriptors: Vec<String>,
 }
 
-fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn walk(directory: &Path) -> Vec<PathBuf> {
-    entries(directory)
-        .flat_map(
-            |path| if path.is_dir() && !path.is_symlink() { [walk(&path), vec![path]].concat() } else { vec![path] },
-        )
-        .collect()
-}
-
-/// The cgroups with this in their path, children first.
-pub fn cgroups(instance: &str) -> Vec<PathBuf> {
-    let mut found = walk(Path::new("/sys/fs/cgroup"));
-    found.retain(|path| path.to_string_lossy().contains(instance) && path.is_dir());
-    found
-}
-
-fn targets(directory: &Path) -> impl Iterator<Item = String> + use<> {
+/// Where the symbolic links in a directory point.
+fn link_targets(directory: &Path) -> impl Iterator<Item = String> + use<> {
     entries(directory).filter_map(|link| Some(fs::read_link(link).ok()?.to_string_lossy().into_owned()))
 }
 
@@ -50,51 +42,59 @@ fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
     items
 }
 
+/// The pid that a directory in /proc stands for, if it stands for one.
+fn pid_of(process: &Path) -> Option<u32> {
+    process.file_name()?.to_str()?.parse().ok()
+}
+
+fn name_of(process: &Path) -> Option<String> {
+    fs::read_to_string(process.join("comm")).ok()
+}
+
+fn count_namespaces(processes: &[PathBuf]) -> usize {
+    let mut held = BTreeSet::new();
+    for process in processes {
+        held.extend(link_targets(&process.join("ns")));
+        held.extend(link_targets(&process.join("fd")));
+    }
+    held.retain(|target| NAMESPACE_PREFIXES.iter().any(|prefix| target.starts_with(prefix)));
+    held.len()
+}
+
 impl Rig {
     fn processes(&self) -> Vec<PathBuf> {
-        entries(&self.path("/proc"))
-            .filter(|path| path.file_name().unwrap().to_str().unwrap().parse::<u32>().is_ok())
-            .collect()
+        entries(&self.path("/proc")).filter(|path| pid_of(path).is_some()).collect()
     }
 
     /// Each VMM's directory in /proc, oldest first. Its last part is the pid on the rig's host.
     pub fn vmms(&self) -> Vec<PathBuf> {
-        let is_qemu =
-            |process: &PathBuf| fs::read_to_string(process.join("comm")).is_ok_and(|name| name.starts_with("qemu"));
-        let mut vmms: Vec<_> = self.processes().into_iter().filter(is_qemu).collect();
-        vmms.sort_by_key(|process| process.file_name().unwrap().to_str().unwrap().parse::<u32>().unwrap());
+        let mut vmms = self.processes();
+        vmms.retain(|process| name_of(process).is_some_and(|name| name.starts_with("qemu")));
+        vmms.sort_by_key(|process| pid_of(process));
         vmms
     }
 
-    /// Sends a signal to a process that `vmms` gave. One that has gone already is no matter.
+    /// Sends a signal to a process that `vmms` gave. It is no error if the process has gone already.
     pub fn signal(&self, process: &Path, signal: &str) {
-        self.command("sh")
-            .args(["-c", &format!("kill -{signal} {}", process.file_name().unwrap().display())])
-            .output()
-            .unwrap();
+        let script = format!("kill -{signal} {}", process.file_name().unwrap().display());
+        self.command("sh").args(["-c", &script]).output().unwrap();
     }
 
     pub fn census(&self) -> Census {
-        let links = serde_json::from_str::<Vec<serde_json::Value>>(&self.sh("ip -json link")).unwrap();
+        let links: Vec<Value> = serde_json::from_str(&self.sh("ip -json link")).unwrap();
         let routes = self.sh("ip -4 route show table all").lines().count();
         let processes = self.processes();
-        let held =
-            processes.iter().flat_map(|process| targets(&process.join("ns")).chain(targets(&process.join("fd"))));
-        let is_namespace = |target: &String| {
-            ["net:", "mnt:", "ipc:", "pid:", "uts:", "user:"].iter().any(|kind| target.starts_with(kind))
-        };
         let data = self.path(&self.data);
+        let without_inode = |target: String| target.split(":[").next().unwrap().to_owned();
         Census {
-            processes: sorted(processes.iter().filter_map(|process| fs::read_to_string(process.join("comm")).ok())),
-            namespaces: held.filter(is_namespace).collect::<BTreeSet<_>>().len(),
+            processes: sorted(processes.iter().filter_map(|process| name_of(process))),
+            namespaces: count_namespaces(&processes),
             links: sorted(links.iter().map(|link| format!("{} {}", link["ifname"], link["ifalias"]))),
             routes,
             mounts: fs::read_to_string(self.proc().join("mountinfo")).unwrap().lines().count(),
-            cgroups: cgroups(&self.instance()),
+            cgroups: cgroups::of_instance(&self.instance()),
             files: walk(&data).iter().map(|path| path.strip_prefix(&data).unwrap().into()).collect(),
-            descriptors: sorted(
-                targets(&self.proc().join("fd")).map(|target| target.split(":[").next().unwrap().into()),
-            ),
+            descriptors: sorted(link_targets(&self.proc().join("fd")).map(without_inode)),
         }
     }
 
@@ -116,15 +116,18 @@ impl Rig {
             if now == *before {
                 return Ok(());
             }
+
+            // Of the files, which are many, only those that differ are shown.
             now.files = &now.files ^ &before.files;
             Err(Box::new((now, Census { files: BTreeSet::new(), ..before.clone() })))
         });
     }
 
-    /// The census once two in a row agree.
+    /// Gives the census once two in a row agree.
     pub fn settled_census(&self) -> Census {
         eventually("the host is quiet", || {
-            Some(self.census()).filter(|first| *first == self.census()).ok_or("it is not")
+            let first = self.census();
+            if first == self.census() { Ok(first) } else { Err("it is not") }
         })
     }
 
@@ -137,7 +140,7 @@ impl Rig {
             links.retain(|link| !link.ends_with("null"));
             files.retain(|path| path.starts_with("machines") && path != Path::new("machines"));
             let is_empty = processes.is_empty() && links.is_empty() && cgroups.is_empty() && files.is_empty();
-            is_empty.then_some(()).ok_or((processes, links, cgroups, files))
+            if is_empty { Ok(()) } else { Err((processes, links, cgroups, files)) }
         });
     }
 }

@@ -1,8 +1,10 @@
 //! A rig's whole "internet": one more namespace, with a name server and a web server on several addresses.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -10,11 +12,14 @@ use std::thread;
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use nix::sched::{CloneFlags, unshare};
+use nix::unistd::{Pid, gettid};
 
-use crate::Rig;
+use crate::host::rig::{NAME_SERVER, Rig};
 
+/// A request that the web server has answered.
 #[derive(Debug, Clone)]
 pub struct Request {
+    /// The client's address.
     pub from: String,
     /// The method and the target.
     pub line: String,
@@ -24,62 +29,80 @@ pub struct Request {
 
 #[derive(Default)]
 struct Shared {
-    namespace: Option<std::fs::File>,
+    namespace: Option<File>,
     requests: Vec<Request>,
     questions: Vec<String>,
     /// What to answer instead of 200, by target: a status, and perhaps more header lines.
     answers: HashMap<String, String>,
 }
 
+/// The new namespace, and the sockets that were bound in it.
+struct Endpoints {
+    namespace: File,
+    web: TcpListener,
+    dns: UdpSocket,
+}
+
+impl Endpoints {
+    /// Moves the calling thread into a new network namespace, with a link to that of the thread `host`.
+    fn open(host: Pid) -> Self {
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        let addresses = [Internet::DNS, Internet::WEB, Internet::OTHER, Internet::PRIVATE].join(" ");
+        let script = format!(
+            "ip link add wan type veth peer name wan netns {host} && ip link set wan up && \
+             for address in {addresses}; do ip address add $address/24 dev wan; done"
+        );
+        assert!(Command::new("sh").args(["-ec", &script]).status().unwrap().success());
+
+        Self {
+            namespace: File::open("/proc/thread-self/ns/net").unwrap(),
+            web: TcpListener::bind("0.0.0.0:80").unwrap(),
+            dns: UdpSocket::bind((Internet::DNS, 53)).unwrap(),
+        }
+    }
+}
+
+/// The name server and the web server of a rig. They remember what they are asked.
 #[derive(Clone, Default)]
 pub struct Internet(Arc<Mutex<Shared>>);
 
 impl Internet {
-    /// In the range that is set aside for documentation, which the product treats as public.
-    pub const DNS: &str = "203.0.113.53";
-    /// `web.test`, and every name below it.
+    /// The address of the name server.
+    pub const DNS: &str = NAME_SERVER;
+    /// The address of `web.test`, and of every name below it.
     pub const WEB: &str = "203.0.113.80";
-    /// `other.test`.
+    /// The address of `other.test`.
     pub const OTHER: &str = "203.0.113.81";
-    /// `private.test`.
+    /// The address of `private.test`.
     pub const PRIVATE: &str = "192.168.77.80";
-    /// The rig's host, as the internet sees it.
+    /// The address of the rig's host, as the internet sees it.
     pub const HOST: &str = "203.0.113.1";
 
     pub fn attach(rig: &Rig) -> Self {
-        let host = nix::unistd::gettid();
-        let inside = move || {
-            unshare(CloneFlags::CLONE_NEWNET).unwrap();
-            let addresses = [Self::DNS, Self::WEB, Self::OTHER, Self::PRIVATE].join(" ");
-            let script = format!(
-                "ip link add wan type veth peer name wan netns {host} && ip link set wan up && \
-                     for address in {addresses}; do ip address add $address/24 dev wan; done"
-            );
-            assert!(Command::new("sh").args(["-ec", &script]).status().unwrap().success());
-            let namespace = std::fs::File::open("/proc/thread-self/ns/net").unwrap();
-            (namespace, TcpListener::bind("0.0.0.0:80").unwrap(), UdpSocket::bind((Self::DNS, 53)).unwrap())
-        };
-        let (namespace, web, dns) = thread::spawn(inside).join().unwrap();
+        let host = gettid();
+        let Endpoints { namespace, web, dns } = thread::spawn(move || Endpoints::open(host)).join().unwrap();
         rig.sh(&format!(
             "ip address add {}/24 dev wan; ip address add 192.168.77.1/24 dev wan; ip link set wan up",
             Self::HOST
         ));
-        let internet = Self(Arc::new(Shared { namespace: Some(namespace), ..Shared::default() }.into()));
+
+        let shared = Shared { namespace: Some(namespace), ..Shared::default() };
+        let internet = Self(Arc::new(Mutex::new(shared)));
         let resolver = internet.clone();
         thread::spawn(move || resolver.resolve(dns));
         internet.serve(web);
         internet
     }
 
-    /// A command that runs there.
+    /// A command that runs in the internet's network namespace.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let namespace = std::os::fd::AsRawFd::as_raw_fd(self.0.lock().unwrap().namespace.as_ref().unwrap());
+        let namespace = self.0.lock().unwrap().namespace.as_ref().unwrap().as_raw_fd();
         let mut command = Command::new("nsenter");
         command.arg(format!("--net=/proc/{}/fd/{namespace}", std::process::id())).arg("--").arg(program);
         command
     }
 
-    /// Serves the same on another listener, such as one on the rig's host.
+    /// Runs the web server on another listener too, such as one on the rig's host.
     pub fn serve(&self, listener: TcpListener) {
         let internet = self.clone();
         thread::spawn(move || {
@@ -99,18 +122,21 @@ impl Internet {
         self.0.lock().unwrap().questions.clone()
     }
 
+    /// Makes the web server answer this target with a status, and perhaps more header lines, instead of 200.
     pub fn set_answer(&self, target: &str, status: &str) {
         self.0.lock().unwrap().answers.insert(target.into(), status.into());
     }
 
-    /// `/bytes/N` gives that many, and `/echo` keeps the connection and echoes it. All else gives `hello`.
+    /// Answers one request. `/bytes/N` gives that many bytes, and `/echo` keeps the connection and echoes it. All else gives `hello`.
     fn answer(&self, mut connection: TcpStream) -> io::Result<()> {
         let mut reader = BufReader::new(connection.try_clone()?);
         let mut headers: Vec<_> =
             (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let Some((line, _)) = headers.first().and_then(|line| line.rsplit_once(' ')) else { return Ok(()) };
-        let (line, target) = (line.to_owned(), line.split(' ').nth(1).unwrap_or_default().to_owned());
+        let target = line.split(' ').nth(1).unwrap_or_default().to_owned();
+        let line = line.to_owned();
         headers.remove(0);
+
         let length =
             headers.iter().find_map(|header| header.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
         let body_bytes = io::copy(&mut (&mut reader).take(length.unwrap_or(0)), &mut io::sink())?;
@@ -120,8 +146,10 @@ impl Internet {
             shared.requests.push(Request { from, line, headers, body_bytes });
             shared.answers.get(&target).cloned().unwrap_or("200 OK".into())
         };
+
         if target == "/echo" {
-            return io::copy(&mut reader, &mut connection).map(drop);
+            io::copy(&mut reader, &mut connection)?;
+            return Ok(());
         }
         let body = target.strip_prefix("/bytes/").map_or(b"hello".to_vec(), |count| vec![0; count.parse().unwrap()]);
         write!(connection, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len())?;
@@ -144,6 +172,7 @@ impl Internet {
                 None => message.metadata.response_code = ResponseCode::NXDomain,
             }
             message.metadata.recursion_available = true;
+
             self.0.lock().unwrap().questions.push(name);
             socket.send_to(&message.to_vec().unwrap(), client).unwrap();
         }

@@ -1,0 +1,81 @@
+//! `./dev soak [LIFECYCLES] [SEED]`: mixed lifecycles, four at a time, while the supervisor and VMMs are killed.
+//!
+//! The supervisor is killed only in the first half. Through the second, one process lives on, so that growth in its
+//! memory or descriptors would show.
+
+mod checks;
+mod dice;
+mod killer;
+mod lifecycle;
+
+use std::sync::Mutex;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use mayfly_qemu_tests::{Internet, Rig, in_parallel};
+
+use crate::checks::{Receipts, Sample, check_samples};
+use crate::dice::Dice;
+use crate::killer::Killer;
+
+const AT_ONCE: usize = 4;
+
+fn argument(index: usize, default: u64) -> Result<u64> {
+    let Some(text) = std::env::args().nth(index) else { return Ok(default) };
+    text.parse().context("usage: ./dev soak [LIFECYCLES] [SEED]")
+}
+
+fn main() -> Result<()> {
+    let count = argument(1, 2000)? as usize;
+    let dice = Dice { seed: argument(2, 1)? };
+
+    let mut rig = Rig::empty(&["--spare-slots", "40", "--meter-seconds", "2", "--reconcile-seconds", "10"]);
+    rig.flags.extend(["--pool", "warm", "--pool-seconds", "5"].map(Into::into));
+    let internet = Internet::attach(&rig);
+    rig.serve();
+    rig.create().destroy();
+    let api = rig.api();
+    let before = rig.settled_census();
+    let began = Instant::now();
+    println!("accelerator {}, seed {}", api.get("/readyz").expect(200)["accelerator"], dice.seed);
+
+    let killer = Mutex::new(Killer::new(rig, dice));
+    let lock_killer = || killer.lock().expect("no worker has panicked");
+    let run = |number: usize| {
+        let answered = lifecycle::run(&api, dice, number);
+        // The other lifecycles are still under way, so a kill meets them at any step.
+        let mut killer = lock_killer();
+        killer.maybe_kill_vmm(number);
+        if number < count / 2 {
+            killer.maybe_kill_supervisor(number);
+        }
+        answered
+    };
+
+    println!("\n{:>10}{:>14}{:>13}", "lifecycles", "resident MiB", "descriptors");
+    let mut answered = Vec::new();
+    let mut samples = Vec::new();
+    for tenth in 0..10 {
+        let from = count * tenth / 10;
+        let to = count * (tenth + 1) / 10;
+        answered.extend(in_parallel(to - from, AT_ONCE, |offset| run(from + offset)));
+
+        let sample = Sample::take(&lock_killer().rig, &before);
+        println!("{to:>10}{:>14.1}{:>13}", sample.resident_mib, sample.descriptors);
+        samples.push(sample);
+    }
+
+    let receipts = Receipts::fetch(&api);
+    receipts.check_answered(&answered, &internet)?;
+    receipts.check_usage(&api)?;
+    let reasons = receipts.count_reasons()?;
+    let Killer { supervisor_kills: supervisors, vmm_kills: vmms, .. } = *lock_killer();
+    let seconds = began.elapsed().as_secs();
+    println!(
+        "\n{count} lifecycles in {seconds} s; killed {supervisors} supervisors and {vmms} VMMs; receipts: {reasons:?}"
+    );
+
+    let growth = check_samples(&before, &samples)?;
+    println!("no residue; memory at the end is {growth:.2}x that at six tenths");
+    Ok(())
+}

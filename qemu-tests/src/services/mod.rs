@@ -1,0 +1,12 @@
+//! The servers that a rig's supervisor and guests call. All are inside the rig's own namespaces.
+//!
+//! They may use `host`, `client` and `support`.
+
+pub mod bucket;
+pub mod forge;
+pub mod image;
+pub mod internet;
+pub mod provider;
+pub mod registry;
+pub mod server;
+mod vendors;
