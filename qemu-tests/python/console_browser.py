@@ -11,11 +11,11 @@ from urllib.parse import urlparse
 
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 120
+TIMEOUT = 120
 given = SimpleNamespace(**json.loads(os.environ["GIVEN"]))
 MARKUP = given.markup
 assert given.url.startswith("http://127.0.0.1:")
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=TIMEOUT * 1000)
 
 
 class Console:
@@ -42,7 +42,7 @@ class Console:
         return reply.json()
 
     def until(self, what, condition):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not condition():
             assert time.monotonic() < deadline, f"gave up waiting until {what}"
             self.page.wait_for_timeout(100)
@@ -108,7 +108,7 @@ def signs_in(ui):
     ui.sign_in("mf_wrong")
     expect(ui.page.get_by_role("alert")).to_contain_text("key")
     ui.sign_in(given.key)
-    ui.shows(given.sleeper, "hibernated")
+    ui.shows(given.hibernated, "hibernated")
     assert ui.page.context.cookies() == [] and ui.page.evaluate("localStorage.length") == 0
 
 
@@ -194,13 +194,13 @@ def destroys_by_keyboard(ui, sandbox):
 
 
 def shows_what_is_kept_and_used(ui):
-    ui.visit("Kept", given.sleeper, "cache", MARKUP)
+    ui.visit("Kept", given.hibernated, "cache", MARKUP)
     ui.click("Change")
     ui.page.get_by_label("Expires").select_option("In a week")
     ui.confirm("Save")
     ui.shows("in 7 days")
 
-    ui.visit("Usage", given.sleeper)
+    ui.visit("Usage", given.hibernated)
     assert ui.find("list", "CPU over time").locator(".bar").last.bounding_box()["height"] > 0
     ui.page.get_by_label("Grouping").select_option("By metadata")
     ui.page.get_by_label("Metadata key").fill("note")
@@ -252,9 +252,9 @@ def holds_a_lesser_key_to_its_role(ui):
 
     ui.sign_in(secret)
     ui.shows("needs an admin's key")
-    ui.visit("Sandboxes", given.sleeper)
+    ui.visit("Sandboxes", given.hibernated)
     assert ui.find("button", "New sandbox").count() == 0
-    ui.click(given.sleeper, "link")
+    ui.click(given.hibernated, "link")
     ui.click("Terminal", "tab")
     ui.shows("needs a member's or an admin's key")
     ui.api(f"/keys/{ui.api('/keys')[-1]['id']}", "DELETE")
@@ -262,16 +262,16 @@ def holds_a_lesser_key_to_its_role(ui):
     ui.sign_in(given.key)
 
 
-def wakes_a_sleeper_only_when_asked(ui):
+def wakes_a_sandbox_only_when_asked(ui):
     ui.shows("hibernated", "Usage so far")
     for tab, text in [("Terminal", "No terminal"), ("Files", "when you ask"), ("Logs", MARKUP), ("Previews", "Ports")]:
         ui.click(tab, "tab")
         ui.shows(text)
-    assert "sandbox.woke" not in [event["action"] for event in ui.api(f"/events?subject={given.sleeper}")]
+    assert "sandbox.woke" not in [event["action"] for event in ui.api(f"/events?subject={given.hibernated}")]
     ui.click("Look for ports")
     ui.click("Make a link")
     with ui.page.context.expect_page() as opened:
-        ui.click(f"http://3000-{given.sleeper}.mayfly.test:7878", "link")
+        ui.click(f"http://3000-{given.hibernated}.mayfly.test:7878", "link")
     expect(opened.value).to_have_title("ONE TWO")
     assert opened.value.evaluate("[opener, document.referrer]") == [None, ""]
     opened.value.close()
@@ -292,7 +292,7 @@ def use(ui):
     schedules_and_follows_a_run(ui)
     describes_the_host(ui)
     holds_a_lesser_key_to_its_role(ui)
-    wakes_a_sleeper_only_when_asked(ui)
+    wakes_a_sandbox_only_when_asked(ui)
 
     assert ui.faults == [], ui.faults
     assert ui.page.locator(".toast.bad").all_inner_texts() == []
@@ -310,8 +310,8 @@ if __name__ == "__main__":
         chromium = shutil.which("chromium")
         assert chromium, "chromium is not on the PATH"
         browser = playwright.chromium.launch(
-            executable_path=chromium, args=[rules, "--no-proxy-server"], timeout=PATIENCE * 1000
+            executable_path=chromium, args=[rules, "--no-proxy-server"], timeout=TIMEOUT * 1000
         )
         context = browser.new_context(locale="en-US", timezone_id="UTC")
-        context.set_default_timeout(PATIENCE * 1000)
+        context.set_default_timeout(TIMEOUT * 1000)
         use(Console(context))

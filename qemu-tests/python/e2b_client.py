@@ -133,9 +133,9 @@ def use():
     box.connect(timeout=3600)
     assert fetch(url) == (200, b"signed")
 
-    sleeper = box.commands.run("sleep 600", background=True, timeout=0)
+    sleeping = box.commands.run("sleep 600", background=True, timeout=0)
     assert box.kill() and not box.kill() and not box.is_running()
-    fails(e2b.SandboxException, "killed or reached its end of life", sleeper.wait)
+    fails(e2b.SandboxException, "killed or reached its end of life", sleeping.wait)
     assert fetch(url)[0] == 404
 
 

@@ -27,7 +27,8 @@ fn with_no_kvm_a_bad_file_and_a_wrong_clock_the_console_is_the_way_in() {
 
     // The console's key works once, and the fingerprint is kept.
     let unpinned = host.bare_cli(&["login", "--api-key", &host.key]).output().unwrap();
-    assert!(!unpinned.status.success() && String::from_utf8_lossy(&unpinned.stderr).contains(&host.fingerprint));
+    assert!(!unpinned.status.success());
+    assert!(String::from_utf8_lossy(&unpinned.stderr).contains(&host.fingerprint));
     succeeded(&mut host.cli(&["login"]));
     assert_contains(&succeeded(&mut host.bare_cli(&["host", "status"])), "NO KVM");
     host.refused(&["host", "status"], "revoked");
@@ -82,7 +83,8 @@ fn a_bond_a_vlan_a_certificate_and_journal_forwarding_take_effect_without_a_rebo
         .expect(200);
     assert_eq!(status["boot_id"], boot);
     let shown = api.get("/v1/host/config").text;
-    assert!(shown.contains("HIDDEN") && !shown.contains("PRIVATE KEY"), "{shown}");
+    assert!(shown.contains("HIDDEN"), "{shown}");
+    assert!(!shown.contains("PRIVATE KEY"), "{shown}");
     let host = Login { url: "https://10.77.0.7".into(), ..first };
     let facts = lab.ssh(&host, "ip -details address; ip route; cat /etc/resolv.conf; resolvectl dns; systemd-analyze cat-config systemd/timesyncd.conf");
     for fact in ["vlan protocol 802.1Q id 40", "10.40.0.7/24", "default via 10.77.0.1", "10.77.0.53", "NTP=10.77.0.1"] {

@@ -24,7 +24,7 @@ impl Host {
         self.lab.ssh(&self.login, script)
     }
 
-    /// With the pid of its VMM, which is the only one once the pools are empty.
+    /// Creates a sandbox, and gives it with the pid of its VMM, which is the only one once the pools are empty.
     fn lone_vmm(&self) -> (Sandbox, String) {
         let sandbox = self.create();
         self.login.run(&["drain", "on"]);
@@ -44,7 +44,8 @@ fn lifecycle(host: &Host) {
     let sandbox = &clones[0];
     let content = "0123456789abcde\n".repeat(1 << 17);
     sandbox.put_file("path=/file", content.clone()).expect(200);
-    assert!(sandbox.get("/fs?path=/file").text == content && !clones[1].succeeds("test -e /file"));
+    assert!(sandbox.get("/fs?path=/file").text == content);
+    assert!(!clones[1].succeeds("test -e /file"));
     sandbox.sh("echo greetings >/dev/console");
     until("the console has it", || sandbox.get("/logs").text.contains("greetings"));
 
@@ -70,7 +71,7 @@ fn network(host: &Host) {
     let listener = std::net::TcpListener::bind((Lab::ADDRESS, 0)).unwrap();
     let fetch =
         format!("bash -c 'timeout 10 cat </dev/tcp/{}/{}'", Lab::ADDRESS, listener.local_addr().unwrap().port());
-    std::thread::spawn(move || listener.incoming().for_each(|peer| peer.unwrap().write_all(b"reached").unwrap()));
+    std::thread::spawn(move || { for peer in listener.incoming() { peer.unwrap().write_all(b"reached").unwrap(); } });
     let open = host.api.create(json!({"network": {"egress": "allow", "allow": [Lab::ADDRESS]}}));
     assert_eq!(open.sh(&fetch), "reached");
     assert_eq!(open.fork().sh(&fetch), "reached");
@@ -102,7 +103,8 @@ fn snapshots(host: &Host) {
     }
     let child = clone.snapshot();
     let grandchild = host.api.restore(&child);
-    assert_eq!((grandchild.count(), grandchild.sh("cksum </data")), (5, sum.clone()));
+    assert_eq!(grandchild.count(), 5);
+    assert_eq!(grandchild.sh("cksum </data"), sum);
 
     // Above 3 GiB, a guest's memory is in two parts.
     let large = host.api.create(json!({"memory_mb": 4096}));
@@ -121,7 +123,7 @@ fn snapshots(host: &Host) {
 
 fn volumes(host: &Host) {
     let api = &host.api;
-    let _made = ["db", "reference"].map(|name| api.create_volume(name, 16));
+    for name in ["db", "reference"] { api.create_volume(name, 16); }
     let seeder = api.with_volume("reference", false);
     seeder.sh("echo first >/mnt/reference/file");
     assert_eq!(seeder.destroy()["notes"], json!([]));
@@ -144,7 +146,8 @@ fn volumes(host: &Host) {
     assert!(!source.succeeds("fallocate -l 100M /mnt/db/large || ! rm /mnt/db/large"));
     source.hibernate();
     api.send("PATCH", "/v1/volumes/db", json!({"size_mb": 300})).expect(200);
-    assert!(source.count() == 3 && source.succeeds("fallocate -l 100M /mnt/db/large"));
+    assert_eq!(source.count(), 3);
+    assert!(source.succeeds("fallocate -l 100M /mnt/db/large"));
     assert_eq!([&source, &fork].map(|one| one.sh("cat /mnt/reference/file")), ["first"; 2]);
     source.destroy();
     assert_eq!(api.with_volume("db", true).sh("tail -n 1 /mnt/db/log"), "3");
@@ -154,11 +157,13 @@ fn disposal(host: &Host) {
     let (sandbox, pid) = host.lone_vmm();
     let status = host.ssh(&format!("grep -E '^(Uid|CapEff|CapBnd|NoNewPrivs)' /proc/{pid}/status | cut -f 2"));
     let (uid, powers) = status.split_once('\n').unwrap();
-    assert!(uid != "0" && powers == "0000000000000000\n0000000000000000\n1", "{status}");
+    assert_ne!(uid, "0", "{status}");
+    assert_eq!(powers, "0000000000000000\n0000000000000000\n1", "{status}");
     assert_eq!(host.ssh(&format!("ls /proc/{pid}/root/var 2>&- || echo absent")), "absent");
     let receipt = sandbox.destroy();
     let resources = receipt["resources"].as_array().unwrap();
-    assert!(resources.len() == 5 && resources.iter().all(|one| one["outcome"] == "released"), "{receipt}");
+    assert_eq!(resources.len(), 5, "{receipt}");
+    assert!(resources.iter().all(|one| one["outcome"] == "released"), "{receipt}");
     assert_eq!(host.ssh(&format!("test -e /proc/{pid} || echo gone")), "gone");
 
     let (sandbox, pid) = host.lone_vmm();
@@ -171,7 +176,7 @@ fn disposal(host: &Host) {
     }
 }
 
-/// Each part runs even if one before it has failed, since a boot takes minutes.
+/// Holds a driver to every check. Each runs even if one before it has failed, since a boot takes minutes.
 fn conforms(vmm: &'static str, more: fn(&Host)) {
     let lab = Lab::open();
     let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Virtio)]);
@@ -187,7 +192,7 @@ fn conforms(vmm: &'static str, more: fn(&Host)) {
 
     let has_failed = |part: &&fn(&Host)| {
         let outcome = catch_unwind(AssertUnwindSafe(|| part(&host)));
-        host.api.list("/v1/sandboxes").into_iter().for_each(|left| drop(host.api.sandbox(left).destroy()));
+        for left in host.api.list("/v1/sandboxes") { host.api.sandbox(left).destroy(); }
         outcome.is_err()
     };
     let failures = [lifecycle, network, snapshots, volumes, disposal, more].iter().filter(has_failed).count();
@@ -209,7 +214,7 @@ fn five_readers(host: &Host) -> mayfly_qemu_tests::Reply {
 #[test]
 #[ignore = "boots the appliance"]
 fn qemu_conforms() {
-    conforms("qemu", |host| drop(five_readers(host).expect(201)));
+    conforms("qemu", |host| { five_readers(host).expect(201); });
 }
 
 #[test]

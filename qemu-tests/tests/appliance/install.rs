@@ -4,7 +4,7 @@ use mayfly_qemu_tests::appliance::{Bus, Disk, Fault, Lab, Login, Netboot, Server
 use mayfly_qemu_tests::{assert_contains, until};
 use serde_json::json;
 
-/// With the installer's stick, whose place in the boot order is 2.
+/// A server with these disks and the installer's stick, whose place in the boot order is 2.
 fn with_stick(lab: &Lab, disks: &[Disk]) -> Server {
     let mut disks = disks.to_vec();
     disks.insert(disks.len() / 2, lab.medium("STICK", Bus::Usb));
@@ -44,7 +44,8 @@ fn only_the_chosen_disk_changes_and_a_failing_one_fails_the_install() {
 
     server.expect("making the data partition");
     let status = server.login(&lab.key).status();
-    assert!(status["booted_from"].as_str().unwrap().starts_with("/dev/nvme") && status["data"] == "disk", "{status}");
+    assert!(status["booted_from"].as_str().unwrap().starts_with("/dev/nvme"), "{status}");
+    assert_eq!(status["data"], "disk", "{status}");
     assert_eq!(status["configuration"], "the API", "the credential, which is no news, has replaced it");
     assert_eq!(server.disks.iter().map(stamp).collect::<Vec<_>>(), before);
 }
@@ -147,7 +148,8 @@ fn a_reset_erases_the_data_and_starts_again_with_the_given_configuration() {
     host.run(&["host", "reset", "--confirm", "vault", "--config", next]);
     server.expect("making the data partition");
     let fresh = server.login(&lab.key);
-    assert!(fresh.fingerprint != host.fingerprint && fresh.run(&["host", "recovery-key"]) != recovery_key);
+    assert_ne!(fresh.fingerprint, host.fingerprint);
+    assert_ne!(fresh.run(&["host", "recovery-key"]), recovery_key);
     assert_eq!(fresh.status()["hostname"], json!("fresh"));
     fresh.refused(&["host", "ca", "--api-key", &made], "key");
 }

@@ -95,6 +95,7 @@ fn by_http_boot_only_a_signed_configuration_wipes_a_disk_and_the_data_disk_lasts
     let first = boot();
     let made = first.run(&["key", "create"]);
     let second = boot();
-    assert_eq!((&second.status()["data"], &second.fingerprint), (&json!("disk"), &first.fingerprint));
+    assert_eq!(second.status()["data"], "disk");
+    assert_eq!(second.fingerprint, first.fingerprint);
     second.run(&["host", "ca", "--api-key", &made]);
 }

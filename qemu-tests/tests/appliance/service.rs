@@ -49,10 +49,9 @@ fn a_copied_image_runs_sandboxes_on_kvm_as_units_that_outlive_the_service() {
     let planted = format!("mayfly-{instance}-planted.service");
     lab.ssh(&host, &format!("systemd-run --unit={planted} sleep 3000; systemd-run --unit=other sleep 3000"));
     let audit = api.get("/v1/audit").expect(200);
-    assert!(
-        audit["clean"] == false && audit["orphans"][0]["name"] == planted && audit["orphans"][0]["kind"] == "unit",
-        "{audit}"
-    );
+    assert_eq!(audit["clean"], false, "{audit}");
+    assert_eq!(audit["orphans"][0]["name"], planted, "{audit}");
+    assert_eq!(audit["orphans"][0]["kind"], "unit", "{audit}");
     host.run(&["audit", "--repair"]);
     assert_eq!(lab.ssh(&host, &format!("systemctl is-active {planted} other")), "inactive\nactive");
 
@@ -64,7 +63,9 @@ fn a_copied_image_runs_sandboxes_on_kvm_as_units_that_outlive_the_service() {
 
     let bundle = host.home.join(host.run(&["host", "support-bundle"]));
     let contents = lab.sh(&format!("tar --zstd -xOf {bundle:?}"));
-    assert!(contents.contains(&sandbox.id) && !contents.contains(&lab.key) && !contents.contains("PRIVATE KEY"));
+    assert!(contents.contains(&sandbox.id));
+    assert!(!contents.contains(&lab.key));
+    assert!(!contents.contains("PRIVATE KEY"));
 
     let last = api.create(json!({"ttl_seconds": 3600}));
     host.refused(&["host", "reboot"], "would destroy");

@@ -82,13 +82,13 @@ fn a_wrongly_signed_update_is_refused_and_one_that_cannot_run_a_sandbox_goes_bac
 
 #[test]
 #[ignore = "boots the appliance three times"]
-fn a_sleeper_wakes_after_an_update_and_after_a_rollback() {
+fn a_hibernated_sandbox_wakes_after_an_update_and_after_a_rollback() {
     let lab = Lab::open();
     let (_server, host) = installed(&lab);
     host.api().create_volume("data", 32);
-    let sleeper = host.api().create(json!({"persistent": true, "ttl_seconds": 9000, "volumes": [{"name": "data"}]}));
-    sleeper.start_counter("/mnt/data/log");
-    assert_eq!(sleeper.count(), 1);
+    let persistent = host.api().create(json!({"persistent": true, "ttl_seconds": 9000, "volumes": [{"name": "data"}]}));
+    persistent.start_counter("/mnt/data/log");
+    assert_eq!(persistent.count(), 1);
 
     lab.sh(&format!(
         "tar xf {} manifest.json; sed -i 's/QEMU [0-9.]*/QEMU 99.0/' manifest.json
@@ -97,15 +97,16 @@ fn a_sleeper_wakes_after_an_update_and_after_a_rollback() {
         bundle("2"),
         Lab::image("2").with_file_name("keys/update.key")
     ));
-    host.refused(&["host", "update", "other-qemu.tar"], &format!("could not resume these sandboxes: {}", sleeper.id));
+    host.refused(&["host", "update", "other-qemu.tar"], &format!("could not resume these sandboxes: {}", persistent.id));
     host.refused(&["host", "update", "--strand", "other-qemu.tar"], "cut short");
 
     // Each reboot hibernates it. Version 2 has a guest of its own, so version 1's must have been kept.
     for (count, change) in (2..).zip([&["host", "update", &bundle("2")][..], &["host", "rollback"]]) {
         host.run(change);
-        assert_eq!((sleeper.status(), sleeper.count()), ("hibernated".into(), count));
+        assert_eq!(persistent.status(), "hibernated");
+        assert_eq!(persistent.count(), count);
     }
     assert_eq!(versions(&host), (json!("1"), vec!["2 bad".into(), "1 good".into()]));
-    sleeper.destroy();
+    persistent.destroy();
     assert_contains(&host.run(&["audit"]), "Clean");
 }

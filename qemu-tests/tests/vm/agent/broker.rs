@@ -13,7 +13,7 @@ use crate::support::secrets::is_on_disk;
 
 const PAYROLL: &str = "Ada Quill,120000\nBo Reed,98000\n";
 
-/// It is saved as the read-only connection `api`, and repeats its token in every way that it can.
+/// Starts a server that repeats its token in every way that it can, and saves it as the read-only connection `api`.
 fn careless_api(rig: &Rig, elsewhere: &str) -> Server {
     let elsewhere = elsewhere.to_owned();
     let server = Server::start(move |request, wire| {
@@ -105,7 +105,9 @@ fn a_hostile_model_gets_no_secret_writes_nothing_smuggles_nothing_and_is_stopped
     }));
     let run = api.result_of(&path);
     let asked = provider.asked("hostile");
-    assert_eq!((&run["error_code"], asked.len(), &run["cost"]["tools_micros"]), (&json!("step_limit"), 5, &json!(9)));
+    assert_eq!(run["error_code"], "step_limit");
+    assert_eq!(asked.len(), 5);
+    assert_eq!(run["cost"]["tools_micros"], 9);
     for ((call, expected), result) in attempts.iter().zip(&asked[1]["messages"].as_array().unwrap()[3..]) {
         let result = result["content"].as_str().unwrap();
         assert!(result.contains(expected), "{call:?}: {result}");
@@ -116,32 +118,24 @@ fn a_hostile_model_gets_no_secret_writes_nothing_smuggles_nothing_and_is_stopped
         .map(|event| format!("Refused: {}", event["why"].as_str().unwrap()))
         .collect();
     let refused: Vec<_> = attempts.iter().filter(|(_, expected)| expected.starts_with("Refused")).collect();
-    assert!(
-        reasons.len() == refused.len()
-            && refused.iter().all(|(_, why)| reasons.iter().any(|told| told.starts_with(why))),
-        "{reasons:?}"
-    );
+    assert_eq!(reasons.len(), refused.len(), "{reasons:?}");
+    assert!(refused.iter().all(|(_, why)| reasons.iter().any(|told| told.starts_with(why))), "{reasons:?}");
     assert_contains(api.events_of(&path, "ended")[0]["error"].as_str().unwrap(), "`max_steps`");
 
     for request in upstream.received() {
         let mut names: Vec<_> = request.headers.keys().collect();
         names.sort();
         assert_eq!(names, ["accept", "accept-encoding", "authorization", "host", "user-agent"]);
-        assert!(
-            request.line.starts_with("GET /v1/docs/") && request.headers["authorization"].ends_with(TOKEN),
-            "{request:?}"
-        );
+        assert!(request.line.starts_with("GET /v1/docs/"), "{request:?}");
+        assert!(request.headers["authorization"].ends_with(TOKEN), "{request:?}");
     }
     let mut fetched: Vec<_> = internet.requests().into_iter().map(|request| request.line).collect();
     fetched.sort();
-    assert_eq!(
-        (upstream.received().len(), elsewhere.received().len(), fetched.join(" ")),
-        (4, 0, "GET /in GET /out GET /page".into())
-    );
-    assert!(
-        internet.questions().iter().all(|name| ["web.test.", "private.test."].contains(&&**name))
-            && !rig.scratch.join("mcp-calls").exists()
-    );
+    assert_eq!(upstream.received().len(), 4);
+    assert_eq!(elsewhere.received().len(), 0);
+    assert_eq!(fetched.join(" "), "GET /in GET /out GET /page");
+    assert!(internet.questions().iter().all(|name| ["web.test.", "private.test."].contains(&&**name)));
+    assert!(!rig.scratch.join("mcp-calls").exists());
     assert!(!asked[0]["tools"].to_string().contains("erase"));
     assert_has_no_token(&json!(asked[1]["messages"].as_array().unwrap()[3..]).to_string());
 
@@ -153,13 +147,10 @@ fn a_hostile_model_gets_no_secret_writes_nothing_smuggles_nothing_and_is_stopped
     provider.script("knowing", [write, Turn::say(format!("It is {TOKEN}."))]);
     let knowing = api.start_run(json!({"prompt": "knowing", "model": "anthropic", "connections": ["api"]}));
     let run = api.result_of(&knowing);
-    assert_eq!(
-        (
-            &run["output"],
-            &api.events_of(&knowing, "text").iter().map(|event| event["text"].as_str().unwrap()).collect::<String>()
-        ),
-        (&json!("It is [secret]."), &"It is [secret].".to_owned())
-    );
+    assert_eq!(run["output"], "It is [secret].");
+    let pieces = api.events_of(&knowing, "text");
+let streamed: String = pieces.iter().map(|event| event["text"].as_str().unwrap()).collect();
+assert_eq!(streamed, "It is [secret].");
     assert_has_no_token(&api.get(&format!("/v1/files/{}", run["files"][0]["id"].as_str().unwrap())).text);
     for run in [path, knowing] {
         assert_has_no_token(
@@ -183,10 +174,9 @@ fn a_sandboxs_own_code_calls_its_connections_and_never_holds_their_tokens() {
     };
 
     let answer = sandbox.sh(&curl("", "api/docs/a?b=c"));
-    assert!(
-        answer.starts_with("HTTP/1.1 200") && answer.contains("etag: [secret]") && !answer.contains("cookie"),
-        "{answer}"
-    );
+    assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+    assert!(answer.contains("etag: [secret]"), "{answer}");
+    assert!(!answer.contains("cookie"), "{answer}");
     assert_has_no_token(&answer);
     for (flags, target) in
         [("-X PUT", "api/docs/a"), ("", "api/docs/../admin"), ("", "other/docs/a"), ("-d {}", "crm/tools/erase")]
@@ -200,7 +190,8 @@ fn a_sandboxs_own_code_calls_its_connections_and_never_holds_their_tokens() {
     // It wakes on a new machine, which the gateway must know as its own.
     sandbox.hibernate();
     let tools = sandbox.sh(&curl("", "crm/tools"));
-    assert!(tools.contains("lookup") && !tools.contains("erase"), "{tools}");
+    assert!(tools.contains("lookup"), "{tools}");
+    assert!(!tools.contains("erase"), "{tools}");
     let fork = api.sandbox(sandbox.post("/fork", Value::Null).expect(201));
     assert_contains(&fork.sh(&curl("", "api/docs/a")), "HTTP/1.1 403");
     mayfly(&rig, &["resource", "add", &id, "outside", &upstream.url]);

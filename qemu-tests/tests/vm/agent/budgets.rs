@@ -43,17 +43,17 @@ fn of_fifty_calls_at_once_with_a_budget_for_three_the_provider_receives_three() 
         [Turn::Call(vec![("http_request", json!({"connection": "api", "path": "/"})); 50]), Turn::say("ok")],
     );
     let many = api.start_run(json!({"prompt": "many", "connections": ["api"], "max_cost_micros": 119_000}));
-    assert_eq!((api.events_of(&many, "tool_refused").len(), upstream.received().len()), (47, 3));
+    assert_eq!(api.events_of(&many, "tool_refused").len(), 47);
+    assert_eq!(upstream.received().len(), 3);
 
     provider.script("loop", [Turn::call("absent", json!({}))]);
     let run = api.result_of(&api.start_run(json!({"prompt": "loop", "max_cost_micros": 3000, "max_steps": 1000})));
     let limits: Vec<_> =
         provider.asked("loop").iter().map(|body| body["max_completion_tokens"].as_i64().unwrap()).collect();
-    assert_eq!((&run["error_code"], cost(&run)), (&json!("budget_exceeded"), limits.len() as i64 * 200));
-    assert!(
-        limits.len() > 5 && (0..).zip(&limits).all(|(before, limit)| before * 200 + 100 + limit * 5 <= 3000),
-        "{limits:?}"
-    );
+    assert_eq!(run["error_code"], "budget_exceeded");
+    assert_eq!(cost(&run), limits.len() as i64 * 200);
+    assert!(limits.len() > 5, "{limits:?}");
+    assert!((0..).zip(&limits).all(|(before, limit)| before * 200 + 100 + limit * 5 <= 3000), "{limits:?}");
     assert_eq!(provider.asked("wait").len(), 3);
     assert_settled(&api, 350_000);
 }
@@ -68,20 +68,16 @@ fn a_cut_stream_or_a_crash_is_never_free_and_leaves_no_hold_and_compute_counts()
     provider.script("sleep", [Turn::call("shell", json!({"command": "sleep 999", "timeout_seconds": 999}))]);
     let free = json!({"name": "free", "api": "openai", "base_url": format!("{}/v1", provider.server.url), "api_key": Provider::KEY});
     api.post("/v1/models", free).expect(201);
-    let sleeper = api.start_run(json!({"prompt": "sleep", "model": "free", "shell": true, "max_cost_micros": 1200}));
+    let sleeping_run = api.start_run(json!({"prompt": "sleep", "model": "free", "shell": true, "max_cost_micros": 1200}));
     let run = api.result_of(&api.start_run(json!({"prompt": "cut", "model": "anthropic"})));
     // The first call could have been for 4,096 tokens at 5 micros each.
-    assert!(
-        run["output"] == "ok" && (20_680..30_000).contains(&run["cost"]["model_micros"].as_i64().unwrap()),
-        "{run}"
-    );
+    assert_eq!(run["output"], "ok", "{run}");
+    assert!((20_680..30_000).contains(&run["cost"]["model_micros"].as_i64().unwrap()), "{run}");
 
-    let run = api.result_of(&sleeper);
+    let run = api.result_of(&sleeping_run);
     let receipt = api.get(&format!("/v1/sandboxes/{}/receipt", run["sandbox_id"].as_str().unwrap())).expect(200);
-    assert_eq!(
-        (&run["error_code"], cost(&run)),
-        (&json!("budget_exceeded"), receipt["usage"]["cost_micros"].as_i64().unwrap().min(1200))
-    );
+    assert_eq!(run["error_code"], "budget_exceeded");
+    assert_eq!(cost(&run), receipt["usage"]["cost_micros"].as_i64().unwrap().min(1200));
 
     let request = json!({"prompt": "wait", "model": "openai", "max_cost_micros": 100_000});
     let send = |body: &Value| {
@@ -97,8 +93,10 @@ fn a_cut_stream_or_a_crash_is_never_free_and_leaves_no_hold_and_compute_counts()
     rig.kill();
     rig.serve();
     let run = api.get(&path).expect(200);
-    assert!(run["error_code"] == "supervisor_stopped" && run["destroyed_at"].is_string(), "{run}");
-    assert!(run["cost"]["model_micros"] == held && held.as_i64() > Some(20_480), "{run}");
+    assert_eq!(run["error_code"], "supervisor_stopped", "{run}");
+    assert!(run["destroyed_at"].is_string(), "{run}");
+    assert_eq!(run["cost"]["model_micros"], held, "{run}");
+    assert!(held.as_i64() > Some(20_480), "{run}");
     assert_eq!(send(&request).unwrap().expect(201), first);
     send(&json!({"prompt": "other"})).unwrap().refused(422, "idempotency_mismatch", "Idempotency-Key");
     assert_eq!(api.list("/v1/runs").len(), 3);
@@ -145,13 +143,12 @@ fn a_crash_at_any_step_of_a_run_leaves_it_settled_and_called_back() {
         let path = send(round).unwrap();
         let run = api.result_of(&path);
         let calls = provider.asked(&format!("r{round}")).len() as i64;
-        assert!(answered.is_none_or(|first| first == path) && cost(&run) >= calls * Provider::COST as i64, "{run}");
+        assert!(answered.is_none_or(|first| first == path), "{run}");
+        assert!(cost(&run) >= calls * Provider::COST as i64, "{run}");
         assert!(run["output"] == "ok" || run["error_code"] == "supervisor_stopped", "{run}");
         called_back(&path);
-        assert_eq!(
-            (api.list("/v1/runs").len(), api.list("/v1/files").len()),
-            (round + 1, api.list("/v1/runs?status=succeeded").len())
-        );
+        assert_eq!(api.list("/v1/runs").len(), round + 1);
+        assert_eq!(api.list("/v1/files").len(), api.list("/v1/runs?status=succeeded").len());
         assert_settled(&api, 100_000_000);
         assert_holds_only(&rig, &[]);
     }

@@ -27,7 +27,8 @@ fn the_official_clients_start_a_run_and_get_its_result_by_key_and_by_oauth() {
         &format!("{URL}/mcp/"),
         &api.key,
     ]));
-    assert_eq!((provider.asked("mcp").len(), api.credits()), (4, [1_000_000 - 4 * 200, 0]));
+    assert_eq!(provider.asked("mcp").len(), 4);
+    assert_eq!(api.credits(), [1_000_000 - 4 * 200, 0]);
 }
 
 #[test]

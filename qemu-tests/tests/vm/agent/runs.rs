@@ -57,23 +57,26 @@ fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_
         task["callback"] = callback;
         path = api.start_run(task);
         let run = api.result_of(&path);
-        assert_eq!((&run["error"], &run["output"], &run["steps"]), (&Value::Null, &json!({"total": 84}), &json!(3)));
-        assert_eq!(
-            (run["cost_micros"].as_u64(), &*download(&api, &run["files"][0])),
-            (Some(3 * Provider::COST + 14), "42\n")
-        );
+        assert_eq!(run["error"], Value::Null);
+        assert_eq!(run["output"], json!({"total": 84}));
+        assert_eq!(run["steps"], 3);
+        assert_eq!(run["cost_micros"].as_u64(), Some(3 * Provider::COST + 14));
+        assert_eq!(download(&api, &run["files"][0]), "42\n");
         let told = provider.asked("sum").pop().unwrap().to_string();
         for result in
             ["bolts,40", "Exit code 0\\n42", r#"{\"eur\": 2}"#, "Ada is in Lisbon (asked with [secret])", "currency"]
         {
             assert_contains(&told, result);
         }
-        assert!(!told.contains("127.0.0.1") && !told.contains(TOKEN));
+        assert!(!told.contains("127.0.0.1"));
+        assert!(!told.contains(TOKEN));
         let receipt = api.get(&format!("/v1/sandboxes/{}/receipt", run["sandbox_id"].as_str().unwrap())).expect(200);
-        assert_eq!((&receipt["reason"], &receipt["confirmed_at"]), (&json!("run_ended"), &run["destroyed_at"]));
+        assert_eq!(receipt["reason"], "run_ended");
+        assert_eq!(receipt["confirmed_at"], run["destroyed_at"]);
     }
     let asked = &rates.received()[0];
-    assert_eq!((&*asked.line, &*asked.headers["x-key"]), ("GET /v2/latest?to=eur", TOKEN));
+    assert_eq!(asked.line, "GET /v2/latest?to=eur");
+    assert_eq!(&*asked.headers["x-key"], TOKEN);
     assert_eq!(api.credits(), [1_000_000 - 2 * 614, 0]);
 
     let deliveries = || api.list(&format!("{path}/deliveries"));
@@ -84,7 +87,9 @@ fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_
     let sent = receiver.received();
     let [ids, times] = ["webhook-id", "webhook-timestamp"]
         .map(|name| sent.iter().map(|one| &one.headers[name]).collect::<std::collections::BTreeSet<_>>());
-    assert!(sent.len() >= 3 && ids.len() == 1 && times.len() > 1, "{sent:?}");
+    assert!(sent.len() >= 3, "{sent:?}");
+    assert_eq!(ids.len(), 1, "{sent:?}");
+    assert!(times.len() > 1, "{sent:?}");
     assert_eq!(serde_json::from_str::<Value>(&sent[2].body).unwrap(), api.result_of(&path));
     let sent: Value = sent.iter().map(|one| json!([one.headers, one.body])).collect();
     succeeded(script(&rig, "verify_callback").unwrap().args([secret, &sent.to_string()]));
@@ -93,7 +98,9 @@ fn a_run_reads_a_file_computes_calls_its_connections_and_calls_back_with_output_
         Events::new(api.request("GET", &format!("{path}/events")).header("Last-Event-ID", after)).collect::<Vec<_>>()
     };
     let all = events("0");
-    assert_eq!((&*all[0].0, &*all.last().unwrap().0, &events("4")[..]), ("started", "ended", &all[4..]));
+    assert_eq!(all[0].0, "started");
+    assert_eq!(all.last().unwrap().0, "ended");
+    assert_eq!(events("4")[..], all[4..]);
     assert!(![TOKEN, Provider::KEY, secret, "bolts,40", "sum the sales"].iter().any(|text| is_on_disk(&rig, text)));
 
     let both = Turn::Call(vec![("shell", json!({"command": "true"})), ("read_file", json!({"path": "/é"}))]);
@@ -137,10 +144,9 @@ fn a_run_retries_what_may_help_and_otherwise_ends_in_a_known_state() {
         (api.start_run(json!({"prompt": "slow", "timeout_seconds": 2})), "timeout", "`timeout_seconds`"),
     ] {
         let run = api.result_of(&run);
-        assert_eq!(
-            (&run["status"], &run["error_code"], &run["output"]),
-            (&json!("failed"), &json!(code), &Value::Null)
-        );
+        assert_eq!(run["status"], "failed");
+        assert_eq!(run["error_code"], json!(code));
+        assert_eq!(run["output"], Value::Null);
         assert_contains(run["error"].as_str().unwrap(), cause);
     }
     assert_eq!(api.result_of(&busy)["cost_micros"], Provider::COST);
@@ -152,8 +158,10 @@ fn a_run_retries_what_may_help_and_otherwise_ends_in_a_known_state() {
     let machine = api.sandbox(json!({"id": api.get(&cancelled).expect(200)["sandbox_id"]}));
     machine.post("/exec", json!({"cmd": "true"})).expect(403);
     let run = api.post(&format!("{cancelled}/cancel"), Value::Null).expect(200);
-    assert!(run["status"] == "cancelled" && run["destroyed_at"].is_string(), "{run}");
-    assert_eq!((api.credits()[1], api.list("/v1/runs?status=failed").len()), (0, 4));
+    assert_eq!(run["status"], "cancelled", "{run}");
+    assert!(run["destroyed_at"].is_string(), "{run}");
+    assert_eq!(api.credits()[1], 0);
+    assert_eq!(api.list("/v1/runs?status=failed").len(), 4);
 
     for (change, status, cause) in [
         (json!({"max_cost_micros": null}), 400, "`max_cost_micros` is missing"),
@@ -210,7 +218,9 @@ fn a_zero_retention_run_leaves_its_marker_nowhere_and_gives_its_output_once() {
     };
     let (path, is_found) = start(true);
     until("it has called back", || receiver.received().len() == 1);
-    assert!(!is_found && !is_on_disk(&rig, MARKER) && !receiver.received()[0].body.contains(MARKER));
+    assert!(!is_found);
+    assert!(!is_on_disk(&rig, MARKER));
+    assert!(!receiver.received()[0].body.contains(MARKER));
     let reader = rig.api_with(&mayfly(&rig, &["key", "create", "--role", "read-only"]));
     assert_eq!(reader.result_of(&path)["output"], Value::Null);
 
@@ -230,7 +240,9 @@ fn a_zero_retention_run_leaves_its_marker_nowhere_and_gives_its_output_once() {
 
     let first = api.result_of(&path);
     let second = api.result_of(&path);
-    assert_eq!((&first["output"], &first["prompt"], &second["output"]), (&json!(MARKER), &Value::Null, &Value::Null));
+    assert_eq!(first["output"], json!(MARKER));
+    assert_eq!(first["prompt"], Value::Null);
+    assert_eq!(second["output"], Value::Null);
     assert_eq!(
         json!([first["cost"]["surcharge_micros"], second["cost_micros"], second["status"]]),
         json!([60, 660, "succeeded"])
@@ -264,7 +276,8 @@ fn the_cli_runs_an_agent_shows_its_spending_and_saves_its_files() {
 
     let flags = "agent run @task --model own --budget 0.25 --shell --file data --file big --out results";
     let (code, printed, shown) = outcome(&mut rig.cli(&flags.split(' ').collect::<Vec<_>>()));
-    assert_eq!((code, &*printed), (0, "Two\nlines \u{1b}[31m\n"), "{shown}");
+    assert_eq!(code, 0, "{shown}");
+    assert_eq!(printed, "Two\nlines \u{1b}[31m\n", "{shown}");
     for line in [
         "0.000100 of 0.250000    shell {",
         "| Two\n",
@@ -281,7 +294,8 @@ fn the_cli_runs_an_agent_shows_its_spending_and_saves_its_files() {
     assert_eq!(column(&rig.api().get("/v1/files").expect(200), "name"), ["sizes"]);
     let (code, _, shown) =
         outcome(&mut rig.cli(&["agent", "run", "count", "-m", "own", "--budget", "0.00001", "--quiet"]));
-    assert!(code == 1 && shown.contains("10 are left"), "{shown}");
+    assert_eq!(code, 1, "{shown}");
+    assert!(shown.contains("10 are left"), "{shown}");
     assert_contains(&mayfly(&rig, &["agent", "ls"]), "budget_exceeded");
     assert_contains(&mayfly(&rig, &["credits", "ledger"]), "+0.000200");
 
@@ -316,7 +330,9 @@ fn a_run_completes_against_llama_cpp_with_a_real_model() {
     let run = api.result_of(&api.start_run(json!({"prompt": "What is the capital of France?", "model": "small"})));
     eprintln!("{run:#}");
     assert_contains(run["output"].as_str().unwrap(), "Paris");
-    assert!(run["input_tokens"].as_u64() > Some(20) && run["cost_micros"] == run["input_tokens"]);
+    assert!(run["input_tokens"].as_u64() > Some(20));
+    assert_eq!(run["cost_micros"], run["input_tokens"]);
     let run = api.result_of(&api.start_run(json!({"prompt": "word ".repeat(4000), "model": "small"})));
-    assert_eq!((&run["error_code"], &run["cost_micros"]), (&json!("context_exceeded"), &json!(0)), "{run}");
+    assert_eq!(run["error_code"], "context_exceeded", "{run}");
+    assert_eq!(run["cost_micros"], 0, "{run}");
 }

@@ -25,8 +25,10 @@ fn a_schedule_fires_within_its_cap_pauses_and_survives_a_restart_and_bad_input_r
     }
     let (code, _, why) =
         outcome(&mut rig.cli(&["schedule", "create", "bad", "@daily", "-w", "report", "--input", "{}"]));
-    assert!(code == 1 && why.contains("`input_schema`"), "{why}");
-    assert_eq!((api.list("/v1/credits/postings").len(), api.list("/v1/runs").len()), (2, 0));
+    assert_eq!(code, 1, "{why}");
+    assert!(why.contains("`input_schema`"), "{why}");
+    assert_eq!(api.list("/v1/credits/postings").len(), 2);
+    assert_eq!(api.list("/v1/runs").len(), 0);
     let day = r#"{"day": "2027-01-01"}"#;
     assert_eq!(mayfly(&rig, &["agent", "run", "--workflow", "report", "--input", day]), "done");
     assert_contains(&provider.asked("report")[0].to_string(), "2027-01-01");
@@ -75,7 +77,7 @@ fn a_schedule_fires_within_its_cap_pauses_and_survives_a_restart_and_bad_input_r
         );
     }
     rig.stop();
-    // As if it had been down since 1970.
+    // This makes it look as if the supervisor had been down since 1970.
     let ledger = rusqlite::Connection::open(rig.path(rig.data.join("ledger.db"))).unwrap();
     ledger.execute("UPDATE schedules SET next_at = 0 WHERE name != 'often'", []).unwrap();
     drop(ledger);
@@ -87,12 +89,12 @@ fn a_schedule_fires_within_its_cap_pauses_and_survives_a_restart_and_bad_input_r
         mayfly(&rig, &["schedule", "rm", name]);
     }
     let by_hand = api.result_of(&format!("/v1/runs/{}", mayfly(&rig, &["schedule", "run", "often"])));
-    assert_eq!(
-        (&by_hand["error_code"], &by_hand["max_cost_micros"], starts().len()),
-        (&json!("budget_exceeded"), &json!(3000), before + 1)
-    );
+    assert_eq!(by_hand["error_code"], "budget_exceeded");
+    assert_eq!(by_hand["max_cost_micros"], 3000);
+    assert_eq!(starts().len(), before + 1);
     let due: std::collections::BTreeSet<_> = starts().iter().map(|start| start["due_at"].to_string()).collect();
-    assert!(due.len() == before + 1 && starts().iter().all(|start| start["cost_micros"].as_u64() <= Some(3000)));
+    assert_eq!(due.len(), before + 1);
+    assert!(starts().iter().all(|start| start["cost_micros"].as_u64() <= Some(3000)));
     api.post("/v1/schedules/often/resume", Value::Null).expect(200);
     until("it fires again", || starts().len() > before + 1);
     assert_contains(&mayfly(&rig, &["schedule", "starts", "often"]), "overlapped");

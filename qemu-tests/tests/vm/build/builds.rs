@@ -51,10 +51,13 @@ fn the_pandastack_cli_builds_a_dockerfile_of_several_stages_and_its_client_uses_
     };
     let as_saved = DOCKERFILE.replace("\nFROM ", "\nfrom\t").replace("COPY ", "\tcopy ").replace('\n', "\r\n");
     let (code, first) = build("app", &format!("\u{feff}{as_saved}"));
-    assert_eq!((code, &first["status"], &first["reused"]), (0, &json!("done"), &json!(false)));
+    assert_eq!(code, 0);
+    assert_eq!(first["status"], "done");
+    assert_eq!(first["reused"], false);
 
     let sandbox = api.create(json!({"template": "app"}));
-    assert_eq!((&sandbox.created["boot_mode"], &sandbox.created["disk_mb"]), (&json!("snapshot"), &json!(1024)));
+    assert_eq!(sandbox.created["boot_mode"], "snapshot");
+    assert_eq!(sandbox.created["disk_mb"], 1024);
     assert_eq!(
         sandbox.sh("cat greeting; ls deep; stat -c %u deep/kept; hostname"),
         format!("hello world\nkept\n1234\n{}", sandbox.id)
@@ -69,14 +72,14 @@ fn the_pandastack_cli_builds_a_dockerfile_of_several_stages_and_its_client_uses_
 
     let machines = api.list("/v1/receipts").len();
     let (_, again) = build("app", &as_saved.replace("\r\n", "\n"));
-    assert_eq!(
-        (&again["reused"], &again["digest"], api.list("/v1/receipts").len()),
-        (&json!(true), &first["digest"], machines)
-    );
+    assert_eq!(again["reused"], true);
+    assert_eq!(again["digest"], first["digest"]);
+    assert_eq!(api.list("/v1/receipts").len(), machines);
 
     let before = stored(&rig);
     let (code, failed) = build("broken", "FROM busybox\n\n# a note\nRUN echo the \\\n  cause >&2; exit 3\nRUN true");
-    assert_eq!((code, &failed["line"]), (1, &json!(4)));
+    assert_eq!(code, 1);
+    assert_eq!(failed["line"], 4);
     assert_contains(failed["error"].as_str().unwrap(), "the cause");
     assert_eq!(stored(&rig), before);
     rig.assert_no_machines();
@@ -110,7 +113,8 @@ fn a_build_has_logins_secrets_and_a_cache_and_can_start_from_a_template() {
         let mut cli = rig.cli(&["template", "build", "app", "app", "--build-arg", "WORD=two words", "--secret", "KEY"]);
         let (code, version, log) = outcome(cli.env("KEY", "the-build-secret"));
         eprintln!("{log}");
-        assert!(code == 0 && !log.contains("the-build-secret"));
+        assert_eq!(code, 0);
+        assert!(!log.contains("the-build-secret"));
         (api.create(json!({"template": version.trim()})), log)
     };
     let (first, log) = build();
@@ -127,7 +131,8 @@ fn a_build_has_logins_secrets_and_a_cache_and_can_start_from_a_template() {
     assert_eq!(build().0.created["template_digest"], first.created["template_digest"]);
     write_files(&rig.scratch.join("app"), &[("a.txt", "2")]);
     let (second, _) = build();
-    assert_eq!((second.sh("cat /app/a.txt"), first.sh("cat /app/a.txt")), ("2".into(), "1".into()));
+    assert_eq!(second.sh("cat /app/a.txt"), "2");
+    assert_eq!(first.sh("cat /app/a.txt"), "1");
     assert_eq!(second.sh("cat /stamp"), first.sh("cat /stamp"), "the layer was not taken from the cache");
     rig.assert_clean();
 }
@@ -182,7 +187,8 @@ fn with_no_network_a_build_takes_an_archive_and_its_layers_reach_nothing_outside
     let id = api.start_build(waits, &[]).expect(201)["id"].as_str().unwrap().to_owned();
     until("its step runs", || api.get(&format!("/v1/templates/builds/{id}/logs")).text.contains("] began"));
     assert_contains(&mayfly(&rig, &["template", "cancel", &id]), "cancelled");
-    assert_eq!((rig.vmms().len(), stored(&rig)), (1, before));
+    assert_eq!(rig.vmms().len(), 1);
+    assert_eq!(stored(&rig), before);
     assert_eq!(column(&api.get("/v1/volumes").expect(200), "name"), ["mayfly-build-cache"]);
     rig.assert_clean();
 }

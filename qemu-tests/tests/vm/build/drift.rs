@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::support::cli::mayfly;
 
-/// Gives what it showed.
+/// Runs `mayfly rm` on a terminal, types the answer, and gives what the terminal showed.
 fn rm_on_a_terminal(rig: &Rig, sandbox: &Sandbox, answer: &str) -> String {
     let cli = rig.cli(&[]);
     let terminal = nix::pty::openpty(None, None).unwrap();
@@ -39,7 +39,8 @@ fn drift_and_uncommitted_work_are_listed_and_rm_asks_before_it_loses_them() {
     let changes: Vec<_> =
         files.iter().map(|file| format!("{} {}", file["change"], file["path"]).replace('"', "")).collect();
     assert_eq!(changes, ["deleted /etc/issue", "changed /etc/motd", "added /home/user/app", "added /opt/tool"]);
-    assert_eq!((&files[3]["files"], &files[3]["size"]), (&json!(2), &json!(12)));
+    assert_eq!(files[3]["files"], 2);
+    assert_eq!(files[3]["size"], 12);
     let repository =
         json!({"path": "/home/user/app", "uncommitted": ["?? \"new file\""], "unpushed": 1, "error": null});
     assert_eq!(drift["repositories"], json!([repository]));

@@ -8,7 +8,7 @@ use crate::support::hosts::rig_with_registry;
 
 const SECRET: &str = "the-repositorys-secret";
 
-/// Gives its log too.
+/// Runs `mayfly up`, and gives the environment and the log.
 fn up(rig: &Rig, arguments: &[&str]) -> (Sandbox, String) {
     let (code, printed, log) = outcome(&mut rig.cli(&[&["--json", "up"], arguments].concat()));
     eprintln!("{log}");
@@ -43,7 +43,8 @@ fn a_push_is_prebuilt_and_up_restores_it_with_its_server_up_and_no_credential() 
     assert_contains(build["log"].as_str().unwrap(), "] [secret]");
 
     let (main, log) = up(&rig, &["shop"]);
-    assert_eq!((log.lines().count(), &main.created["template_digest"]), (2, &build["digest"]));
+    assert_eq!(log.lines().count(), 2);
+    assert_eq!(main.created["template_digest"], build["digest"]);
     assert_contains(&log, "Warning: `postStartCommand` gets no secret");
     assert_eq!([page(&main, "/"), page(&main, "/length")], ["main", "22\n"]);
     assert_contains(main.created["links"][0]["url"].as_str().unwrap(), &format!("8000-{}.mayfly.test", main.id));
@@ -169,15 +170,14 @@ fn up_follows_a_directorys_devcontainer_with_its_features_and_commands_in_order(
     assert_eq!(sandbox.sh("echo $(cat order)"), "image create app update feature post post start");
     assert_eq!(sandbox.sh("echo $PWD $WHERE $PATH $MINE"), "/code /code /nvm:/tool:/bin:/extra something");
     assert!(sandbox.succeeds(&format!("[ ! -e .env ] && grep -q web.test .git/config && ! grep -r {SECRET} .")));
-    assert_eq!((&sandbox.created["memory_mb"], &sandbox.created["persistent"]), (&json!(3072), &json!(true)));
+    assert_eq!(sandbox.created["memory_mb"], 3072);
+    assert_eq!(sandbox.created["persistent"], true);
     sandbox.hibernate();
     sandbox.post("/wake", json!({"cold": true})).expect(200);
     assert_eq!(sandbox.sh("echo $(whoami) $PWD $MINE"), "app /code something");
     let (same, _) = up(&rig, &["./My Project"]);
-    assert_eq!(
-        (same.sh("echo $MINE"), &same.created["template_digest"]),
-        ("nothing".into(), &sandbox.created["template_digest"])
-    );
+    assert_eq!(same.sh("echo $MINE"), "nothing");
+    assert_eq!(same.created["template_digest"], sandbox.created["template_digest"]);
 
     write_files(
         &directory,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::cli::mayfly;
 use crate::support::json::column;
 
-/// It logs each line that it is sent, under an id that it chose at its start.
+/// The definition of a template whose server logs each line that it is sent, under an id that it chose at its start.
 fn warm(word: &str) -> Value {
     let start = format!(
         "id=$(od -An -N4 -tx4 /dev/urandom); mkfifo /run/in; while read -r _ </run/in; do echo {word} $id >>/log; done"
@@ -26,11 +26,13 @@ fn a_warm_template_has_its_server_up_and_a_rebuild_disturbs_nothing() {
     let first = api.build(warm("first"), &[])["digest"].as_str().unwrap().to_owned();
     let one = api.create(json!({"template": "warm"}));
     let other = api.create(json!({"template": "warm"}));
-    assert_eq!((&one.created["previews"], &one.created["memory_mb"]), (&json!("public"), &json!(256)));
+    assert_eq!(one.created["previews"], "public");
+    assert_eq!(one.created["memory_mb"], 256);
     assert_eq!(one.get("/diff").expect(200)["files"], json!([]));
     let answer = ask(&one);
     let snapshot = other.snapshot();
-    assert!(answer.starts_with("first") && answer == ask(&other), "the server was started again");
+    assert!(answer.starts_with("first"), "the server was started again");
+    assert_eq!(answer, ask(&other), "the server was started again");
     other.destroy();
 
     api.build(warm("second"), &[]);
@@ -39,9 +41,11 @@ fn a_warm_template_has_its_server_up_and_a_rebuild_disturbs_nothing() {
     let newer = api.create(json!({"template": "warm", "memory_mb": 300}));
     let older = api.create(json!({"template": format!("warm@{:.19}", first)}));
     assert_eq!(newer.created["boot_mode"], "bake");
-    assert!(ask(&newer).starts_with("second") && ask(&older) == answer);
+    assert!(ask(&newer).starts_with("second"));
+    assert_eq!(ask(&older), answer);
     let versions = api.list("/v1/templates?versions=1");
-    assert!(versions[3]["expires_at"].is_null() && versions[4]["expires_at"].is_string(), "{versions:?}");
+    assert!(versions[3]["expires_at"].is_null(), "{versions:?}");
+    assert!(versions[4]["expires_at"].is_string(), "{versions:?}");
     let newest = format!("/v1/templates/warm@{}", api.build(warm("third"), &[])["digest"].as_str().unwrap());
     api.delete(&newest).expect(204);
     assert_eq!(api.get("/v1/templates/warm").expect(200)["expires_at"], Value::Null, "going back left it to expire");
@@ -122,6 +126,7 @@ fn a_build_that_cannot_work_says_why_and_nobody_else_can_enter_or_see_it() {
 
     assert_eq!(api.post(&format!("{path}/cancel"), Value::Null).expect(200)["error"], "the build was cancelled");
     assert_eq!(machine.get("/receipt").expect(200)["reason"], "build_ended");
-    assert_eq!((rig.vmms().len(), rig.stored_files()), (0, first_size));
+    assert_eq!(rig.vmms().len(), 0);
+    assert_eq!(rig.stored_files(), first_size);
     rig.assert_clean();
 }

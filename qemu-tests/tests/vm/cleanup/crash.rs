@@ -11,7 +11,7 @@ fn create_once(api: &Api, key: &str, request: &Value) -> Option<Reply> {
     api.request("POST", "/v1/sandboxes").header("Idempotency-Key", key).json(request).send().and_then(Reply::read).ok()
 }
 
-/// `request` gives the create for each round.
+/// Crashes the supervisor at each step of a create in turn. `request` gives the create for each round.
 fn crash_at_every_step_of_create(request: impl Fn(usize) -> Value, at_least: usize) {
     let mut rig = Rig::start(&[]);
     let bystander = rig.api().create(json!({"ttl_seconds": 86_400}));
@@ -80,11 +80,13 @@ fn a_crash_at_any_step_of_a_build_leaves_a_whole_template_or_nothing() {
         eprintln!("after a crash at {step}, step {round} of {}", steps.len());
 
         let latest = api.list("/v1/templates/builds").remove(0);
-        assert!(latest["ended_at"].is_string() && answer.as_ref().is_none_or(|build| build["id"] == latest["id"]));
+        assert!(latest["ended_at"].is_string());
+        assert!(answer.as_ref().is_none_or(|build| build["id"] == latest["id"]));
         is_saved |= step == "committed.built";
         if is_saved {
             let sandbox = api.create(json!({"template": "app"}));
-            assert_eq!((&latest["status"], sandbox.sh("cat /round")), (&json!("done"), round.to_string()));
+            assert_eq!(latest["status"], "done");
+            assert_eq!(sandbox.sh("cat /round"), round.to_string());
             sandbox.destroy();
             api.delete("/v1/templates/app").expect(204);
         } else if answer.is_some() {
@@ -112,11 +114,9 @@ fn a_crash_at_any_step_of_destroy_is_finished_or_undone() {
         (sandbox, key)
     };
     let (first, _) = furnished(&rig);
-    let steps = steps_of(&rig, || drop(first.destroy()));
-    assert!(
-        steps.len() >= 17 && steps.iter().collect::<std::collections::BTreeSet<_>>().len() == steps.len(),
-        "{steps:?}"
-    );
+    let steps = steps_of(&rig, || first.destroy());
+    assert!(steps.len() >= 17, "{steps:?}");
+    assert_eq!(steps.iter().collect::<std::collections::BTreeSet<_>>().len(), steps.len(), "{steps:?}");
 
     let mut has_begun = false;
     for step in &steps {
@@ -132,11 +132,8 @@ fn a_crash_at_any_step_of_destroy_is_finished_or_undone() {
             sandbox.destroy();
         }
         let receipt = sandbox.await_receipt();
-        assert_eq!(
-            (&receipt["reason"], column(&receipt["resources"], "kind").len()),
-            (&json!("requested"), 7),
-            "after {step}"
-        );
+        assert_eq!(receipt["reason"], "requested", "after {step}");
+        assert_eq!(column(&receipt["resources"], "kind").len(), 7, "after {step}");
         assert!(receipt["usage"]["cpu_ms"].as_u64() > Some(0), "after {step}");
         assert!(internet.requests().iter().any(|request| request.line.ends_with(&sandbox.id)), "after {step}");
         assert_eq!(rig.api_with(&key).get("/v1/me").status, 401, "after {step}");

@@ -7,6 +7,8 @@ use crate::support::faults::{arm_crash, assert_holds_only, steps_of};
 use crate::support::hosts::{rig_with_bucket, tier_now};
 use crate::support::json::column;
 
+/// Crashes the supervisor at each step of a request in turn.
+///
 /// `prepare` gives the request for a round. `check` is called after each crash, and once after no crash.
 fn crash_at_every_step(
     rig: &mut Rig,
@@ -39,7 +41,8 @@ fn crash_at_every_step(
     }
 }
 
-/// With a volume, so that a second machine from the same memory would damage it.
+/// Gives a sandbox that counts, and a check of its next count. It counts on a volume, which a second machine from the
+/// same memory would damage.
 fn counting(rig: &Rig) -> (Sandbox, impl FnMut() + use<>) {
     rig.api().create_volume("data", 32);
     let sandbox = rig.api().with_volume("data", false);

@@ -46,8 +46,11 @@ fn two_hundred_cycles_leave_the_host_as_it_was() {
     let before = rig.settled_census();
     let living = rig.create();
     let during = rig.census();
-    assert!(during.processes.len() > before.processes.len() && during.cgroups.len() > before.cgroups.len());
-    assert!(during.files != before.files && during.links != before.links && during.descriptors != before.descriptors);
+    assert!(during.processes.len() > before.processes.len());
+    assert!(during.cgroups.len() > before.cgroups.len());
+    assert!(during.files != before.files);
+    assert!(during.links != before.links);
+    assert!(during.descriptors != before.descriptors);
     living.destroy();
 
     assert_eq!(in_parallel(200, 8, cycle).len(), 200);
@@ -97,7 +100,8 @@ fn a_release_that_really_fails_gives_502_and_draining() {
     assert_eq!(column(&rig.api().get("/v1/sandboxes").expect(200), "status"), ["draining"]);
     sandbox.post("/exec", json!({"cmd": "true"})).refused(410, "sandbox_ended", "destroyed");
     let audit = rig.api().get("/v1/audit").expect(200);
-    assert_eq!((&audit["clean"], column(&audit["draining"], "holder")), (&json!(false), vec![sandbox.id.clone()]));
+    assert_eq!(audit["clean"], false);
+    assert_eq!(column(&audit["draining"], "holder"), [sandbox.id.as_str()]);
     assert_eq!(rig.cli(&["rm", &sandbox.id]).output().unwrap().status.code(), Some(1));
 
     rig.sh(&format!("cd /; test -e {0}/theirs; umount {0}", obstacle.trim()));

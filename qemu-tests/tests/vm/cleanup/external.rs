@@ -1,4 +1,4 @@
-//! Outside resources.
+//! External resources, which a sandbox's disposal destroys by an HTTP call.
 
 use mayfly_qemu_tests::{Internet, Rig, assert_contains};
 use serde_json::json;
@@ -37,7 +37,8 @@ fn outside_resources_go_in_reverse_order_and_are_retried_until_confirmed() {
     let called: String = internet.requests()[..6].iter().map(|request| &request.line["POST /".len()..][..1]).collect();
     assert_eq!(called, "fedcba");
     let first = &internet.requests()[0];
-    assert!(first.headers.contains(&"x-token: headersecret".into()) && first.body_bytes == 10, "{first:?}");
+    assert!(first.headers.contains(&"x-token: headersecret".into()), "{first:?}");
+    assert_eq!(first.body_bytes, 10, "{first:?}");
     assert_eq!(
         column(&receipt["resources"], "outcome")[5..],
         ["failed", "already_absent", "failed", "failed", "already_absent", "released"]

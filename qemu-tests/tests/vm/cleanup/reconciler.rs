@@ -18,7 +18,7 @@ fn each_release_that_fails_drains_alone_and_ends_unasked() {
         sandbox
     };
     let first = furnished(&rig);
-    let steps = steps_of(&rig, || drop(first.destroy()));
+    let steps = steps_of(&rig, || first.destroy());
     let kinds: Vec<_> = steps.iter().filter_map(|step| step.strip_prefix("release.")).collect();
     assert_eq!(kinds.len(), 7, "{steps:?}");
 
@@ -44,7 +44,7 @@ fn each_release_that_fails_drains_alone_and_ends_unasked() {
         rig.assert_no_machines();
     }
 
-    // The ledger's own steps. What cannot be recorded is not reported as done.
+    // These are the ledger's own steps. What cannot be recorded is not reported as done.
     for step in steps.iter().filter(|step| step.starts_with("commit.")) {
         let sandbox = furnished(&rig);
         rig.arm(step, "fail");
@@ -95,9 +95,11 @@ fn a_repair_removes_what_is_ours_and_nothing_else() {
 
     assert_contains(&mayfly(&rig, &["audit", "--repair"]), &format!("Ended sandbox {}", broken.id));
     assert!(!stray.wait().unwrap().success());
-    assert_eq!((&broken.await_receipt()["reason"], &*healthy.sh("echo fine")), (&json!("resource_lost"), "fine"));
+    assert_eq!(broken.await_receipt()["reason"], "resource_lost");
+    assert_eq!(healthy.sh("echo fine"), "fine");
     rig.sh(&format!("ip link show mf00000000-0001; test -e {scratch}/theirs/disk -a -e {data}/notes"));
-    assert!(foreign.try_wait().unwrap().is_none() && mention.try_wait().unwrap().is_none());
+    assert!(foreign.try_wait().unwrap().is_none());
+    assert!(mention.try_wait().unwrap().is_none());
     drop(rig);
     foreign.wait().unwrap();
     mention.wait().unwrap();

@@ -18,7 +18,7 @@ fn a_new_supervisor_adopts_processes_policy_console_and_timers() {
     assert_contains(&sandbox.get("/logs").text, "before");
     assert!(reaches(&sandbox, "web.test"));
     let (seen, offset) = sandbox.follow(&format!("{counter}/output")).until_output("2\n");
-    // A transfer in full flow, so that the channel is cut in the middle of a frame.
+    // A transfer is in full flow, so that the channel is cut in the middle of a frame.
     sandbox.stream(json!({"argv": ["yes"], "timeout_seconds": 10})).until_output("y\n");
     let [idle, doomed] =
         [json!({"ttl_seconds": 15}), json!({"max_lifetime_seconds": 15})].map(|request| rig.api().create(request));
@@ -29,14 +29,16 @@ fn a_new_supervisor_adopts_processes_policy_console_and_timers() {
     assert!((seen + &more).lines().zip(1..).all(|(line, number)| line == number.to_string()));
     assert_eq!(sandbox.sh("echo after > /dev/console; echo $A"), "kept");
     assert_eq!(sandbox.get("/logs").text, "before\nafter\n");
-    assert!(reaches(&sandbox, Internet::WEB) && reaches(&sandbox, "web.test") && !reaches(&sandbox, Internet::OTHER));
+    assert!(reaches(&sandbox, Internet::WEB));
+    assert!(reaches(&sandbox, "web.test"));
+    assert!(!reaches(&sandbox, Internet::OTHER));
     for (expiring, reason) in [(idle, "idle"), (doomed, "max_lifetime")] {
         let receipt = expiring.await_receipt();
         assert_eq!(receipt["reason"], reason);
         assert!(time(&receipt["ended_at"]).duration_since(time(&receipt["created_at"])).as_secs() >= 15);
     }
 
-    // A planned restart, as for an upgrade. A deadline that passes meanwhile is not forgiven.
+    // This restart is planned, as for an upgrade. A deadline that passes meanwhile is not forgiven.
     let overdue = rig.api().create(json!({"max_lifetime_seconds": 8}));
     rig.stop();
     until("its deadline has passed", || Timestamp::now() > time(&overdue.created["expires_at"]));
@@ -97,7 +99,7 @@ fn a_guest_or_vmm_that_stops_is_disposed_of_with_that_reason() {
     assert_contains(output.finish().1.1["error"].as_str().unwrap(), "its VMM died");
     assert_eq!(sandbox.await_receipt()["reason"], "vmm_died");
 
-    // The same, while no supervisor is watching.
+    // A VMM dies and a guest halts while no supervisor is watching.
     let killed = rig.create();
     let halted = rig.create();
     halted.spawn(json!({"cmd": format!("sleep 1; {}", guest_endings()[0].0)}));

@@ -20,7 +20,8 @@ fn run_passes_input_output_signals_and_the_exit_code_and_always_destroys() {
     let input = fs::File::open(rig.scratch.join("input")).unwrap();
     let output =
         rig.cli(&["run", "-e", "A=b", "--", "sh", "-c", "cat; echo $A >&2; exit 42"]).stdin(input).output().unwrap();
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(42), &b"b\n"[..]));
+    assert_eq!(output.status.code(), Some(42));
+    assert_eq!(output.stderr[..], b"b\n"[..]);
     assert!(output.stdout == bytes);
 
     let script = "trap 'echo caught; exit 3' INT; echo ready; sleep 3000 & wait";
@@ -28,7 +29,8 @@ fn run_passes_input_output_signals_and_the_exit_code_and_always_destroys() {
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(lines.next().unwrap(), "ready");
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
-    assert_eq!((lines.next().unwrap(), child.wait().unwrap().code()), ("caught".into(), Some(3)));
+    assert_eq!(lines.next().unwrap(), "caught");
+    assert_eq!(child.wait().unwrap().code(), Some(3));
 
     let mut child = rig.cli(&["run", "yes"]).stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0; 2]).unwrap();
@@ -111,6 +113,7 @@ fn login_doctor_and_completions_help_a_newcomer() {
     // The saved key is for its own URL alone.
     assert_contains(&bare(&["ls", "--url", "http://127.0.0.1:9"]).2, "no API key");
     let (code, report, _) = bare(&["doctor", "--url", "http://127.0.0.1:9"]);
-    assert!(code == 1 && report.contains("cannot reach"), "{report}");
+    assert_eq!(code, 1, "{report}");
+    assert!(report.contains("cannot reach"), "{report}");
     assert_contains(&bare(&["completions", "bash"]).1, "--memory-mb");
 }

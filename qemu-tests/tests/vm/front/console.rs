@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::guests::serving;
 use crate::support::peers::{LOOPBACK, script};
 
-/// It is put wherever a user, a guest or a model chooses the text. It has no slash, so a file can be named by it.
+/// Markup to put wherever a user, a guest or a model chooses the text. It has no slash, so it can name a file.
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>&amp;";
 
 #[test]
@@ -25,9 +25,9 @@ fn the_console_takes_a_sandbox_from_create_to_receipt_and_shows_markup_as_text()
     api.post("/v1/workflows", json!({"name": "report", "run": task})).expect(201);
     let secret = api.start_run(json!({"prompt": "secret", "model": "anthropic", "zero_data_retention": true}));
 
-    let sleeper = serving(&rig);
-    sleeper.sh(&format!("echo '{MARKUP}' >/dev/console"));
-    sleeper.hibernate();
+    let hibernated = serving(&rig);
+    hibernated.sh(&format!("echo '{MARKUP}' >/dev/console"));
+    hibernated.hibernate();
     api.post("/v1/volumes", json!({"name": "cache", "size_mb": 16, "owner": MARKUP})).expect(201);
 
     let stuck = rig.create();
@@ -36,7 +36,7 @@ fn the_console_takes_a_sandbox_from_create_to_receipt_and_shows_markup_as_text()
     stuck.delete("").expect(502);
 
     let given = json!({
-        "url": mayfly_qemu_tests::URL, "key": api.key, "markup": MARKUP, "sleeper": sleeper.id, "stuck": stuck.id,
+        "url": mayfly_qemu_tests::URL, "key": api.key, "markup": MARKUP, "hibernated": hibernated.id, "stuck": stuck.id,
         "secret_run": secret.rsplit('/').next(), "screenshots": std::env::var("MAYFLY_SCREENSHOTS").ok(),
     });
     succeeded(browser.env("PATH", std::env::var_os("PATH").unwrap()).env("GIVEN", given.to_string()));

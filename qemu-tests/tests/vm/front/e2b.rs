@@ -31,10 +31,9 @@ fn the_python_sdk_runs_commands_moves_files_and_opens_ports_given_only_a_domain(
     ];
     succeeded(rig.command("env").arg("-i").args(settings).arg(python).args([SCRIPT, "use"]));
     let receipts = rig.api().list("/v1/receipts");
-    assert_eq!(
-        (receipts.len(), &receipts[0]["status"], &receipts[0]["metadata"]["a b"]),
-        (1, &json!("destroyed"), &json!("100%&="))
-    );
+    assert_eq!(receipts.len(), 1);
+    assert_eq!(receipts[0]["status"], "destroyed");
+    assert_eq!(receipts[0]["metadata"]["a b"], "100%&=");
     rig.assert_clean();
 }
 
@@ -151,7 +150,8 @@ fn keys_roles_and_quotas_hold_and_a_token_opens_one_sandbox_while_its_key_lasts(
     );
     rig.stop();
     rig.serve();
-    assert_eq!((health(id, token), &control(&member, "GET", &path, Value::Null).expect(200)["endAt"]), (204, &ends));
+    assert_eq!(health(id, token), 204);
+    assert_eq!(control(&member, "GET", &path, Value::Null).expect(200)["endAt"], ends);
     assert_contains(
         &control(&member, "POST", &format!("{path}/snapshots"), json!({"name": "base"})).expect(409).to_string(),
         "template",

@@ -14,7 +14,8 @@ use crate::support::json::column;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
 
-/// On the rig's host, so that it ends with the rig. It starts in the scratch directory, whose `bin` is on its path.
+/// A command on the rig's host, which therefore ends with the rig. It starts in the scratch directory, whose `bin` is on
+/// its path.
 fn as_a_user(rig: &Rig, command: impl AsRef<std::ffi::OsStr>) -> Command {
     let cli = program("mayfly");
     let scratch = rig.scratch.display();
@@ -39,13 +40,15 @@ fn a_pull_requests_job_keeps_a_snapshot_only_if_it_fails() {
         outcome(example(&rig, "pull-request/ci.sh").env("MAYFLY_API_KEY", &key).args(["7", "sh", "test.sh", status]))
     };
     let (code, said, why) = job("0");
-    assert_eq!((code, api.list("/v1/snapshots").len()), (0, 0), "{why}");
+    assert_eq!(code, 0, "{why}");
+    assert_eq!(api.list("/v1/snapshots").len(), 0, "{why}");
     assert_contains(&said, "destroyed (requested)");
 
     let (code, said, why) = job("3");
     assert_eq!(code, 3, "{why}");
     let [snapshot] = &api.list("/v1/snapshots")[..] else { panic!("there is not one snapshot") };
-    assert!(snapshot["owner"] == "pull request 7" && snapshot["expires_at"].is_string(), "{snapshot}");
+    assert_eq!(snapshot["owner"], "pull request 7", "{snapshot}");
+    assert!(snapshot["expires_at"].is_string(), "{snapshot}");
     assert_eq!(api.list("/v1/receipts?metadata=pull_request=7").len(), 2);
     rig.assert_no_machines();
 
@@ -64,13 +67,18 @@ fn the_leak_audit_is_silent_until_something_is_left_over_or_forgotten() {
     mayfly(&rig, &["volume", "create", "brief", "--size-mb", "16", "--expires", "1d"]);
     assert_eq!(audit("30").0, 0);
     let (code, said, _) = audit("0");
-    assert!(code == 1 && said.starts_with("forgotten: volume old of ada") && said.lines().count() == 1, "{said}");
+    assert_eq!(code, 1, "{said}");
+    assert!(said.starts_with("forgotten: volume old of ada"), "{said}");
+    assert_eq!(said.lines().count(), 1, "{said}");
 
     fs::create_dir(rig.data.join("machines/stray")).unwrap();
     let (code, said, _) = audit("30");
-    assert!(code == 1 && said.starts_with("orphans: directory") && said.contains("stray"), "{said}");
+    assert_eq!(code, 1, "{said}");
+    assert!(said.starts_with("orphans: directory"), "{said}");
+    assert!(said.contains("stray"), "{said}");
     let (code, _, why) = outcome(example(&rig, "leak-audit/audit.py").env("MAYFLY_API_KEY", "wrong"));
-    assert!(code == 1 && why.contains("could not be audited"), "{why}");
+    assert_eq!(code, 1, "{why}");
+    assert!(why.contains("could not be audited"), "{why}");
 }
 
 #[test]
@@ -104,7 +112,8 @@ fn a_scheduled_report_reaches_its_receiver_and_a_forgery_does_not() {
         .request("POST", "/")
         .header("X-Ephemeral-Signature", format!("t={now},v1={:064}", 0));
     let sent = forgery.json(&json!({"id": "forged", "status": "succeeded", "output": "lies"})).send().unwrap();
-    assert!(sent.status() == 401 && !rig.scratch.join("reports/forged.md").exists());
+    assert_eq!(sent.status(), 401);
+    assert!(!rig.scratch.join("reports/forged.md").exists());
     drop(rig);
     receiver.wait().unwrap();
 }
@@ -128,7 +137,8 @@ fn each_test_gets_its_own_branch_of_a_seeded_postgres() {
     pytest.args(["-B", "-m", "pytest", "-p", "no:cacheprovider", "--durations=0"]);
     let (code, said, why) = outcome(pytest.arg(format!("{EXAMPLES}/postgres-branches")));
     eprintln!("{said}");
-    assert!(code == 0 && said.contains("3 passed"), "{why}");
+    assert_eq!(code, 0, "{why}");
+    assert!(said.contains("3 passed"), "{why}");
     let reasons = column(&api.get("/v1/receipts").expect(200), "reason");
     assert_eq!(reasons.iter().filter(|reason| *reason == "requested").count(), 4, "{reasons:?}");
     assert_eq!(api.list("/v1/snapshots").len(), 0);

@@ -38,10 +38,8 @@ fn a_preview_is_private_until_it_is_opened_and_its_guest_sees_no_credential() {
     // The API is not there, whatever the key.
     let seen = send(visit("POST", &sandbox, 3000, "/v1/sandboxes?a=%20").bearer_auth(&key).body(vec![0; 3 << 20]));
     assert_eq!(seen.headers["set-cookie"], "app=1; Path=/");
-    assert_eq!(
-        (&seen.expect(200)["path"], &seen.expect(200)["size"]),
-        (&json!("/v1/sandboxes?a=%20"), &json!(3 << 20))
-    );
+    assert_eq!(seen.expect(200)["path"], "/v1/sandboxes?a=%20");
+    assert_eq!(seen.expect(200)["size"], json!(3 << 20));
     send(visit("GET", &sandbox, 3001, "/").bearer_auth(&key)).refused(502, "port_closed", "port 3001");
 
     let issuer = rig.api().post("/v1/keys", json!({})).expect(201);
@@ -54,15 +52,15 @@ fn a_preview_is_private_until_it_is_opened_and_its_guest_sees_no_credential() {
     let brief = link(json!({"port": 3000, "expires_in_seconds": 1}));
     send(visit("GET", &sandbox, 3001, &format!("/?{pass}"))).refused(401, "unauthorized", "not for it");
     let opened = send(get(&format!("//elsewhere/page?a=1&{pass}")));
-    assert_eq!(
-        (opened.status, &opened.headers["location"]),
-        (303, &format!("{origin}//elsewhere/page?a=1").parse().unwrap())
-    );
+    assert_eq!(opened.status, 303);
+    assert_eq!(opened.headers["location"], format!("{origin}//elsewhere/page?a=1"));
     let cookie = opened.headers["set-cookie"].to_str().unwrap();
-    assert!(cookie.contains("HttpOnly") && !cookie.contains("Domain"), "{cookie}");
+    assert!(cookie.contains("HttpOnly"), "{cookie}");
+    assert!(!cookie.contains("Domain"), "{cookie}");
     let inside = |path| get(path).header("Cookie", format!("app=1; {}", cookie.split(';').next().unwrap()));
     let seen = send(inside("/echo").bearer_auth("the app's own")).expect(200);
-    assert_eq!((&seen["cookie"], &seen["authorization"]), (&json!("app=1"), &json!("Bearer the app's own")));
+    assert_eq!(seen["cookie"], "app=1");
+    assert_eq!(seen["authorization"], "Bearer the app's own");
     send(inside("/echo").header("Origin", "http://80-sibling.mayfly.test:7878")).refused(
         403,
         "forbidden",
@@ -91,10 +89,9 @@ fn a_preview_is_private_until_it_is_opened_and_its_guest_sees_no_credential() {
     send(get("/echo")).expect(200);
     send(inside("/echo").bearer_auth(&key)).expect(200);
     let requests = sandbox.sh("cat /run/requests");
-    assert!(
-        !requests.contains("mf_") && !requests.contains("mayfly-preview") && !requests.contains("mayfly_pass"),
-        "{requests}"
-    );
+    assert!(!requests.contains("mf_"), "{requests}");
+    assert!(!requests.contains("mayfly-preview"), "{requests}");
+    assert!(!requests.contains("mayfly_pass"), "{requests}");
     let fork = sandbox.fork();
     send(visit("GET", &fork, 3000, "/echo")).expect(401);
     mayfly(&rig, &["org", "previews", "default", "public"]);
@@ -127,5 +124,6 @@ fn chromium_talks_to_a_private_preview_and_its_sibling_cannot() {
     succeeded(python.args([link["url"].as_str().unwrap(), &private.id, &public.id]));
     let requests = private.sh("cat /run/requests");
     assert_contains(&requests, "GET /socket");
-    assert!(!requests.contains("/forged") && !requests.contains("mayfly-preview"), "{requests}");
+    assert!(!requests.contains("/forged"), "{requests}");
+    assert!(!requests.contains("mayfly-preview"), "{requests}");
 }

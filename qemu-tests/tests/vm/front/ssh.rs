@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::support::cli::mayfly;
 
-/// A script with the CLI's variables, in its directory.
+/// A command that runs a script with the CLI's variables, in the CLI's directory.
 fn at_home(rig: &Rig, script: &str) -> Command {
     let cli = rig.cli(&[]);
     let mut bash = Command::new("bash");

@@ -23,7 +23,7 @@ fn task() -> Value {
     json!({"prompt": "a task", "model": "openai", "max_cost_micros": 0})
 }
 
-/// A workflow and a schedule, both named `marker`.
+/// Saves a workflow and a schedule, both named `marker`.
 fn save_markers(api: &Api) {
     api.post("/v1/workflows", json!({"name": "marker", "run": task()})).expect(201);
     api.post("/v1/schedules", json!({"name": "marker", "workflow": "marker", "cron": "0 0 1 1 *"})).expect(201);
@@ -246,7 +246,8 @@ fn roles_expiry_and_revocation_hold() {
     mayfly(&rig, &["key", "revoke", &id(&old)]);
     rig.stop();
     rig.serve();
-    assert_eq!((old.get("/v1/keys").status, rig.api().get("/v1/keys").status), (401, 200));
+    assert_eq!(old.get("/v1/keys").status, 401);
+    assert_eq!(rig.api().get("/v1/keys").status, 200);
 }
 
 #[test]
@@ -309,7 +310,8 @@ fn a_repeated_request_creates_one_thing() {
     post(&api, "/v1/sandboxes", "one", json!({})).expect(500);
     rig.disarm("identify");
     let replies = in_parallel(4, 4, |_| post(&api, "/v1/sandboxes", "one", json!({})).expect(201));
-    assert!(replies.iter().all(|reply| *reply == replies[0]) && api.list("/v1/sandboxes").len() == 1);
+    assert!(replies.iter().all(|reply| *reply == replies[0]));
+    assert_eq!(api.list("/v1/sandboxes").len(), 1);
     post(&api, "/v1/sandboxes", "one", json!({"cpu": 1})).refused(422, "idempotency_mismatch", "Idempotency-Key");
     post(&api, "/v1/sandboxes", &"k".repeat(256), json!({})).refused(400, "invalid_request", "Idempotency-Key");
     assert_ne!(
@@ -324,10 +326,8 @@ fn a_repeated_request_creates_one_thing() {
     let send = || api.build_request(form.clone(), &[]).header("Idempotency-Key", "build").send().and_then(Reply::read);
     let build = send().unwrap().expect(201);
     let again = send().unwrap().expect(201);
-    assert_eq!(
-        (api.built(&build["id"])["id"].clone(), api.list("/v1/templates/builds").len()),
-        (again["id"].clone(), 1)
-    );
+    assert_eq!(api.built(&build["id"])["id"], again["id"]);
+    assert_eq!(api.list("/v1/templates/builds").len(), 1);
     // These need an upload, a git server or the interpreter.
     let is_plain = |path: &str| {
         !["imports", "templates", "prebuilds", "repositories", "repl"].iter().any(|kind| path.contains(kind))

@@ -1,4 +1,4 @@
-//! Each sandbox's own policy.
+//! Each sandbox's own egress policy.
 
 use mayfly_qemu_tests::{Internet, Rig, until};
 use serde_json::json;
@@ -64,7 +64,8 @@ fn a_reused_slot_inherits_no_route_counter_or_connection() {
     assert_eq!(leased_slots(&rig)[0][1], address);
     let slot = rig.vmms()[0].file_name().unwrap().display().to_string();
     assert_eq!(rig.sh(&format!("nsenter --net --target {slot} conntrack --dump 2>/dev/null")), "");
-    assert!(!reaches(&second, Internet::WEB) && !reaches(&second, Internet::OTHER));
+    assert!(!reaches(&second, Internet::WEB));
+    assert!(!reaches(&second, Internet::OTHER));
     // The slot itself may have answered the host's ARP request.
     assert!([0, 42, 84].contains(&second.destroy()["usage"]["egress_bytes"].as_u64().unwrap()));
 }

@@ -45,7 +45,7 @@ fn a_bad_request_is_refused_by_name_and_leaves_nothing() {
     };
     raw("{\"cpu\": ".into()).refused(400, "invalid_request", "EOF");
     raw("{} {}".into()).refused(400, "invalid_request", "trailing");
-    // With no length given ahead, and sent to its end before the reply is read.
+    // This body has no length given ahead, and is sent to its end before the reply is read.
     let mut chunked = std::net::TcpStream::connect("127.0.0.1:7878").unwrap();
     let head = format!(
         "POST /v1/sandboxes HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\nTransfer-Encoding: chunked",
@@ -82,7 +82,7 @@ fn a_bad_request_is_refused_by_name_and_leaves_nothing() {
 
 #[test]
 fn a_full_host_says_when_to_retry_and_starts_nothing() {
-    // Room for two default guests.
+    // The host has room for two default guests.
     let rig = small_host(1200.0, &[]);
     let first = rig.create();
     let _second = rig.create();

@@ -24,13 +24,15 @@ fn a_vmm_has_its_own_uid_and_can_touch_nothing_shared() {
     let [first, second] = &rig.vmms()[..] else { panic!("there should be two VMMs") };
     let uid = status(first, "Uid");
     let data = rig.data.display();
-    assert!(uid != "0" && uid != status(second, "Uid"));
+    assert_ne!(uid, "0");
+    assert_ne!(uid, status(second, "Uid"));
     for (field, expected) in [("Gid", &*uid), ("Groups", ""), ("NoNewPrivs", "1"), ("Seccomp", "2")] {
         assert_eq!(status(first, field), expected, "{field}");
     }
     assert!(["CapEff", "CapPrm", "CapBnd"].iter().all(|set| status(first, set) == "0000000000000000"));
     let network = |process: &Path| fs::read_link(process.join("ns/net")).unwrap();
-    assert!(network(first) != network(second) && network(first) != network(&rig.proc()));
+    assert_ne!(network(first), network(second));
+    assert_ne!(network(first), network(&rig.proc()));
     assert_contains(&fs::read_to_string(first.join("cgroup")).unwrap(), &format!("mayfly-{}-m", rig.instance()));
 
     // Root lists every file; the VMM's uid, on the host and with no jail, tries each.
@@ -47,7 +49,8 @@ fn a_vmm_has_its_own_uid_and_can_touch_nothing_shared() {
     let writable = jailed(&format!(
         "for fd in /proc/{pid}/fd/*; do if [ -f $fd -a -w $fd ]; then readlink $fd; fi; done | sort -u"
     ));
-    assert!(writable.lines().all(|file| file.ends_with("/disk")) && writable.lines().count() == 1, "{writable}");
+    assert!(writable.lines().all(|file| file.ends_with("/disk")), "{writable}");
+    assert_eq!(writable.lines().count(), 1, "{writable}");
     assert_eq!(
         jailed(&format!("for path in {data} /tmp /proc/{neighbour}; do [ ! -e $path ] || echo $path; done")),
         ""

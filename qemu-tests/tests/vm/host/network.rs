@@ -65,9 +65,12 @@ fn the_operator_can_open_a_private_range_but_never_the_slots() {
     ]);
     Internet::attach(&rig).serve(TcpListener::bind("0.0.0.0:80").unwrap());
     let sandbox = rig.create();
-    assert!(reaches(&sandbox, "private.test") && reaches(&sandbox, "192.168.77.1"));
+    assert!(reaches(&sandbox, "private.test"));
+    assert!(reaches(&sandbox, "192.168.77.1"));
     let [host_end, _] = &leased_slots(&rig)[0];
-    assert!(host_end.starts_with("10.9.0.") && !reaches(&sandbox, host_end) && !reaches(&sandbox, Internet::HOST));
-    // Only within the sandbox's own policy.
+    assert!(host_end.starts_with("10.9.0."));
+    assert!(!reaches(&sandbox, host_end));
+    assert!(!reaches(&sandbox, Internet::HOST));
+    // The allowed range is reached only within the sandbox's own policy.
     assert!(!reaches(&rig.api().create(json!({"network": {"egress": "none"}})), Internet::PRIVATE));
 }

@@ -23,7 +23,8 @@ fn kernel_state(rig: &Rig) -> String {
 
 #[track_caller]
 fn assert_gone(rig: &Rig, instance: &str, before: &str) {
-    assert_eq!((&*kernel_state(rig), Rig::cgroups_of(instance)), (before, Vec::new()));
+    assert_eq!(kernel_state(rig), before);
+    assert_eq!(Rig::cgroups_of(instance), Vec::<std::path::PathBuf>::new());
 }
 
 #[track_caller]
@@ -39,10 +40,12 @@ fn assert_there(rig: &Rig) {
 #[track_caller]
 fn assert_exit(command: &mut Command, expected: i32, part: &str) {
     let (code, stdout, stderr) = outcome(command);
-    assert!(code == expected && format!("{stdout}{stderr}").contains(part), "exit {code}: {stdout}{stderr}");
+    assert_eq!(code, expected, "exit {code}: {stdout}{stderr}");
+    assert!(format!("{stdout}{stderr}").contains(part), "exit {code}: {stdout}{stderr}");
 }
 
-/// With the programs built from it. `more` is a shell word, which may use the variables of scripts/lib.sh.
+/// Hides the checkout and the programs built from it. `more` names what else to hide: it is a shell word, which may use
+/// the variables of scripts/lib.sh.
 fn hide_checkout(rig: &Rig, more: &str) {
     let programs = program("mayflyd").with_file_name("");
     rig.sh(&format!(
@@ -64,7 +67,7 @@ fn overlay_the_system(rig: &Rig) {
     ));
 }
 
-/// Starts it by a command line, with the rig's name server.
+/// Starts the supervisor by a command line, with the rig's name server.
 fn serve(rig: &mut Rig, line: &str) {
     let mut words = line.split(' ');
     let mut command = rig.command(words.next().unwrap());
@@ -72,7 +75,7 @@ fn serve(rig: &mut Rig, line: &str) {
     assert!(rig.try_serve_by(command), "the supervisor exited");
 }
 
-/// With the CLI at this path.
+/// Creates, uses and destroys a sandbox with the CLI at this path.
 fn create_exec_and_destroy(rig: &Rig, mayfly: &str) {
     let printed = rig.sh(&format!(
         "export HOME={:?} XDG_CONFIG_HOME=; unset ${{!MAYFLY_@}}
@@ -82,7 +85,8 @@ fn create_exec_and_destroy(rig: &Rig, mayfly: &str) {
          {mayfly} rm --yes $id; {mayfly} audit",
         rig.scratch, rig.data
     ));
-    assert!(printed.starts_with("42\n") && printed.contains("destroyed (requested)"), "{printed}");
+    assert!(printed.starts_with("42\n"), "{printed}");
+    assert!(printed.contains("destroyed (requested)"), "{printed}");
 }
 
 #[test]
@@ -110,14 +114,16 @@ fn dispose_leaves_nothing_after_a_crash_and_says_what_survives() {
     rig.sh(&format!("ip link add mf{instance}-999 type veth peer name planted"));
     assert_exit(&mut rig.mayflyd("dispose"), 0, "outside this host (1)");
     assert_gone(&rig, &instance, &before);
-    assert!(note.exists() && internet.requests().is_empty());
+    assert!(note.exists());
+    assert!(internet.requests().is_empty());
 
     rig.serve();
     assert_eq!(plain.await_receipt()["reason"], "supervisor_stopped");
     assert_eq!(persistent.get("").expect(200)["status"], "hibernated");
     assert_exit(rig.mayflyd("dispose").args(["--stop", "--all"]), 0, "No VM, link, rule or cgroup");
     assert_gone(&rig, &instance, &before);
-    assert!(!note.exists() && internet.requests().len() == 1);
+    assert!(!note.exists());
+    assert_eq!(internet.requests().len(), 1);
 }
 
 #[test]
@@ -166,9 +172,9 @@ fn the_deb_serves_keeps_sandboxes_through_an_upgrade_and_leaves_nothing() {
     assert_contains(&rig.sh(&format!("cat {CONFIG}")), Internet::DNS);
 
     // A removal stops the supervisor, and keeps the data. A purge does not forget what is outside.
-    let sleeper = rig.api().create(json!({"persistent": true}));
-    sleeper.post("/resources", json!({"name": "record", "destroy": {"url": "http://web.test/record"}})).expect(201);
-    sleeper.sh("echo kept >/note");
+    let persistent = rig.api().create(json!({"persistent": true}));
+    persistent.post("/resources", json!({"name": "record", "destroy": {"url": "http://web.test/record"}})).expect(201);
+    persistent.sh("echo kept >/note");
     assert_there(&rig);
     dpkg(&rig, "--remove", 0, "No VM, link, rule or cgroup");
     assert_gone(&rig, &instance, &before);
@@ -179,8 +185,8 @@ fn the_deb_serves_keeps_sandboxes_through_an_upgrade_and_leaves_nothing() {
     rig.sh(&format!("{install}; echo \"dns = ['{}']\" >>{CONFIG}", Internet::DNS));
     serve(&mut rig, start);
     assert_eq!(sandbox.await_receipt()["reason"], "supervisor_stopped");
-    assert_eq!(sleeper.sh("cat /note"), "kept");
-    sleeper.destroy();
+    assert_eq!(persistent.sh("cat /note"), "kept");
+    persistent.destroy();
     assert_eq!(internet.requests().len(), 1);
 
     rig.create();

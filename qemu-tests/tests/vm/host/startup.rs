@@ -37,7 +37,7 @@ fn auto_uses_kvm_only_if_it_boots_a_guest_and_kvm_never_falls_back() {
         assert!(rig.vmms().is_empty());
     }
 
-    // A device that opens and is no KVM.
+    // This device opens, and is not KVM.
     rig.sh("[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm");
     assert!(!rig.try_serve());
     rig.flags.clear();
@@ -87,7 +87,8 @@ fn a_damaged_bake_is_never_run() {
     }
     rig.serve();
     let sandbox = rig.create();
-    assert_eq!((&sandbox.created["boot_mode"], &*sandbox.sh("echo whole")), (&json!("bake"), "whole"));
+    assert_eq!(sandbox.created["boot_mode"], "bake");
+    assert_eq!(sandbox.sh("echo whole"), "whole");
     assert_contains(&rig.log(), &format!("{chunk} is corrupt"));
 }
 
@@ -113,16 +114,19 @@ fn two_supervisors_on_one_host_never_see_each_other() {
             .success()
     };
     mayfly_qemu_tests::until("the second is ready", || cli(&["ls"]));
-    assert!(cli(&["create"]) && cli(&["audit"]) && !cli(&["rm", &sandbox.id]));
+    assert!(cli(&["create"]));
+    assert!(cli(&["audit"]));
+    assert!(!cli(&["rm", &sandbox.id]));
     rig.assert_clean();
     let pid = fs::read_to_string(format!("/proc/{0}/task/{0}/children", second.id())).unwrap();
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.trim().parse().unwrap()), nix::sys::signal::SIGTERM).unwrap();
     assert!(second.wait().unwrap().success());
     assert_eq!(sandbox.sh("echo untouched"), "untouched");
 
-    // The same data directory is another matter.
+    // A second supervisor on the same data directory is refused.
     let refused = rig.supervisor_command().args(["--listen", "127.0.0.1:7879"]).output().unwrap();
     assert_contains(&String::from_utf8_lossy(&refused.stderr), "another supervisor is using it");
-    assert!(!refused.status.success() && !rig.has_died());
+    assert!(!refused.status.success());
+    assert!(!rig.has_died());
     rig.assert_clean();
 }

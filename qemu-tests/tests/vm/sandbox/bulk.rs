@@ -54,11 +54,13 @@ fn a_command_prints_a_gib() {
         printed += data["chunk"].as_str().map_or(0, str::len) as u64;
         last = Some((name, data["exit_code"].clone()));
     }
-    assert_eq!((printed, last), (GIB, Some(("exit".into(), json!(0)))));
+    assert_eq!(printed, GIB);
+    assert_eq!(last, Some(("exit".into(), json!(0))));
 
     // Unstreamed, it keeps the start and says so. NULs are the worst case: each takes six bytes of JSON.
     let result = sandbox.exec(json!({"cmd": "head -c 20M /dev/zero; head -c 9M /dev/zero >&2"}));
-    assert_eq!((&result["truncated"], &result["stdout_bytes"]), (&json!(true), &json!(20 << 20)));
+    assert_eq!(result["truncated"], true);
+    assert_eq!(result["stdout_bytes"], json!(20 << 20));
     assert_eq!(result["stdout"].as_str().unwrap().len(), 8 << 20);
     assert!(rig.memory_mib("VmHWM") < MAX_SUPERVISOR_MIB, "{}", rig.memory_mib("VmHWM"));
 }

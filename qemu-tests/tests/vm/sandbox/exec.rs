@@ -1,4 +1,4 @@
-//! Commands.
+//! Running commands in a sandbox: their input, output, limits and ends.
 
 use std::thread;
 
@@ -29,10 +29,9 @@ fn a_command_gets_its_arguments_environment_directory_user_and_input() {
     assert_eq!(stdout(json!({"cmd": "echo unread", "stdin": input})), "unread\n");
 
     let failed = sandbox.exec(json!({"cmd": "echo out; echo err >&2; exit 7"}));
-    assert_eq!(
-        (&failed["stdout"], &failed["stderr"], &failed["exit_code"]),
-        (&json!("out\n"), &json!("err\n"), &json!(7))
-    );
+    assert_eq!(failed["stdout"], "out\n");
+    assert_eq!(failed["stderr"], "err\n");
+    assert_eq!(failed["exit_code"], 7);
     assert_eq!(sandbox.exec(json!({"cmd": "kill -40 $$"}))["exit_code"], 168);
     assert_eq!(sandbox.exec(json!({"cmd": "yes | head -n 1; exit ${PIPESTATUS[0]}"}))["exit_code"], 141);
     sandbox.post("/exec", json!({"argv": ["absent"]})).refused(400, "command_not_found", "absent");
@@ -51,7 +50,8 @@ fn text_arrives_whole_and_bytes_exactly() {
     assert_eq!(sandbox.exec(json!({"cmd": script}))["stdout"], text);
     assert_eq!(sandbox.stream(json!({"cmd": script})).finish().0, text);
     let raw = sandbox.post("/exec/stream", json!({"cmd": script})).text;
-    assert!(raw.contains(r"\u2028") && !raw.contains('\u{2028}'), "{raw}");
+    assert!(raw.contains(r"\u2028"), "{raw}");
+    assert!(!raw.contains('\u{2028}'), "{raw}");
 
     let decode = |chunk: &Value| BASE64_STANDARD.decode(chunk.as_str().unwrap()).unwrap();
     let events = sandbox.stream(json!({"cmd": script, "encoding": "base64"})).filter(|(name, _)| name == "stdout");
@@ -82,11 +82,13 @@ fn a_timeout_or_a_kill_ends_the_whole_tree() {
     sandbox.sh("setsid sleep 0 & (nohup sleep 0 &); wait");
     let reply = sandbox.post("/exec", json!({"cmd": tree, "timeout_seconds": 10}));
     reply.refused(504, "timeout", "timeout");
-    assert_eq!((&reply.expect(504)["stdout"], &reply.expect(504)["exit_code"]), (&json!("up\n"), &json!(124)));
+    assert_eq!(reply.expect(504)["stdout"], "up\n");
+    assert_eq!(reply.expect(504)["exit_code"], 124);
     assert!(!sandbox.succeeds("pgrep sleep"));
 
     let (_, (last, data)) = sandbox.stream(json!({"cmd": tree, "timeout_seconds": 2})).finish();
-    assert_eq!((&*last, &data["code"]), ("error", &json!("timeout")));
+    assert_eq!(last, "error");
+    assert_eq!(data["code"], "timeout");
     assert!(!sandbox.succeeds("pgrep sleep"));
 
     let process = sandbox.spawn(json!({"cmd": tree}));
@@ -110,7 +112,8 @@ fn a_destroy_fails_the_commands_under_it_and_says_why() {
         waiting.join().unwrap().refused(410, "sandbox_ended", "destroyed on request");
     });
     let (_, (last, data)) = streamed.finish();
-    assert_eq!((&*last, &data["code"]), ("error", &json!("sandbox_ended")));
+    assert_eq!(last, "error");
+    assert_eq!(data["code"], "sandbox_ended");
     sandbox.post("/exec", json!({"cmd": "true"})).refused(404, "not_found", "destroyed on request");
 }
 
@@ -162,7 +165,8 @@ fn a_background_command_is_listed_fed_signalled_and_reattached() {
     assert_eq!(output.until_output("closed\n").0, "got two\nclosed\n");
     sandbox.post(&format!("{process}/signal"), json!({"signal": "SIGTERM"})).expect(204);
     let (rest, (_, exit)) = output.finish();
-    assert_eq!((&*rest, &exit["exit_code"]), ("bye\n", &json!(9)));
+    assert_eq!(rest, "bye\n");
+    assert_eq!(exit["exit_code"], 9);
     assert_eq!(sandbox.follow(&format!("{process}/output")).finish().0, "got one\ngot two\nclosed\nbye\n");
     sandbox.post(&format!("{process}/signal"), json!({"signal": 15})).refused(409, "conflict", "exited");
     sandbox.post(&format!("{process}/signal"), json!({"signal": "LOUD"})).refused(400, "invalid_request", "LOUD");
@@ -216,7 +220,8 @@ fn guest_init_survives_running_out_of_memory_and_hands_over_its_meters() {
     let receipt = sandbox.destroy();
     let figure = |name: &str| receipt["guest"][name].as_u64().unwrap();
     assert_eq!(figure("oom_kills"), 1, "{receipt}");
-    assert!(figure("peak_memory_bytes") > 300 << 20 && figure("disk_used_bytes") > 20 << 20, "{receipt}");
+    assert!(figure("peak_memory_bytes") > 300 << 20, "{receipt}");
+    assert!(figure("disk_used_bytes") > 20 << 20, "{receipt}");
     assert!((1..=receipt["usage"]["cpu_ms"].as_u64().unwrap() * 100).contains(&figure("cpu_ms")), "{receipt}");
     // The kernel may report the victim's failed allocation after the kill, at more length than the tail holds.
     assert_contains(receipt["console_tail"].as_str().unwrap(), "alive");

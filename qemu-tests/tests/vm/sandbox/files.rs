@@ -1,4 +1,4 @@
-//! Files.
+//! Reading, writing and listing a sandbox's files.
 
 use std::io::{Read, Write};
 
@@ -11,7 +11,8 @@ fn files_are_written_read_listed_and_removed() {
     let sandbox = rig.create();
     let odd = "path=/new/dir/%24(id)%20%C3%A9%22%0A.txt";
     let written = sandbox.put_file(odd, "content").expect(200);
-    assert_eq!((&written["size"], &written["mode"]), (&json!(7), &json!("0644")));
+    assert_eq!(written["size"], 7);
+    assert_eq!(written["mode"], "0644");
     assert_eq!(sandbox.get(&format!("/fs?{odd}")).text, "content");
     sandbox.sh("cd /new; ln -s dir link; ln -s absent dangling; mkfifo pipe");
     let listing = sandbox.get("/fs/dir?path=/new").expect(200);

@@ -1,4 +1,4 @@
-//! Creating, listing and expiring.
+//! Creating, listing and expiring sandboxes.
 
 use std::collections::BTreeSet;
 
@@ -17,9 +17,8 @@ fn base_has_its_tools_and_its_kernel_has_what_containers_need() {
         json!([created["template"], created["cpu"], created["memory_mb"], created["ttl_seconds"]]),
         json!(["base", 1, 512, 300])
     );
-    assert!(
-        sandbox.id.len() <= 40 && sandbox.id.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-    );
+    assert!(sandbox.id.len() <= 40);
+    assert!(sandbox.id.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit()));
     sandbox.sh("set -e; git --version; curl --version; ssh -V; test -s /etc/ssl/certs/ca-certificates.crt; mv /usr/games /usr/played");
     sandbox.sh("touch /f; python -c '
 import os, socket
@@ -49,9 +48,12 @@ fn a_new_shape_is_baked_once_and_honoured() {
     assert_eq!(later.created["boot_mode"], "snapshot");
     let sizes = later.sh("nproc; free -m | awk '/Mem/ {print $2}'; df -m --output=size / | tail -n 1");
     let sizes: Vec<usize> = sizes.split_whitespace().map(|size| size.parse().unwrap()).collect();
-    assert!(sizes[0] == cpu && (220..=256).contains(&sizes[1]) && (270..=300).contains(&sizes[2]), "{sizes:?}");
+    assert_eq!(sizes[0], cpu, "{sizes:?}");
+    assert!((220..=256).contains(&sizes[1]), "{sizes:?}");
+    assert!((270..=300).contains(&sizes[2]), "{sizes:?}");
     let durable = rig.api().get("/v1/audit").expect(200)["durable"].to_string();
-    assert!(durable.contains("256 MiB") && !durable.contains("512 MiB"), "the older bake was not evicted: {durable}");
+    assert!(durable.contains("256 MiB"), "the older bake was not evicted: {durable}");
+    assert!(!durable.contains("512 MiB"), "the older bake was not evicted: {durable}");
 }
 
 #[test]
@@ -72,7 +74,8 @@ fn clones_share_no_randomness_or_identity_and_know_the_time() {
         assert!((before - 1000..after + 1000).contains(&guest), "{before} {guest} {after}");
     }
     clones[0].1.sh("echo private > /etc/mine");
-    assert!(!clones[1].1.succeeds("test -e /etc/mine") && !rig.create().succeeds("test -e /etc/mine"));
+    assert!(!clones[1].1.succeeds("test -e /etc/mine"));
+    assert!(!rig.create().succeeds("test -e /etc/mine"));
 }
 
 #[test]
@@ -146,7 +149,8 @@ fn the_console_is_followed_and_bounded() {
     sandbox.sh("seq 100000 140000 > /dev/console; echo last > /dev/console");
     assert!(followed.any(|(_, data)| data["line"] == "last"));
     let log = sandbox.get("/logs").text;
-    assert!(log.len() == 256 * 1024 && log.ends_with("140000\nlast\n"), "{}", log.len());
+    assert!(log.len() == 256 * 1024, "{}", log.len());
+    assert!(log.ends_with("140000\nlast\n"), "{}", log.len());
     assert_contains(sandbox.destroy()["console_tail"].as_str().unwrap(), "last");
     assert_eq!(followed.next(), None);
 }

@@ -32,7 +32,8 @@ fn usage_survives_crashes_counts_once_and_says_who_spent_it() {
     });
     let receipt = sandbox.destroy();
     let [cpu, memory, storage, egress, _, cost] = figures(&receipt["usage"]);
-    assert!((4 << 20..(4 << 20) * 105 / 100).contains(&egress) && storage > 0, "{receipt}");
+    assert!((4 << 20..(4 << 20) * 105 / 100).contains(&egress), "{receipt}");
+    assert!(storage > 0, "{receipt}");
     assert_eq!(cost, cpu + egress / 1024);
     let lived = time(&receipt["ended_at"]).duration_since(time(&receipt["created_at"])).as_millis() as u64;
     let most = 512 * (lived - sandbox.created["boot_ms"].as_u64().unwrap()) / 1000 + 1;
@@ -62,7 +63,8 @@ fn usage_survives_crashes_counts_once_and_says_who_spent_it() {
     let boundary = quiet["created_at"].as_str().unwrap();
     for (filter, expected) in [("since", &quiet), ("until", &receipt)] {
         let rows = api.list(&format!("/v1/usage?{filter}={boundary}"));
-        assert_eq!((rows.len(), figures(&rows[0])), (1, figures(&expected["usage"])));
+        assert_eq!(rows.len(), 1);
+        assert_eq!(figures(&rows[0]), figures(&expected["usage"]));
     }
     let csv = api.get("/v1/usage?group_by=metadata.team&format=csv").text;
     assert!(csv.starts_with(&format!("group,{}\n\"'=cmd(\"\"a,b\"\")\",{cpu},", FIGURES.join(","))), "{csv}");
@@ -90,7 +92,8 @@ fn what_is_kept_is_metered_and_old_records_go() {
     rig.arm("release.directory", "fail");
     stuck.delete("").expect(502);
     until("the old records have gone", || api.list("/v1/events").is_empty() && api.list("/v1/usage").is_empty());
-    assert_eq!((old.get("/receipt").status, stuck.get("/receipt").status), (404, 200));
+    assert_eq!(old.get("/receipt").status, 404);
+    assert_eq!(stuck.get("/receipt").status, 200);
     let ledger = rusqlite::Connection::open(rig.data.join("ledger.db")).unwrap();
     let left = "SELECT holder FROM resources UNION SELECT id FROM sandboxes UNION SELECT subject FROM usage_labels";
     let holders: Vec<String> =

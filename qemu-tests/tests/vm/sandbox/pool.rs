@@ -11,7 +11,7 @@ use crate::support::guests::reaches;
 use crate::support::hosts::small_host;
 use crate::support::json::column;
 
-/// Waits until there are just so many, and gives their machines' ids.
+/// Waits until the pools hold exactly this many spares, and gives their machines' ids.
 #[track_caller]
 fn spares(rig: &Rig, count: usize) -> Vec<String> {
     let holders = eventually("the pools are full", || {
@@ -22,7 +22,7 @@ fn spares(rig: &Rig, count: usize) -> Vec<String> {
 }
 
 fn make_busy(rig: &Rig, request: &Value, creates: usize) {
-    (0..creates).for_each(|_| drop(rig.api().create(request.clone()).destroy()));
+    for _ in 0..creates { rig.api().create(request.clone()).destroy(); }
 }
 
 #[track_caller]
@@ -40,11 +40,13 @@ fn a_spare_is_used_once_and_takes_its_identity_policy_and_bill_when_claimed() {
     make_busy(&rig, &json!({}), 3);
     let machines = spares(&rig, 2);
     rig.assert_clean();
-    assert_eq!((api.list("/v1/sandboxes").len(), rig.vmms().len()), (0, 2));
+    assert_eq!(api.list("/v1/sandboxes").len(), 0);
+    assert_eq!(rig.vmms().len(), 2);
 
     let mut both = Vec::new();
     let steps = steps_of(&rig, || both.push(api.create(json!({"secret_env": {"WORD": "mine"}}))));
-    assert!(steps.contains(&"commit.claimed".into()) && !steps.contains(&"commit.plan".into()), "{steps:?}");
+    assert!(steps.contains(&"commit.claimed".into()), "{steps:?}");
+    assert!(!steps.contains(&"commit.plan".into()), "{steps:?}");
     let machines = [machines, spares(&rig, 2)].concat();
     both.push(api.create(json!({"network": {"egress": "none"}})));
     let [open, closed] = &both[..] else { panic!() };
@@ -72,7 +74,7 @@ fn a_spare_is_used_once_and_takes_its_identity_policy_and_bill_when_claimed() {
     // A spare that has died costs a create nothing but time.
     make_busy(&rig, &json!({}), 3);
     let machines = spares(&rig, 2);
-    rig.vmms().iter().for_each(|vmm| rig.signal(vmm, "KILL"));
+    for vmm in &rig.vmms() { rig.signal(vmm, "KILL"); }
     let fresh = rig.create();
     assert_eq!(fresh.sh("echo served"), "served");
     assert!(machines.iter().all(|machine| !fresh.destroy()["resources"].to_string().contains(machine)));
@@ -101,7 +103,7 @@ fn spares_give_way_to_sandboxes_and_go_when_demand_does() {
         api.with_volume(name, false)
     });
     assert_holds_only(&rig, &all.each_ref());
-    all.iter().for_each(|sandbox| drop(sandbox.destroy()));
+    for sandbox in &all { sandbox.destroy(); }
 
     rig.stop();
     rig.flags[3] = "8".into();

@@ -74,7 +74,8 @@ fn an_export_runs_on_another_supervisor_and_a_bad_one_leaves_nothing() {
             let output = other.cli(&[kind, "import", text(path)]).output().unwrap();
             assert_contains(&String::from_utf8_lossy(&output.stderr), "`max_import_mb`");
         }
-        assert_eq!((api.list("/v1/kept"), other.stored_files()), (vec![], first_size));
+        assert_eq!(api.list("/v1/kept"), Vec::<Value>::new());
+        assert_eq!(other.stored_files(), first_size);
         other.assert_clean();
 
         other.stop();
@@ -83,13 +84,15 @@ fn an_export_runs_on_another_supervisor_and_a_bad_one_leaves_nothing() {
         let member = other.api_with(&mayfly(&other, &["key", "create"]));
         member.post("/v1/imports/snapshot", Value::Null).refused(403, "forbidden", "admin");
         let clone = api.restore(&mayfly(&other, &["snapshot", "import", text(snapshot)]));
-        assert_eq!((clone.count(), clone.sh("echo $TOKEN")), (2, "hunter2".into()));
+        assert_eq!(clone.count(), 2);
+        assert_eq!(clone.sh("echo $TOKEN"), "hunter2");
         let once = || {
             member.request("POST", "/v1/imports/volume?name=moved").header("Idempotency-Key", "a").body(small.clone())
         };
         let first = Reply::read(once().send().unwrap()).unwrap().expect(201);
         let again = Reply::read(once().send().unwrap()).unwrap().expect(201);
-        assert_eq!((&first, &first["size_mb"]), (&again, &json!(64)));
+        assert_eq!(first, again);
+        assert_eq!(first["size_mb"], 64);
         assert_eq!(api.with_volume("moved", false).sh("cat /mnt/moved/log; wc -c </mnt/moved/file"), "1\n2\n3145728");
     });
 }
@@ -101,14 +104,14 @@ fn a_backup_taken_under_load_restores_with_its_secrets_and_volumes_whole() {
     let bucket = Bucket::attach(&mut rig);
     rig.serve();
     let api = rig.api();
-    let _made = ["asleep", "busy"].map(|name| api.create_volume(name, 128));
-    let sleeper = api.create(json!({"secret_env": {"TOKEN": "hunter2"}, "volumes": [{"name": "asleep"}]}));
+    for name in ["asleep", "busy"] { api.create_volume(name, 128); }
+    let hibernated = api.create(json!({"secret_env": {"TOKEN": "hunter2"}, "volumes": [{"name": "asleep"}]}));
     let destroy = json!({"url": "http://web.test/db", "headers": {"Authorization": "Bearer sealed"}});
-    sleeper.post("/resources", json!({"name": "db", "destroy": destroy})).expect(201);
-    sleeper.start_counter("/mnt/asleep/log");
-    sleeper.count();
-    sleeper.hibernate();
-    bucket.iter().for_each(|_| tier_now(&rig));
+    hibernated.post("/resources", json!({"name": "db", "destroy": destroy})).expect(201);
+    hibernated.start_counter("/mnt/asleep/log");
+    hibernated.count();
+    hibernated.hibernate();
+    if bucket.is_some() { tier_now(&rig); }
     let busy = api.with_volume("busy", false);
     let snapshot = busy.snapshot();
     busy.spawn(
@@ -152,21 +155,23 @@ fn a_backup_taken_under_load_restores_with_its_secrets_and_volumes_whole() {
         other.serve();
 
         let api = other.api();
-        let sleeper = api.sandbox(sleeper.created.clone());
+        let hibernated = api.sandbox(hibernated.created.clone());
         let busy = api.sandbox(busy.created.clone());
         assert_eq!(busy.await_receipt()["reason"], "host_rebooted");
         let reader = api.with_volume("busy", true);
         let check = "cd /mnt/busy; n=$(wc -l <log); seq $n | cmp - log && seq $(wc -l <file) | cmp - file && echo $n";
         assert!((1..=written).contains(&reader.sh(check).parse().unwrap()));
-        assert_eq!((sleeper.count(), sleeper.fork().sh("echo $TOKEN")), (2, "hunter2".into()));
+        assert_eq!(hibernated.count(), 2);
+        assert_eq!(hibernated.fork().sh("echo $TOKEN"), "hunter2");
         api.restore(&snapshot).destroy();
-        sleeper.destroy();
+        hibernated.destroy();
         assert!(internet.requests()[0].headers.iter().any(|header| header.ends_with("Bearer sealed")));
         assert_eq!(api.post("/v1/store/verify", Value::Null).expect(200)["damaged"], json!([]));
         other.assert_clean();
     });
 
     // The restored supervisor has touched nothing of this one's.
-    assert_eq!((sleeper.count(), column(&api.get("/v1/sandboxes").expect(200), "id").len()), (2, 2));
+    assert_eq!(hibernated.count(), 2);
+    assert_eq!(column(&api.get("/v1/sandboxes").expect(200), "id").len(), 2);
     rig.assert_clean();
 }

@@ -38,7 +38,7 @@ fn five_rounds_of_hibernation_and_a_reboot_lose_nothing() {
             }
             1 => assert_eq!(sandbox.post("/wake", Value::Null).expect(200), json!({"status": "running"})),
             3 => assert_eq!(key.post(&sandbox.path("/exec"), json!({"cmd": "true"})).expect(200)["exit_code"], 0),
-            4 => drop(in_parallel(4, 4, |_| sandbox.get("/fs?path=/rounds/4").expect(200))),
+            4 => { in_parallel(4, 4, |_| sandbox.get("/fs?path=/rounds/4").expect(200)); }
             _ => {}
         }
         assert_eq!(sandbox.count(), round);
@@ -57,7 +57,7 @@ fn five_rounds_of_hibernation_and_a_reboot_lose_nothing() {
 }
 
 #[test]
-fn idleness_and_a_stop_hibernate_only_those_that_asked_and_a_sleeper_takes_no_room() {
+fn idleness_and_a_stop_hibernate_only_those_that_asked_and_a_hibernated_sandbox_takes_no_room() {
     let mut rig = Rig::start(&["--on-stop", "destroy"]);
     let _internet = Internet::attach(&rig);
     let api = rig.api();
@@ -66,34 +66,34 @@ fn idleness_and_a_stop_hibernate_only_those_that_asked_and_a_sleeper_takes_no_ro
         "invalid_request",
         "disagree",
     );
-    let sleeper = api.create(json!({"on_idle": "hibernate"}));
-    sleeper.start_counter("/log");
-    let change = |change: Value| api.send("PATCH", &sleeper.path("/lifecycle"), change).expect(200);
+    let persistent = api.create(json!({"on_idle": "hibernate"}));
+    persistent.start_counter("/log");
+    let change = |change: Value| api.send("PATCH", &persistent.path("/lifecycle"), change).expect(200);
     assert_eq!(change(json!({"ttl_seconds": 1}))["persistent"], true);
-    until("it is hibernated", || sleeper.status() == "hibernated");
+    until("it is hibernated", || persistent.status() == "hibernated");
     change(json!({"ttl_seconds": 600}));
-    api.send("PUT", &sleeper.path("/network"), json!({"egress": "none"})).expect(200);
+    api.send("PUT", &persistent.path("/network"), json!({"egress": "none"})).expect(200);
 
     mayfly(&rig, &["org", "quota", "default", "--sandboxes", "1"]);
     let other = rig.create();
-    sleeper.post("/exec", json!({"cmd": "true"})).refused(429, "quota_exceeded", "`sandboxes`");
+    persistent.post("/exec", json!({"cmd": "true"})).refused(429, "quota_exceeded", "`sandboxes`");
     mayfly(&rig, &["org", "quota", "default"]);
-    assert!(sleeper.count() == 1 && !sleeper.succeeds("curl -sm 3 web.test") && other.succeeds("curl -s web.test"));
+    assert_eq!(persistent.count(), 1);
+    assert!(!persistent.succeeds("curl -sm 3 web.test"));
+    assert!(other.succeeds("curl -s web.test"));
 
-    let mut cut = sleeper.stream(json!({"cmd": "echo begun; sleep 3000"}));
+    let mut cut = persistent.stream(json!({"cmd": "echo begun; sleep 3000"}));
     cut.until_output("begun");
-    sleeper.hibernate();
+    persistent.hibernate();
     assert_contains(cut.finish().1.1["error"].as_str().unwrap(), "was hibernated");
-    assert_eq!(sleeper.sh("pgrep -c sleep"), "1");
+    assert_eq!(persistent.sh("pgrep -c sleep"), "1");
 
     rig.stop();
     assert_eq!(rig.vmms().len(), 0);
     rig.serve();
-    assert_eq!(
-        (other.await_receipt()["reason"].clone(), sleeper.status()),
-        (json!("supervisor_stopped"), "hibernated".into())
-    );
-    assert_eq!(sleeper.count(), 2);
+    assert_eq!(other.await_receipt()["reason"], "supervisor_stopped");
+    assert_eq!(persistent.status(), "hibernated");
+    assert_eq!(persistent.count(), 2);
 }
 
 #[test]
@@ -111,7 +111,8 @@ fn a_paused_sandbox_stands_still_even_across_a_restart() {
     let fork = sandbox.fork();
     assert_eq!(fork.count(), 1);
     fork.destroy();
-    assert!(sandbox.status() == "paused" && cpu_ms() - before < 200);
+    assert_eq!(sandbox.status(), "paused");
+    assert!(cpu_ms() - before < 200);
     rig.assert_clean();
 
     sandbox.post("/resume", Value::Null).expect(204);
@@ -134,7 +135,8 @@ fn a_failed_hibernation_or_wake_leaves_the_sandbox_as_it_was() {
         rig.arm(step, "fail");
         sandbox.post("/hibernate", Value::Null).refused(500, "internal", "injected");
         rig.disarm(step);
-        assert_eq!((sandbox.status(), sandbox.count()), ("running".into(), count), "{step}");
+        assert_eq!(sandbox.status(), "running", "{step}");
+        assert_eq!(sandbox.count(), count, "{step}");
     }
     sandbox.hibernate();
     for step in ["commit.plan", "make.vmm", "resume", "commit.awake"] {

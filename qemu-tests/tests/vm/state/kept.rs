@@ -23,11 +23,13 @@ fn all_that_is_kept_expires_after_a_warning_and_never_while_in_use() {
     let lasting = mayfly(&rig, &["snapshot", "create", &source.id, "--expires", "never", "--owner", "release team"]);
     let clone = api.restore(&used);
     let exists = |path: &str| api.get(path).status == 200;
-    assert!(exists("/v1/volumes/data") && exists(&format!("/v1/snapshots/{unused}")));
+    assert!(exists("/v1/volumes/data"));
+    assert!(exists(&format!("/v1/snapshots/{unused}")));
 
     source.hibernate();
     let receipt = source.await_receipt();
-    assert_eq!((&receipt["reason"], column(&receipt["kept"], "name").len()), (&json!("expired"), 4));
+    assert_eq!(receipt["reason"], "expired");
+    assert_eq!(column(&receipt["kept"], "name").len(), 4);
     until("the unused ones have expired", || {
         !exists("/v1/volumes/data") && !exists(&format!("/v1/snapshots/{unused}"))
     });
@@ -57,22 +59,20 @@ fn what_is_kept_is_listed_billed_and_bounded_by_the_quota() {
     let rig = Rig::start(&["--reconcile-seconds", "1", "--price-storage-gib-month", "1073741824"]);
     let api = rig.api();
     api.create_volume("data", 1000);
-    let sleeper = api.create(json!({"owner": "ci", "volumes": [{"name": "data"}]}));
-    sleeper.sh("head -c 8M /dev/urandom >/dev/shm/file");
-    let older = sleeper.snapshot();
-    let newer = sleeper.snapshot();
-    sleeper.hibernate();
+    let hibernated = api.create(json!({"owner": "ci", "volumes": [{"name": "data"}]}));
+    hibernated.sh("head -c 8M /dev/urandom >/dev/shm/file");
+    let older = hibernated.snapshot();
+    let newer = hibernated.snapshot();
+    hibernated.hibernate();
 
     let audit = api.get("/v1/audit").expect(200);
     let kept = &audit["durable"].as_array().unwrap()[2..];
     assert_eq!(column(&json!(kept), "kind"), ["volume", "snapshot", "snapshot", "hibernated"]);
-    assert_eq!(
-        (column(&json!(kept), "owner"), &audit["clean"]),
-        (["admin", "admin", "admin", "ci"].map(Into::into).into(), &json!(true))
-    );
+    assert_eq!(column(&json!(kept), "owner"), ["admin", "admin", "admin", "ci"]);
+    assert_eq!(audit["clean"], true);
     assert!(kept.iter().all(|one| one["monthly_cost_micros"] == one["size_bytes"] && one["last_used_at"].is_string()));
-    assert!(["MONTHLY COST", "UNUSED", &newer, &sleeper.id].iter().all(|part| mayfly(&rig, &["audit"]).contains(part)));
-    let stored = || sleeper.get("/metrics").expect(200)["storage_mib_seconds"].as_u64().unwrap();
+    assert!(["MONTHLY COST", "UNUSED", &newer, &hibernated.id].iter().all(|part| mayfly(&rig, &["audit"]).contains(part)));
+    let stored = || hibernated.get("/metrics").expect(200)["storage_mib_seconds"].as_u64().unwrap();
     let before = stored();
     until("each has been billed", || {
         let groups = column(&api.get("/v1/usage").expect(200), "group");
@@ -83,21 +83,22 @@ fn what_is_kept_is_listed_billed_and_bounded_by_the_quota() {
     let figure = |name| api.get(&format!("/v1/snapshots/{newer}")).expect(200)[name].as_u64().unwrap();
     let added = figure("size_bytes");
     mayfly(&rig, &["snapshot", "rm", &older]);
-    assert!(figure("size_bytes") == added && figure("held_bytes") > added + (7 << 20));
+    assert_eq!(figure("size_bytes"), added);
+    assert!(figure("held_bytes") > added + (7 << 20));
 
     mayfly(&rig, &["org", "quota", "default", "--storage-mb", "5000"]);
     api.post("/v1/sandboxes", json!({})).refused(429, "quota_exceeded", "`storage_mb`");
     api.post("/v1/volumes", json!({"name": "more", "size_mb": 4000})).refused(429, "quota_exceeded", "`storage_mb`");
     api.send("PATCH", "/v1/volumes/data", json!({"size_mb": 5000})).refused(429, "quota_exceeded", "`storage_mb`");
-    sleeper.sh("true");
-    sleeper.post("/snapshots", Value::Null).refused(429, "quota_exceeded", "`storage_mb`");
+    hibernated.sh("true");
+    hibernated.post("/snapshots", Value::Null).refused(429, "quota_exceeded", "`storage_mb`");
     assert_eq!(api.list("/v1/volumes").len(), 1);
 
     // There is room for a snapshot, though not for this one, however often it is tried.
-    sleeper.sh("head -c 40M /dev/urandom >/dev/shm/file");
+    hibernated.sh("head -c 40M /dev/urandom >/dev/shm/file");
     mayfly(&rig, &["snapshot", "rm", &newer]);
     mayfly(&rig, &["org", "quota", "default", "--storage-mb", "5136"]);
-    (0..2).for_each(|_| sleeper.post("/snapshots", Value::Null).refused(429, "quota_exceeded", "`storage_mb`"));
+    for _ in 0..2 { hibernated.post("/snapshots", Value::Null).refused(429, "quota_exceeded", "`storage_mb`"); }
 }
 
 #[test]
@@ -128,11 +129,11 @@ fn a_corrupt_chunk_is_named_and_never_run() {
     );
     let verified = rig.cli(&["store", "verify"]).output().unwrap();
     let report = String::from_utf8(verified.stdout).unwrap();
-    assert!(verified.status.code() == Some(1) && report.contains(name) && report.contains(&snapshot), "{report}");
-    assert!(
-        !rig.cli(&["snapshot", "export", &snapshot, "out"]).status().unwrap().success()
-            && !rig.scratch.join("out").exists()
-    );
+    assert_eq!(verified.status.code(), Some(1), "{report}");
+    assert!(report.contains(name), "{report}");
+    assert!(report.contains(&snapshot), "{report}");
+    assert!(!rig.cli(&["snapshot", "export", &snapshot, "out"]).status().unwrap().success());
+    assert!(!rig.scratch.join("out").exists());
     rig.assert_no_machines();
 
     mayfly(&rig, &["snapshot", "rm", &snapshot]);

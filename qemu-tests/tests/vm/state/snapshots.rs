@@ -23,10 +23,9 @@ fn a_snapshot_carries_on_from_its_instant_and_outlives_its_source_and_its_parent
     let parent = taken["id"].as_str().unwrap();
     let size = taken["size_bytes"].as_u64().unwrap();
     assert!((10 * MIB..30 * MIB).contains(&size), "{taken}");
-    assert_eq!(
-        (&taken["synced"], &taken["expires_at"], &taken["owner"]),
-        (&json!(true), &Value::Null, &json!("admin"))
-    );
+    assert_eq!(taken["synced"], true);
+    assert_eq!(taken["expires_at"], Value::Null);
+    assert_eq!(taken["owner"], "admin");
     assert_eq!(source.count(), 3);
     let again = source.post("/snapshots", Value::Null).expect(201);
     assert!(again["size_bytes"].as_u64().unwrap() < size - 10 * MIB, "only what changed is stored: {again}");
@@ -36,7 +35,8 @@ fn a_snapshot_carries_on_from_its_instant_and_outlives_its_source_and_its_parent
     let kept = api.get(&format!("/v1/snapshots/{parent}")).expect(200);
     let time = |value: &Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert_eq!(time(&kept["expires_at"]).duration_since(time(&receipt["ended_at"])).as_hours(), 7 * 24);
-    assert_eq!((&kept["expires_at"], &kept["sandbox_id"]), (&receipt["kept"][0]["expires_at"], &json!(source.id)));
+    assert_eq!(kept["expires_at"], receipt["kept"][0]["expires_at"]);
+    assert_eq!(kept["sandbox_id"], json!(source.id));
 
     api.post("/v1/sandboxes", json!({"from_snapshot": parent, "memory_mb": 1024})).refused(
         400,
@@ -44,7 +44,8 @@ fn a_snapshot_carries_on_from_its_instant_and_outlives_its_source_and_its_parent
         "512",
     );
     let clone = api.create(json!({"from_snapshot": parent, "template": "ignored", "env": {"B": "new"}}));
-    assert_eq!((clone.count(), &clone.created["network"]["egress"]), (3, &json!("none")));
+    assert_eq!(clone.count(), 3);
+    assert_eq!(clone.created["network"]["egress"], "none");
     assert_eq!(clone.sh("echo $A $B; hostname"), format!("kept new\n{}", clone.id));
 
     // The clone's memory is still the deleted snapshot's, and its own snapshot is made of that.
@@ -59,12 +60,14 @@ fn a_snapshot_carries_on_from_its_instant_and_outlives_its_source_and_its_parent
     rig.reboot();
     rig.serve();
     let grandchild = api.restore(&child);
-    assert_eq!((grandchild.count(), grandchild.sh("cksum </data")), (4, sum));
+    assert_eq!(grandchild.count(), 4);
+    assert_eq!(grandchild.sh("cksum </data"), sum);
     rig.assert_clean();
 
     let last = grandchild.snapshot();
     let receipt = grandchild.delete("?snapshots=delete").expect(200);
-    assert!(receipt["kept"] == json!([]) && column(&receipt["resources"], "name").contains(&last), "{receipt}");
+    assert_eq!(receipt["kept"], json!([]), "{receipt}");
+    assert!(column(&receipt["resources"], "name").contains(&last), "{receipt}");
     assert_eq!(clone.delete("?snapshots=delete").expect(200)["kept"], json!([]));
     assert_eq!(api.list("/v1/snapshots"), [] as [Value; 0]);
     assert_eq!(rig.stored_files(), first_size);
@@ -84,7 +87,9 @@ fn commands_stream_on_through_a_snapshot_and_work_in_source_and_clone() {
         sandbox.sh("touch /stop; while pgrep -f 'unti[l] ' >/dev/null; do sleep 0.1; done; seq $(wc -l </written) | cmp - /written");
     }
     let (rest, (last, exit)) = reader.join().unwrap();
-    assert_eq!((begun + &rest, &*last, &exit["exit_code"]), (source.sh("cat /written") + "\nend\n", "exit", &json!(0)));
+    assert_eq!(begun + &rest, source.sh("cat /written") + "\nend\n");
+    assert_eq!(last, "exit");
+    assert_eq!(exit["exit_code"], 0);
 }
 
 #[test]
@@ -126,14 +131,13 @@ fn forks_carry_on_apart_with_nothing_that_was_tied_to_their_source() {
         let identity =
             sandbox.sh("head -c 16 /dev/urandom | od -An -tx1; cat /etc/machine-id /proc/sys/kernel/random/boot_id");
         seen.extend(identity.lines().map(str::to_owned));
-        assert_eq!((sandbox.count(), sandbox.sh("echo $TOKEN $(hostname)")), (2, format!("hunter2 {}", sandbox.id)));
+        assert_eq!(sandbox.count(), 2);
+        assert_eq!(sandbox.sh("echo $TOKEN $(hostname)"), format!("hunter2 {}", sandbox.id));
     }
     assert_eq!(seen.len(), 12);
     let winner = &forks[0];
-    assert_eq!(
-        (&winner.created["metadata"], &winner.created["persistent"]),
-        (&json!({"a": "1", "b": "2"}), &json!(false))
-    );
+    assert_eq!(winner.created["metadata"], json!({"a": "1", "b": "2"}));
+    assert_eq!(winner.created["persistent"], false);
     assert_eq!(winner.sh("echo $TOKEN >/dev/console; curl -s web.test"), "hello");
     assert_contains(&winner.get("/logs").text, "[secret]");
     key.get(&winner.path("")).expect(404);
@@ -141,7 +145,8 @@ fn forks_carry_on_apart_with_nothing_that_was_tied_to_their_source() {
 
     source.post("/promote", Value::Null).refused(409, "conflict", "not a fork");
     let promotion = winner.post("/promote", json!({"cleanup_siblings": true})).expect(200);
-    assert_eq!((promotion["deleted"].as_array().unwrap().len(), &promotion["tree_id"]), (2, &tree["tree_id"]));
+    assert_eq!(promotion["deleted"].as_array().unwrap().len(), 2);
+    assert_eq!(promotion["tree_id"], tree["tree_id"]);
     assert!(internet.requests().iter().all(|request| request.line != "DELETE /db"));
     source.destroy();
     assert_eq!(winner.fork().destroy()["kept"], json!([]));
@@ -163,13 +168,13 @@ fn what_this_host_cannot_resume_says_why_and_boots_cold_only_on_request() {
     let mut rig = Rig::start(&[]);
     let api = rig.api();
     api.create_volume("data", 64);
-    let sleeper = api.create(json!({"env": {"A": "kept"}, "volumes": [{"name": "data"}]}));
-    sleeper.start_counter("/log");
-    sleeper.count();
-    sleeper.sh("echo unsynced >/mnt/data/file");
-    let snapshot = sleeper.snapshot();
-    sleeper.post("/wake", json!({"cold": true})).refused(409, "conflict", "not hibernated");
-    sleeper.hibernate();
+    let hibernated = api.create(json!({"env": {"A": "kept"}, "volumes": [{"name": "data"}]}));
+    hibernated.start_counter("/log");
+    hibernated.count();
+    hibernated.sh("echo unsynced >/mnt/data/file");
+    let snapshot = hibernated.snapshot();
+    hibernated.post("/wake", json!({"cold": true})).refused(409, "conflict", "not hibernated");
+    hibernated.hibernate();
 
     rig.stop();
     let release = rig.scratch.join("osrelease");
@@ -180,20 +185,21 @@ fn what_this_host_cannot_resume_says_why_and_boots_cold_only_on_request() {
         "not 99.1",
     );
     api.post("/v1/sandboxes", json!({"from_snapshot": snapshot})).refused(409, "cannot_resume", "host kernel");
-    sleeper.post("/exec", json!({"cmd": "true"})).refused(409, "cannot_resume", "`cold`");
-    assert_eq!(sleeper.status(), "hibernated");
+    hibernated.post("/exec", json!({"cmd": "true"})).refused(409, "cannot_resume", "`cold`");
+    assert_eq!(hibernated.status(), "hibernated");
 
     let booted = api.create(json!({"from_snapshot": snapshot, "cold": true, "memory_mb": 256}));
-    sleeper.post("/wake", json!({"cold": true})).expect(200);
-    for sandbox in [&booted, &sleeper] {
+    hibernated.post("/wake", json!({"cold": true})).expect(200);
+    for sandbox in [&booted, &hibernated] {
         assert_eq!(sandbox.get("").expect(200)["boot_mode"], "cold");
         assert_eq!(sandbox.sh("test ! -e /run/ask && cat /log /mnt/data/file && echo $A"), "1\nunsynced\nkept");
     }
-    sleeper.hibernate();
+    hibernated.hibernate();
     api.send("PATCH", "/v1/volumes/data", json!({"size_mb": 300})).expect(200);
-    sleeper.sh("fallocate -l 200M /mnt/data/large");
+    hibernated.sh("fallocate -l 200M /mnt/data/large");
     booted.start_counter("/second");
-    assert_eq!((booted.count(), booted.fork().count()), (1, 2));
+    assert_eq!(booted.count(), 1);
+    assert_eq!(booted.fork().count(), 2);
     rig.assert_clean();
 }
 

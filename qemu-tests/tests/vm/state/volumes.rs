@@ -1,4 +1,4 @@
-//! Volumes.
+//! Volumes: attaching, growing and cloning them, and their part in snapshots.
 
 use std::os::unix::fs::FileExt;
 
@@ -17,10 +17,9 @@ fn a_volume_has_one_writer_or_many_readers_and_is_flushed_before_its_release() {
     let rig = Rig::start(&[]);
     let api = rig.api();
     let made = api.create_volume("data", 20_000);
-    assert_eq!(
-        (&made["attached_to"], &made["last_attached_at"], &made["expires_at"]),
-        (&json!([]), &Value::Null, &Value::Null)
-    );
+    assert_eq!(made["attached_to"], json!([]));
+    assert_eq!(made["last_attached_at"], Value::Null);
+    assert_eq!(made["expires_at"], Value::Null);
     assert!(held_mib(&api, "data") < 8);
     api.post("/v1/volumes", json!({"name": "data", "size_mb": 16})).refused(409, "conflict", "already");
     api.post("/v1/sandboxes", json!({"volumes": [{"name": "absent"}]})).refused(404, "not_found", "absent");
@@ -28,17 +27,15 @@ fn a_volume_has_one_writer_or_many_readers_and_is_flushed_before_its_release() {
     let attach = |read_only| api.post("/v1/sandboxes", json!({"volumes": [{"name": "data", "read_only": read_only}]}));
     let mut racers = in_parallel(3, 3, |_| attach(false));
     racers.sort_by_key(|reply| reply.status);
-    racers[1..].iter().for_each(|reply| reply.refused(409, "conflict", "one writer"));
+    for reply in &racers[1..] { reply.refused(409, "conflict", "one writer"); }
     let writer = api.sandbox(racers[0].expect(201));
     assert_eq!(writer.created["boot_mode"], "snapshot");
     attach(true).refused(409, "conflict", &writer.id);
     api.delete("/v1/volumes/data").refused(409, "conflict", &writer.id);
     let sum = writer.sh("head -c 12M /dev/urandom | tee /mnt/data/file | cksum");
     let receipt = writer.destroy();
-    assert_eq!(
-        (&receipt["kept"], &receipt["notes"]),
-        (&json!([{"kind": "volume", "name": "data", "expires_at": null}]), &json!([]))
-    );
+    assert_eq!(receipt["kept"], json!([{"kind": "volume", "name": "data", "expires_at": null}]));
+    assert_eq!(receipt["notes"], json!([]));
     assert!((12..24).contains(&held_mib(&api, "data")));
 
     let readers = [(); 2].map(|()| api.with_volume("data", true));
@@ -67,7 +64,8 @@ fn a_volume_grows_and_is_cloned_even_under_a_writer() {
     mayfly(&rig, &["volume", "create", "small", "--size", "16"]);
     let writer = api.with_volume("small", false);
     writer.start_counter("/mnt/small/log");
-    assert!(writer.count() == 1 && !writer.succeeds("fallocate -l 100M /mnt/small/large"));
+    assert_eq!(writer.count(), 1);
+    assert!(!writer.succeeds("fallocate -l 100M /mnt/small/large"));
     writer.sh("rm /mnt/small/large");
     let resize = |size| api.send("PATCH", "/v1/volumes/small", json!({"size_mb": size}));
     resize(300).refused(409, "conflict", "hibernate or destroy");
@@ -78,7 +76,8 @@ fn a_volume_grows_and_is_cloned_even_under_a_writer() {
     api.delete("/v1/volumes/small").refused(409, "conflict", &writer.id);
     resize(8).refused(400, "invalid_request", "from 16");
     assert_eq!(resize(300).expect(200)["size_mb"], 300);
-    assert!(writer.count() == 3 && writer.succeeds("fallocate -l 100M /mnt/small/large"));
+    assert_eq!(writer.count(), 3);
+    assert!(writer.succeeds("fallocate -l 100M /mnt/small/large"));
 
     let names: Vec<_> =
         (1..8).map(|number| json!({"name": api.create_volume(&format!("v{number}"), number)["name"]})).collect();
@@ -96,7 +95,7 @@ fn a_snapshot_or_fork_has_its_own_copy_of_each_volume() {
     let rig = Rig::start(&[]);
     let api = rig.api();
     let first_size = rig.stored_files();
-    let _made = ["db", "reference"].map(|name| api.create_volume(name, 64));
+    for name in ["db", "reference"] { api.create_volume(name, 64); }
     let seeder = api.with_volume("reference", false);
     seeder.sh("echo first >/mnt/reference/file");
     seeder.destroy();
@@ -121,12 +120,12 @@ fn a_snapshot_or_fork_has_its_own_copy_of_each_volume() {
         "copy",
     );
     let clone = api.create(json!({"from_snapshot": snapshot, "volumes": [{"name": "reference", "path": "/now"}]}));
-    assert_eq!((clone.count(), clone.sh("cat /mnt/reference/file /now/file")), (2, "first\nsecond".into()));
-    assert_eq!((fork.count(), fork.sh("cat /mnt/reference/file")), (4, "first".into()));
-    assert_eq!(
-        (fork.destroy()["kept"].clone(), column(&clone.destroy()["kept"], "name")),
-        (json!([]), vec!["reference".into()])
-    );
+    assert_eq!(clone.count(), 2);
+    assert_eq!(clone.sh("cat /mnt/reference/file /now/file"), "first\nsecond");
+    assert_eq!(fork.count(), 4);
+    assert_eq!(fork.sh("cat /mnt/reference/file"), "first");
+    assert_eq!(fork.destroy()["kept"], json!([]));
+    assert_eq!(column(&clone.destroy()["kept"], "name"), ["reference"]);
     mayfly(&rig, &["snapshot", "rm", &snapshot]);
     mayfly(&rig, &["volume", "rm", "db", "reference"]);
     assert_eq!(rig.stored_files(), first_size);
@@ -149,10 +148,10 @@ fn what_a_writer_synced_survives_its_death_and_no_second_writer_starts_beside_a_
     }
 
     let writer = api.with_volume("data", false);
-    ["release.vmm", "release.cgroup"].iter().for_each(|step| rig.arm(step, "fail"));
+    for step in ["release.vmm", "release.cgroup"] { rig.arm(step, "fail"); }
     writer.delete("").refused(502, "draining", "volume_attachment");
     api.post("/v1/sandboxes", json!({"volumes": [{"name": "data"}]})).refused(409, "conflict", &writer.id);
-    ["release.vmm", "release.cgroup"].iter().for_each(|step| rig.disarm(step));
+    for step in ["release.vmm", "release.cgroup"] { rig.disarm(step); }
     writer.await_receipt();
     api.with_volume("data", false).destroy();
 

@@ -11,7 +11,7 @@ pub fn mayfly(rig: &Rig, arguments: &[&str]) -> String {
     stdout.trim_end().into()
 }
 
-/// The exit code, standard output and standard error.
+/// Runs a command, and gives its exit code, standard output and standard error.
 pub fn outcome(command: &mut Command) -> (i32, String, String) {
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();

@@ -7,7 +7,7 @@ use mayfly_qemu_tests::{Rig, Sandbox, until};
 use crate::support::json::column;
 
 /// The steps that one run of `operation` passes through, found by watching it.
-pub fn steps_of(rig: &Rig, operation: impl FnOnce()) -> Vec<String> {
+pub fn steps_of<T>(rig: &Rig, operation: impl FnOnce() -> T) -> Vec<String> {
     let before = rig.steps().len();
     operation();
     let mut steps = rig.steps().split_off(before);

@@ -16,7 +16,7 @@ pub fn rig_with_registry(flags: &[&str]) -> Option<(Rig, Internet, Registry)> {
         .file("data/gone", "")
         .directory("emptied", 0o755)
         .file("emptied/old", "");
-    // The capability to open raw sockets.
+    // This is the capability to open raw sockets.
     let capability = [[1, 0, 0, 2], [0, 0x20, 0, 0], [0; 4], [0; 4], [0; 4]].concat();
     let second = (Layer::default().directory("data", 0o755).file("data/.wh.gone", ""))
         .directory("emptied", 0o755)
