@@ -1,0 +1,4 @@
+//! TODO
+
+pub mod usage;
+pub mod sandboxes;

@@ -1,0 +1,6 @@
+//! TODO
+
+pub mod disposal;
+pub mod console;
+pub mod driver;
+pub mod handle;

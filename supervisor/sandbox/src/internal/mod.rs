@@ -1,0 +1,4 @@
+//! TODO
+
+pub mod warm_up;
+pub mod sandbox;

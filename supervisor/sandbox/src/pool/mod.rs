@@ -1,0 +1,4 @@
+//! TODO
+
+pub mod spare;
+pub mod pools;

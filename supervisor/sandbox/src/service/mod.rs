@@ -1,0 +1,6 @@
+//! TODO
+
+pub mod receipts;
+pub mod gateway;
+pub mod drain;
+pub mod front;
