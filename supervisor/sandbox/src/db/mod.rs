@@ -1,4 +1,14 @@
-//! TODO
+//! All of this crate's SQL, and the types that it stores in the ledger.
+//!
+//! Each function takes a connection and plain values, so that its caller decides what commits together. This layer
+//! uses only `model`.
 
-pub mod usage;
+pub mod bakes;
+pub mod kept;
+pub mod receipts;
+pub mod restore;
 pub mod sandboxes;
+pub mod secrets;
+mod stored;
+pub mod trees;
+pub mod usage;

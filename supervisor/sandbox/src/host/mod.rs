@@ -1,9 +1,14 @@
-//! TODO
+//! What this host provides: its ledger, store, network and VMM, its capacity, and the kinds of resource on it.
+//!
+//! Nothing here knows of a running sandbox. This layer uses `model` and `db`.
 
-pub mod restore;
-pub mod stats;
-pub mod external;
-pub mod platform;
-pub mod paths;
-pub mod site;
+pub mod capacity;
 pub mod context;
+pub mod external;
+pub mod open;
+pub mod paths;
+pub mod platform;
+pub mod restore;
+pub mod site;
+pub mod stats;
+pub mod tasks;

@@ -1,5 +1,6 @@
 //! The resource kinds for a machine's directory and its disk. Their names are paths within the data directory.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
@@ -16,14 +17,22 @@ pub const MACHINES: &str = "machines";
 pub const DIRECTORY: &str = "directory";
 pub const DISK: &str = "disk";
 
-pub fn plan(machine: &MachineId) -> (Resource, Resource) {
-    (
-        Resource::new(DIRECTORY, format!("{MACHINES}/{machine}")),
-        Resource::new(DISK, format!("{MACHINES}/{machine}/{DISK}")),
-    )
+/// Names a machine's directory.
+pub fn directory_of(machine: &MachineId) -> Resource {
+    Resource::new(DIRECTORY, format!("{MACHINES}/{machine}"))
 }
 
-/// A stray may have a name that is not text; its detail then holds the exact bytes.
+/// Names a machine's disk.
+pub fn disk_of(machine: &MachineId) -> Resource {
+    Resource::new(DISK, format!("{MACHINES}/{machine}/{DISK}"))
+}
+
+/// Gives the path at which a machine has its own copy of the volume on a drive.
+pub fn volume_copy(directory: &Path, index: usize) -> PathBuf {
+    directory.join(format!("volume{index}"))
+}
+
+/// Describes a file that was found. An orphan may have a name that is not text; the detail then holds the exact bytes.
 fn observed(kind: &str, path: PathBuf) -> Resource {
     let detail = path.to_str().is_none().then(|| path.as_os_str().as_encoded_bytes().to_vec());
     Resource { detail: detail.into(), ..Resource::new(kind, path.to_string_lossy()) }
@@ -36,12 +45,13 @@ fn list(data: &Path) -> Result<Vec<PathBuf>> {
 
 fn exists(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
+        Ok(_) => Ok(true),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(false),
-        found => found.map(|_| true),
+        Err(error) => Err(error),
     }
 }
 
-/// Follows no link and enters no mount: what is behind those is not ours.
+/// Removes a file or a directory. This follows no link and enters no mount: what is behind those is not ours.
 fn remove_tree(path: &Path) -> Result<()> {
     let failed = || format!("cannot remove {path:?}");
     let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE).with_context(failed)?;
@@ -57,7 +67,11 @@ fn remove_tree(path: &Path) -> Result<()> {
 
 async fn release(data: &Path, resource: &Resource) -> Result<Gone> {
     let exact: Option<Vec<u8>> = serde_json::from_value(resource.detail.clone())?;
-    let path = data.join(exact.map_or_else(|| resource.name.clone().into(), std::ffi::OsString::from_vec));
+    let path = match exact {
+        Some(bytes) => data.join(OsString::from_vec(bytes)),
+        None => data.join(&resource.name),
+    };
+
     blocking(move || {
         if !exists(&path)? {
             return Ok(Gone::AlreadyAbsent);
@@ -69,6 +83,7 @@ async fn release(data: &Path, resource: &Resource) -> Result<Gone> {
     .await
 }
 
+/// The kind for machines' directories, within this data directory.
 pub struct Directories(pub PathBuf);
 
 #[async_trait]
@@ -87,10 +102,12 @@ impl Kind for Directories {
 
     async fn observe(&self) -> Result<Vec<Resource>> {
         let data = self.0.clone();
-        Ok(blocking(move || list(&data)).await?.into_iter().map(|path| observed(DIRECTORY, path)).collect())
+        let directories = blocking(move || list(&data)).await?;
+        Ok(directories.into_iter().map(|path| observed(DIRECTORY, path)).collect())
     }
 }
 
+/// The kind for machines' disks, within this data directory.
 pub struct Disks(pub PathBuf);
 
 #[async_trait]
@@ -107,8 +124,9 @@ impl Kind for Disks {
         let data = self.0.clone();
         blocking(move || {
             let mut disks = Vec::new();
-            for directory in list(&data)?.into_iter().filter(|directory| !data.join(directory).is_symlink()) {
-                if exists(&data.join(&directory).join(DISK))? {
+            for directory in list(&data)? {
+                let path = data.join(&directory);
+                if !path.is_symlink() && exists(&path.join(DISK))? {
                     disks.push(observed(DISK, directory.join(DISK)));
                 }
             }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mayfly_types::config::Config;
 use mayfly_types::{ByteCount, GuestUsage, Metrics, Micros, Shape, Usage};
-use serde::{Deserialize, Serialize};
 
 const HOUR: u128 = 3600;
 const MONTH_HOURS: u128 = 730;
@@ -16,24 +15,39 @@ const PARTS: u128 = GIB * HOUR * 1000 * MONTH_HOURS;
 /// What the counters said at one moment. A figure that could not be read is zero, which changes nothing.
 #[derive(Debug, Clone, Default)]
 pub struct Reading {
-    /// Totals so far. Its storage and cost are not used.
+    /// The totals so far. The storage and the cost in them are not used.
     pub usage: Usage,
     pub guest: Option<GuestUsage>,
-    /// How much is on disk, and when.
-    pub stored: Option<(ByteCount, Timestamp)>,
+    pub stored: Option<DiskReading>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
+/// How much was on disk at one moment.
+#[derive(Debug, Clone, Copy)]
+pub struct DiskReading {
+    pub bytes: ByteCount,
+    pub at: Timestamp,
+}
+
+impl Reading {
+    /// Gives the reading of something that uses only storage.
+    pub fn of_storage(bytes: ByteCount, at: Timestamp) -> Self {
+        Self { stored: Some(DiskReading { bytes, at }), ..Self::default() }
+    }
+}
+
+/// Adds readings up into usage and its cost.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct UsageAccumulator {
     pub metrics: Metrics,
-    stored_at: Option<Timestamp>,
+    /// The time up to which storage has been counted.
+    pub stored_at: Option<Timestamp>,
     /// Storage short of one MiB-second, in byte-milliseconds.
-    storage_carry: u64,
+    pub storage_carry: u64,
     /// Cost short of one micro, in `PARTS`.
-    cost_carry: u64,
+    pub cost_carry: u64,
 }
 
-impl Tally {
+impl UsageAccumulator {
     pub fn starting(at: Timestamp) -> Self {
         Self { stored_at: Some(at), ..Self::default() }
     }
@@ -49,38 +63,54 @@ impl Tally {
             ingress_bytes: ByteCount(seen.ingress_bytes.0.saturating_sub(known.ingress_bytes.0)),
             ..Usage::default()
         };
-        if let Some((bytes, at)) = reading.stored.filter(|(_, at)| self.stored_at.is_none_or(|last| last < *at)) {
-            let held = self.stored_at.replace(at).map_or(0, |last| at.duration_since(last).as_millis() as u128);
-            added.storage_mib_seconds = carry(&mut self.storage_carry, u128::from(bytes.0) * held, 1000 << 20);
+        if let Some(stored) = reading.stored {
+            added.storage_mib_seconds = self.advance_storage(stored);
         }
-        let charges = [
-            (added.cpu_ms, prices.price_cpu_hour, HOUR * 1000),
-            (added.memory_mib_seconds, prices.price_memory_gib_hour, HOUR * 1024),
-            (added.storage_mib_seconds, prices.price_storage_gib_month, HOUR * MONTH_HOURS * 1024),
-            (added.egress_bytes.0, prices.price_egress_gib, GIB),
-            (added.ingress_bytes.0, prices.price_ingress_gib, GIB),
-        ];
-        let parts =
-            charges.map(|(amount, price, per)| (u128::from(amount) * u128::from(price.0)).saturating_mul(PARTS / per));
-        added.cost_micros = Micros(carry(&mut self.cost_carry, parts.into_iter().fold(0, u128::saturating_add), PARTS));
+        added.cost_micros = Micros(carry(&mut self.cost_carry, cost_in_parts(added, prices), PARTS));
+
         self.metrics.usage = known + added;
         self.metrics.guest = self.metrics.guest.into_iter().chain(reading.guest).max_by_key(|guest| guest.read_at);
         added
     }
+
+    /// Gives the MiB-seconds since the last reading of the disk. A reading that is no newer adds nothing.
+    fn advance_storage(&mut self, stored: DiskReading) -> u64 {
+        let held_ms = match self.stored_at {
+            Some(last) if stored.at <= last => return 0,
+            Some(last) => stored.at.duration_since(last).as_millis() as u128,
+            None => 0,
+        };
+        self.stored_at = Some(stored.at);
+        carry(&mut self.storage_carry, u128::from(stored.bytes.0) * held_ms, 1000 << 20)
+    }
 }
 
-/// For a sandbox with no network, whose processors are all busy and whose disk is full.
+fn cost_in_parts(usage: Usage, prices: &Config) -> u128 {
+    let charge =
+        |amount: u64, price: Micros, per: u128| (u128::from(amount) * u128::from(price.0)).saturating_mul(PARTS / per);
+    let charges = [
+        charge(usage.cpu_ms, prices.price_cpu_hour, HOUR * 1000),
+        charge(usage.memory_mib_seconds, prices.price_memory_gib_hour, HOUR * 1024),
+        charge(usage.storage_mib_seconds, prices.price_storage_gib_month, HOUR * MONTH_HOURS * 1024),
+        charge(usage.egress_bytes.0, prices.price_egress_gib, GIB),
+        charge(usage.ingress_bytes.0, prices.price_ingress_gib, GIB),
+    ];
+    charges.into_iter().fold(0, u128::saturating_add)
+}
+
+/// Gives the cost over `time` of a sandbox with no network, whose processors are all busy and whose disk is full.
 pub fn worst_cost(shape: Shape, time: Duration, prices: &Config) -> Micros {
     let seconds = u128::from(time.as_secs());
-    let charges = [
-        (u128::from(shape.cpu + 1) * 1024 * MONTH_HOURS, prices.price_cpu_hour),
-        (u128::from(shape.memory_mb.0) * MONTH_HOURS, prices.price_memory_gib_hour),
-        (u128::from(shape.disk_mb.0), prices.price_storage_gib_month),
-    ];
-    let parts: u128 = charges.iter().map(|(amount, price)| amount * seconds * u128::from(price.0)).sum();
-    Micros(u64::try_from(parts.div_ceil(HOUR * 1024 * MONTH_HOURS)).unwrap_or(u64::MAX))
+    let charge = |amount: u128, price: Micros| amount * seconds * u128::from(price.0);
+    let cpu = charge(u128::from(shape.cpu + 1) * 1024 * MONTH_HOURS, prices.price_cpu_hour);
+    let memory = charge(u128::from(shape.memory_mb.0) * MONTH_HOURS, prices.price_memory_gib_hour);
+    let disk = charge(u128::from(shape.disk_mb.0), prices.price_storage_gib_month);
+
+    let micros = (cpu + memory + disk).div_ceil(HOUR * 1024 * MONTH_HOURS);
+    Micros(u64::try_from(micros).unwrap_or(u64::MAX))
 }
 
+/// Gives the cost of storing `bytes` for a month.
 pub fn monthly_cost(bytes: ByteCount, prices: &Config) -> Micros {
     Micros((u128::from(bytes.0) * u128::from(prices.price_storage_gib_month.0) / GIB) as u64)
 }
@@ -112,15 +142,15 @@ mod tests {
         Reading {
             usage,
             guest: None,
-            stored: Some((ByteCount(123_456_789), Timestamp::from_millisecond(ms as i64).unwrap())),
+            stored: Some(DiskReading { bytes: ByteCount(123_456_789), at: Timestamp::from_millisecond(ms as i64).unwrap() }),
         }
     }
 
-    fn prices([cpu, memory, catalog, egress, ingress]: [u64; 5]) -> Config {
+    fn prices([cpu, memory, storage, egress, ingress]: [u64; 5]) -> Config {
         Config {
             price_cpu_hour: Micros(cpu),
             price_memory_gib_hour: Micros(memory),
-            price_storage_gib_month: Micros(catalog),
+            price_storage_gib_month: Micros(storage),
             price_egress_gib: Micros(egress),
             price_ingress_gib: Micros(ingress),
             ..Config::default()
@@ -133,12 +163,12 @@ mod tests {
             ticks in prop::collection::vec(prop::option::of(0..10_000_000u64), 0..30),
             prices in prop::array::uniform5(0..1_000_000_000u64).prop_map(prices),
         ) {
-            let mut ticked = Tally::starting(Timestamp::UNIX_EPOCH);
-            let mut idempotency_key = Tally::starting(Timestamp::UNIX_EPOCH);
+            let mut ticked = UsageAccumulator::starting(Timestamp::UNIX_EPOCH);
+            let mut at_once = UsageAccumulator::starting(Timestamp::UNIX_EPOCH);
             let readings = ticks.iter().chain(&ticks).map(|tick| tick.map(reading).unwrap_or_default());
             let billed = readings.chain([reading(10_000_000)]).fold(Usage::default(), |sum, next| sum + ticked.advance(&next, &prices));
-            prop_assert_eq!(billed, idempotency_key.advance(&reading(10_000_000), &prices));
-            prop_assert_eq!(ticked, idempotency_key);
+            prop_assert_eq!(billed, at_once.advance(&reading(10_000_000), &prices));
+            prop_assert_eq!(ticked, at_once);
         }
     }
 
@@ -153,8 +183,8 @@ mod tests {
             ingress_bytes,
             ..Usage::default()
         };
-        let stored = Some((ByteCount(1 << 30), Timestamp::from_second(730 * 3600).unwrap()));
-        let added = Tally::starting(Timestamp::UNIX_EPOCH)
+        let stored = Some(DiskReading { bytes: ByteCount(1 << 30), at: Timestamp::from_second(730 * 3600).unwrap() });
+        let added = UsageAccumulator::starting(Timestamp::UNIX_EPOCH)
             .advance(&Reading { usage, guest: None, stored }, &prices([1, 20, 300, 4000, 50_000]));
         assert_eq!(added.cost_micros, Micros(54_321));
     }

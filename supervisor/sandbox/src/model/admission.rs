@@ -1,14 +1,12 @@
 //! Decides whether the host and the organization have room for one more sandbox, before anything is started.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 
-use anyhow::Context;
 use mayfly_types::config::Config;
-use mayfly_types::{ByteCount, Code, Error, Mib, OrgId, Quota, Result, Shape};
+use mayfly_types::{Code, Error, Mib, OrgId, Quota, Result, Shape};
 use mayfly_util::lock;
-use procfs::Current;
 
 /// What the host has now.
 #[derive(Debug, Clone, Copy)]
@@ -19,21 +17,6 @@ pub struct Room {
     pub memory_available: Mib,
     pub disk: Mib,
     pub disk_available: Mib,
-}
-
-impl Room {
-    pub fn measure(data: &Path, slots: usize) -> anyhow::Result<Self> {
-        let memory = procfs::Meminfo::current().context("cannot read /proc/meminfo")?;
-        let disk = rustix::fs::statvfs(data).with_context(|| format!("cannot measure {data:?}"))?;
-        Ok(Self {
-            processors: nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1) as u64,
-            slots: slots as u64,
-            memory: ByteCount(memory.mem_total).whole_mib(),
-            memory_available: ByteCount(memory.mem_available.unwrap_or(memory.mem_free)).whole_mib(),
-            disk: ByteCount(disk.f_blocks * disk.f_frsize).whole_mib(),
-            disk_available: ByteCount(disk.f_bavail * disk.f_frsize).whole_mib(),
-        })
-    }
 }
 
 /// What has been promised to sandboxes.
@@ -58,27 +41,18 @@ impl Promised {
     }
 }
 
+/// Checks that the host has room for a sandbox beside what has been `promised`.
+///
 /// A size that could never fit is the caller's mistake; one that does not fit now is worth trying again.
 pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> Result<()> {
-    let impossible = |field, asked: &dyn std::fmt::Display, most: &dyn std::fmt::Display| {
-        Err(Code::ImpossibleSize
-            .with(format!("`{field}` is {asked}, but this host can give one sandbox at most {most}")))
-    };
-    if shape.cpu > room.processors {
-        return impossible("cpu", &shape.cpu, &room.processors);
-    }
-    let after = promised.plus(shape);
-    let budget =
-        |total: Mib, reserve: Mib, factor: f64| Mib((total.0.saturating_sub(reserve.0) as f64 * factor) as u64);
     let memory = budget(room.memory, config.reserve_memory_mb, config.memory_overcommit);
     let disk = budget(room.disk, config.reserve_disk_mb, config.disk_overcommit);
     let largest_memory = memory.min(budget(room.memory, config.reserve_memory_mb, 1.0));
-    if shape.memory_mb > largest_memory {
-        return impossible("memory_mb", &shape.memory_mb, &largest_memory);
-    }
-    if shape.disk_mb > disk {
-        return impossible("disk_mb", &shape.disk_mb, &disk);
-    }
+    require_at_most("cpu", shape.cpu, room.processors)?;
+    require_at_most("memory_mb", shape.memory_mb, largest_memory)?;
+    require_at_most("disk_mb", shape.disk_mb, disk)?;
+
+    let after = promised.plus(shape);
     let why = if after.sandboxes > room.slots {
         format!("all {} network slots are in use", room.slots)
     } else if after.memory > memory {
@@ -98,35 +72,50 @@ pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> R
     Err(Code::HostFull.with(format!("the host is full: {why}; destroy a sandbox or try again later")))
 }
 
-/// `held` is what the organization has already.
-pub fn check_quota(quota: Quota, held: Promised, shape: Shape) -> Result<()> {
-    let after = held.plus(shape);
-    let alone = Promised::default().plus(shape);
-    for (name, limit, after, alone) in [
-        ("sandboxes", quota.sandboxes, after.sandboxes, alone.sandboxes),
-        ("memory_mb", quota.memory_mb.map(|Mib(limit)| limit), after.memory.0, alone.memory.0),
-        ("storage_mb", quota.storage_mb.map(|Mib(limit)| limit), after.disk.0, alone.disk.0),
-    ] {
-        let Some(limit) = limit.filter(|limit| after > *limit) else { continue };
-        let over = format!("the organization's quota of `{name}` is {limit}");
-        return Err(match alone > limit {
-            true => Code::ImpossibleSize.with(format!("{over}, and this sandbox alone needs {alone}")),
-            false => {
-                Code::QuotaExceeded.with(format!("{over}, and this sandbox would make it {after}: destroy one first"))
-            }
-        });
+/// Gives how much of a total may be promised.
+fn budget(total: Mib, reserve: Mib, overcommit: f64) -> Mib {
+    let unreserved = total.0.saturating_sub(reserve.0);
+    Mib((unreserved as f64 * overcommit) as u64)
+}
+
+fn require_at_most<T: PartialOrd + Display>(field: &str, asked: T, most: T) -> Result<()> {
+    if asked > most {
+        let why = format!("`{field}` is {asked}, but this host can give one sandbox at most {most}");
+        return Err(Code::ImpossibleSize.with(why));
     }
     Ok(())
 }
 
+/// Checks that a sandbox is within an organization's quota, beside what the organization has `held` already.
+pub fn check_quota(quota: Quota, held: Promised, shape: Shape) -> Result<()> {
+    check_limit("sandboxes", quota.sandboxes, held.sandboxes, 1)?;
+    check_limit("memory_mb", quota.memory_mb.map(|limit| limit.0), held.memory.0, shape.memory_mb.0)?;
+    check_limit("storage_mb", quota.storage_mb.map(|limit| limit.0), held.disk.0, shape.disk_mb.0)
+}
+
+fn check_limit(name: &str, limit: Option<u64>, held: u64, needed: u64) -> Result<()> {
+    let Some(limit) = limit else { return Ok(()) };
+    let after = held + needed;
+    if after <= limit {
+        return Ok(());
+    }
+
+    let quota = format!("the organization's quota of `{name}` is {limit}");
+    if needed > limit {
+        return Err(Code::ImpossibleSize.with(format!("{quota}, and this sandbox alone needs {needed}")));
+    }
+    Err(Code::QuotaExceeded.with(format!("{quota}, and this sandbox would make it {after}: destroy one first")))
+}
+
 #[derive(Default)]
-struct Books {
+struct Accounts {
     host: Promised,
     orgs: HashMap<OrgId, Promised>,
 }
 
+/// Counts what has been promised, on the whole host and to each organization.
 #[derive(Default)]
-pub struct Admission(Mutex<Books>);
+pub struct Admission(Mutex<Accounts>);
 
 /// A sandbox's share, given back when this is dropped.
 pub struct Ticket {
@@ -144,14 +133,14 @@ impl Admission {
         lock(&self.0).orgs.get(org).copied().unwrap_or_default()
     }
 
-    /// `fits` is shown what has been promised on the whole host, and to the organization.
+    /// Promises a share if `fits` agrees. That is shown what has been promised on the host, and to the organization.
     pub fn admit(
         self: &Arc<Self>,
         org: &OrgId,
         shape: Shape,
         fits: impl FnOnce(Promised, Promised) -> Result<(), Error>,
     ) -> Result<Ticket> {
-        let Books { host, orgs } = &mut *lock(&self.0);
+        let Accounts { host, orgs } = &mut *lock(&self.0);
         let held = orgs.entry(org.clone()).or_default();
         fits(*host, *held)?;
         *host = host.plus(shape);
@@ -162,9 +151,11 @@ impl Admission {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut books = lock(&self.admission.0);
-        books.host = books.host.minus(self.shape);
-        books.orgs.entry(self.org.clone()).and_modify(|held| *held = held.minus(self.shape));
+        let mut accounts = lock(&self.admission.0);
+        accounts.host = accounts.host.minus(self.shape);
+        if let Some(held) = accounts.orgs.get_mut(&self.org) {
+            *held = held.minus(self.shape);
+        }
     }
 }
 
@@ -195,6 +186,18 @@ mod tests {
         assert_eq!(admit(&admission, ROOM, Shape::default()).err().unwrap().code, Code::HostFull);
         drop(tickets);
         assert_eq!(admission.promised(), Promised::default());
+    }
+
+    #[test]
+    fn a_quota_tells_what_could_never_fit_from_what_does_not_fit_now() {
+        let quota = Quota { memory_mb: Some(Mib(1000)), ..Quota::default() };
+        let small = Shape::default();
+        let large = Shape { memory_mb: Mib(1024), ..small };
+        let nothing = Promised::default();
+
+        assert_eq!(check_quota(quota, nothing, small), Ok(()));
+        assert_eq!(check_quota(quota, nothing.plus(small), small).unwrap_err().code, Code::QuotaExceeded);
+        assert_eq!(check_quota(quota, nothing, large).unwrap_err().code, Code::ImpossibleSize);
     }
 
     #[test]

@@ -7,7 +7,7 @@ const MASK: &[u8] = b"[secret]";
 /// A shorter line of a secret with several, such as a lone brace, says nothing and is everywhere.
 const MIN_LINE: usize = 4;
 
-/// Works on whole lines, so that a secret which arrives in two pieces is still found.
+/// Masks secrets in a stream of bytes. It works on whole lines, so that a secret which arrives in two pieces is still found.
 #[derive(Default)]
 pub struct Redactor {
     secrets: Option<AhoCorasick>,
@@ -15,42 +15,46 @@ pub struct Redactor {
     held: Vec<u8>,
 }
 
+/// Gives the lines of a secret that are to be masked.
+fn patterns_of(secret: &str) -> impl Iterator<Item = String> {
+    let shortest = if secret.trim().contains('\n') { MIN_LINE } else { 1 };
+    let lines = secret.split('\n').map(|line| line.trim().replace('\r', ""));
+    lines.filter(move |line| line.len() >= shortest)
+}
+
 impl Redactor {
     pub fn new(secrets: &[String]) -> anyhow::Result<Self> {
-        let lines = |secret: &String| {
-            let shortest = if secret.trim().contains('\n') { MIN_LINE } else { 1 };
-            secret
-                .split('\n')
-                .map(|line| line.trim().replace('\r', ""))
-                .filter(|line| line.len() >= shortest)
-                .collect::<Vec<_>>()
-        };
-        let patterns: Vec<String> = secrets.iter().flat_map(lines).collect();
-        let build = || {
-            AhoCorasick::builder()
-                .kind(Some(AhoCorasickKind::ContiguousNFA))
-                .match_kind(MatchKind::LeftmostLongest)
-                .build(&patterns)
-        };
-        Ok(Self { secrets: (!patterns.is_empty()).then(build).transpose()?, held: Vec::new() })
+        let patterns: Vec<String> = secrets.iter().flat_map(|secret| patterns_of(secret)).collect();
+        if patterns.is_empty() {
+            return Ok(Self::default());
+        }
+
+        let matcher = AhoCorasick::builder()
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(&patterns)?;
+        Ok(Self { secrets: Some(matcher), held: Vec::new() })
     }
 
-    /// Gives what is safe to show. With `last`, nothing is held back.
+    /// Takes in more bytes, and gives what is safe to show. With `last`, nothing is held back.
     pub fn push(&mut self, bytes: impl IntoIterator<Item = u8>, last: bool) -> Vec<u8> {
         self.held.extend(bytes);
         let Some(secrets) = &self.secrets else { return std::mem::take(&mut self.held) };
-        let whole = if last {
+
+        let complete = if last {
             self.held.len()
         } else {
             self.held.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1)
         };
         let mut safe = Vec::new();
-        secrets.replace_all_with_bytes(&self.held[..whole], &mut safe, |_, _, safe| {
+        secrets.replace_all_with_bytes(&self.held[..complete], &mut safe, |_, _, safe| {
             safe.extend(MASK);
             true
         });
+
         // The log would not keep the start of an endless line either.
-        self.held.drain(..whole.max(self.held.len().saturating_sub(limits::CONSOLE_BYTES)));
+        let excess = self.held.len().saturating_sub(limits::CONSOLE_BYTES);
+        self.held.drain(..complete.max(excess));
         safe
     }
 }

@@ -3,11 +3,7 @@
 use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
-use mayfly_tenancy::Caller;
-use mayfly_types::{GuestUsage, Result, SandboxId};
-use mayfly_util::lock;
-
-use crate::service::front::Sandboxes;
+use mayfly_types::GuestUsage;
 
 const MAX_SAMPLES: usize = 360;
 const SHORTEST_GAP: SignedDuration = SignedDuration::from_secs(2);
@@ -15,56 +11,64 @@ const SHORTEST_GAP: SignedDuration = SignedDuration::from_secs(2);
 const IDLE_CPUS: f64 = 0.005;
 const MAX_REPEATS: u32 = 30;
 
+/// One reading of a sandbox's meters.
 #[derive(Debug, Clone, Copy)]
 pub struct Sample {
-    /// The processor time that it used since the sample before, over the time that passed.
+    /// The processor time that the sandbox used since the sample before, over the time that passed.
     pub busy_cpus: f64,
-    /// By the host's counter, in all.
+    /// The processor time that the sandbox has used in all, by the host's counter.
     cpu_ms: u64,
     pub guest: GuestUsage,
 }
 
+/// A sandbox's latest samples.
 #[derive(Default)]
 pub struct Samples {
     kept: VecDeque<Sample>,
-    /// Since its guest was last asked.
+    /// How often the last figures have been repeated since the guest was asked for them.
     repeats: u32,
 }
 
 impl Samples {
+    /// Gives the samples, oldest first.
+    pub fn all(&self) -> Vec<Sample> {
+        self.kept.iter().copied().collect()
+    }
+
     /// Tells whether the guest has run so little that its last figures stand, and then repeats them.
     pub fn repeat_if_idle(&mut self, cpu_ms: u64, now: Timestamp) -> bool {
-        let Some(last) = self.kept.back().copied().filter(|_| self.repeats < MAX_REPEATS) else { return false };
+        let Some(last) = self.kept.back().copied() else { return false };
         let allowed = now.duration_since(last.guest.read_at).as_millis_f64() * IDLE_CPUS;
         let is_idle = cpu_ms.checked_sub(last.cpu_ms).is_some_and(|used| used as f64 <= allowed);
-        let repeats = self.repeats;
-        if is_idle {
-            self.add(now, cpu_ms, GuestUsage { read_at: now, ..last.guest });
-            self.repeats = repeats + 1;
+        if !is_idle || self.repeats >= MAX_REPEATS {
+            return false;
         }
-        is_idle
+
+        self.push(now, cpu_ms, GuestUsage { read_at: now, ..last.guest });
+        self.repeats += 1;
+        true
     }
 
+    /// Adds figures that the guest has just given.
     pub fn add(&mut self, created_at: Timestamp, cpu_ms: u64, guest: GuestUsage) {
         self.repeats = 0;
-        let (since, before) = self.kept.back().map_or((created_at, 0), |last| (last.guest.read_at, last.cpu_ms));
-        let passed = guest.read_at.duration_since(since);
-        if passed >= SHORTEST_GAP || self.kept.is_empty() {
-            if self.kept.len() == MAX_SAMPLES {
-                self.kept.pop_front();
-            }
-            let busy_cpus = cpu_ms.saturating_sub(before) as f64 / passed.as_millis_f64().max(1.0);
-            self.kept.push_back(Sample { busy_cpus, cpu_ms, guest });
-        }
+        self.push(created_at, cpu_ms, guest);
     }
-}
 
-impl Sandboxes {
-    /// Oldest first. There is one for each reading of its meters, and this reads them.
-    pub async fn samples(&self, caller: &Caller, id: &SandboxId) -> Result<Vec<Sample>> {
-        self.metrics(caller, id).await?;
-        let entry = self.find(caller, id).await?;
-        Ok(lock(&entry.samples).kept.iter().copied().collect())
+    fn push(&mut self, created_at: Timestamp, cpu_ms: u64, guest: GuestUsage) {
+        let last = self.kept.back().copied();
+        let since = last.map_or(created_at, |last| last.guest.read_at);
+        let passed = guest.read_at.duration_since(since);
+        if last.is_some() && passed < SHORTEST_GAP {
+            return;
+        }
+
+        if self.kept.len() == MAX_SAMPLES {
+            self.kept.pop_front();
+        }
+        let used_ms = cpu_ms.saturating_sub(last.map_or(0, |last| last.cpu_ms));
+        let busy_cpus = used_ms as f64 / passed.as_millis_f64().max(1.0);
+        self.kept.push_back(Sample { busy_cpus, cpu_ms, guest });
     }
 }
 

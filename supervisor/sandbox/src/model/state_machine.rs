@@ -1,4 +1,6 @@
-//! What may follow what in a sandbox's life. This is a pure function of events and the time; `owner` does the I/O.
+//! What may follow what in a sandbox's life, as a pure function of events and the time.
+//!
+//! The state driver in `instance::driver` does the I/O.
 
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ enum Phase {
     Running,
     Paused,
     Hibernated,
-    /// Ended during a task. Nothing is released until that has stopped making things.
+    /// The sandbox ended during a task. Nothing is released until the task has stopped making things.
     Cancelling,
     Disposing,
     Draining {
@@ -31,65 +33,70 @@ pub enum Task {
     Resume,
     Hibernate,
     Wake,
-    /// For a snapshot or a fork.
+    /// Saves the guest for a snapshot or a fork.
     Capture,
-    /// Stands still while a volume is copied. That is no activity of its own.
-    HoldStill,
+    /// Stops the guest while a volume is copied. That does not count as activity.
+    Quiesce,
 }
 
 /// What a caller wants.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Wish {
+pub enum RequestKind {
     Call,
     Change,
     Run,
     Pause,
     Hibernate,
     Capture,
-    HoldStill,
+    Quiesce,
 }
 
+/// What to do about a request.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verdict {
-    /// It needs no task.
+pub enum Decision {
+    /// The request needs no task, and is answered at once.
     Now,
     Start(Task),
-    /// Until the task under way has finished.
+    /// The request waits until the task under way has finished.
     Wait,
     WakeFirst,
     Refuse,
 }
 
+/// Something that has happened to a sandbox.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Event {
-    /// Always answered by `Finished`.
+    /// A task has begun. `Finished` always follows.
     Began(Task),
-    /// With the status that the task left in the ledger.
+    /// The task has finished, and left this status in the ledger.
     Finished(Status),
-    /// Also asks a draining sandbox to try again now.
+    /// The sandbox is to end. One that is draining already tries its disposal again now.
     End(Reason),
     CallBegan,
     CallEnded,
     SetTtl(Duration),
     SetPersistent(bool),
-    /// The time has passed `Life::wake_at`, or may have.
+    /// The time has passed `StateMachine::wake_at`, or may have.
     Tick,
+    /// An attempt at disposal has finished. It was `clean` if nothing survived.
     Released {
         clean: bool,
     },
 }
 
+/// What the state driver must do after an event.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Action {
     CancelTask,
-    /// Always answered by `Event::Began`.
+    /// The driver starts to hibernate the sandbox, and always answers with `Event::Began`.
     Hibernate,
-    /// Always answered by `Event::Released`.
+    /// The driver attempts the disposal, and always answers with `Event::Released`.
     Dispose,
 }
 
+/// The state of one sandbox's life, and its timers.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Life {
+pub struct StateMachine {
     phase: Phase,
     task: Option<Task>,
     /// The first reason given is the one that stands.
@@ -102,7 +109,15 @@ pub struct Life {
     /// When a hibernation that failed is worth trying again.
     not_before: Timestamp,
     expires_at: Option<Timestamp>,
+    /// How many attempts at disposal have left something.
     failures: u32,
+}
+
+/// A time at which a timer runs out.
+#[derive(Clone, Copy)]
+struct Deadline {
+    at: Timestamp,
+    reason: Reason,
 }
 
 fn after(time: Timestamp, wait: Duration) -> Timestamp {
@@ -117,7 +132,7 @@ fn phase_of(status: Status) -> Phase {
     }
 }
 
-impl Life {
+impl StateMachine {
     fn new(active_at: Timestamp, ttl: Duration, expires_at: Option<Timestamp>) -> Self {
         Self {
             phase: Phase::Creating,
@@ -134,17 +149,18 @@ impl Life {
         }
     }
 
+    /// Gives the state of a sandbox that is being created. Its idle timer runs from `active_at`.
     pub fn of(sandbox: &Sandbox, active_at: Timestamp) -> Self {
-        let life = Self::new(active_at, Duration::from_secs(sandbox.ttl_seconds), sandbox.expires_at);
-        Self { is_persistent: sandbox.persistent, lease: sandbox.lease, ..life }
+        let state = Self::new(active_at, Duration::from_secs(sandbox.ttl_seconds), sandbox.expires_at);
+        Self { is_persistent: sandbox.persistent, lease: sandbox.lease, ..state }
     }
 
-    /// For a sandbox that an earlier supervisor created. Its timers go on from where they were.
+    /// Gives the state of a sandbox that an earlier supervisor created. Its timers go on from where they were.
     pub fn adopted(self, status: Status) -> Self {
         Self { phase: phase_of(status), task: None, ..self }
     }
 
-    /// For a sandbox that an earlier supervisor left dead or half disposed of. Its disposal is due at once.
+    /// Gives the state of a sandbox that was found dead or half disposed of. Its disposal is due at once.
     pub fn found_ended(&self, reason: Reason) -> Self {
         Self { phase: Phase::Draining { retry_at: Timestamp::UNIX_EPOCH }, task: None, reason: Some(reason), ..*self }
     }
@@ -168,95 +184,138 @@ impl Life {
         self.task
     }
 
-    /// Whether it should have all its resources now, rather than be making or releasing some.
+    /// Tells whether the sandbox should have all its resources now, rather than be making or releasing some.
     pub fn is_settled(&self) -> bool {
         self.reason.is_none() && !matches!(self.task, Some(Task::Create | Task::Hibernate | Task::Wake))
     }
 
-    /// When its `ttl` began to run. Unless it has a lease, `None` while a call is under way.
+    /// Gives the time at which the `ttl` began to run. Without a lease, that is `None` while a call is under way.
     pub fn idle_since(&self) -> Option<Timestamp> {
         (self.calls == 0 || self.lease.is_some()).then_some(self.active_at)
     }
 
-    pub fn consider(&self, wish: Wish) -> Verdict {
-        match (self.phase, self.task, wish) {
-            (Phase::Running, None | Some(Task::Capture | Task::HoldStill), Wish::Call) => {
-                if self.calls < limits::CALLS_PER_SANDBOX { Verdict::Now } else { Verdict::Refuse }
+    /// Decides what to do about a request now.
+    pub fn decide(&self, request: RequestKind) -> Decision {
+        match (self.phase, self.task, request) {
+            (Phase::Running, None | Some(Task::Capture | Task::Quiesce), RequestKind::Call) => {
+                if self.calls < limits::CALLS_PER_SANDBOX { Decision::Now } else { Decision::Refuse }
             }
-            (Phase::Running | Phase::Paused | Phase::Hibernated, Some(_), _) => Verdict::Wait,
-            (Phase::Running | Phase::Paused | Phase::Hibernated, _, Wish::Change)
-            | (Phase::Running, _, Wish::Run)
-            | (Phase::Paused, _, Wish::Pause)
-            | (Phase::Hibernated, _, Wish::Hibernate | Wish::HoldStill) => Verdict::Now,
-            (Phase::Running, _, Wish::Pause) => Verdict::Start(Task::Pause),
-            (Phase::Paused, _, Wish::Run) => Verdict::Start(Task::Resume),
-            (Phase::Running | Phase::Paused, _, Wish::Hibernate) => Verdict::Start(Task::Hibernate),
-            (Phase::Running | Phase::Paused, _, Wish::Capture) => Verdict::Start(Task::Capture),
-            (Phase::Running | Phase::Paused, _, Wish::HoldStill) => Verdict::Start(Task::HoldStill),
-            (Phase::Hibernated, _, Wish::Run) => Verdict::Start(Task::Wake),
-            (Phase::Hibernated, _, Wish::Call | Wish::Capture)
+            (Phase::Running | Phase::Paused | Phase::Hibernated, Some(_), _) => Decision::Wait,
+            (Phase::Running | Phase::Paused | Phase::Hibernated, _, RequestKind::Change)
+            | (Phase::Running, _, RequestKind::Run)
+            | (Phase::Paused, _, RequestKind::Pause)
+            | (Phase::Hibernated, _, RequestKind::Hibernate | RequestKind::Quiesce) => Decision::Now,
+            (Phase::Running, _, RequestKind::Pause) => Decision::Start(Task::Pause),
+            (Phase::Paused, _, RequestKind::Run) => Decision::Start(Task::Resume),
+            (Phase::Running | Phase::Paused, _, RequestKind::Hibernate) => Decision::Start(Task::Hibernate),
+            (Phase::Running | Phase::Paused, _, RequestKind::Capture) => Decision::Start(Task::Capture),
+            (Phase::Running | Phase::Paused, _, RequestKind::Quiesce) => Decision::Start(Task::Quiesce),
+            (Phase::Hibernated, _, RequestKind::Run) => Decision::Start(Task::Wake),
+            (Phase::Hibernated, _, RequestKind::Call | RequestKind::Capture)
                 if self.lease.is_some_and(|lease| !lease.wakes_on_use) =>
             {
-                Verdict::Refuse
+                Decision::Refuse
             }
-            (Phase::Hibernated, _, Wish::Call | Wish::Capture) => Verdict::WakeFirst,
-            _ => Verdict::Refuse,
+            (Phase::Hibernated, _, RequestKind::Call | RequestKind::Capture) => Decision::WakeFirst,
+            _ => Decision::Refuse,
         }
     }
 
-    fn deadline(&self) -> Option<(Timestamp, Reason)> {
-        let can_idle = matches!(self.phase, Phase::Running | Phase::Paused) && self.task.is_none();
-        let not_before = if self.is_persistent { self.not_before } else { Timestamp::MIN };
-        let idle = self.idle_since().filter(|_| can_idle).map(|since| after(since, self.ttl).max(not_before));
-        let deadlines = [self.expires_at.map(|at| (at, Reason::MaxLifetime)), idle.map(|at| (at, Reason::Idle))];
-        deadlines.into_iter().flatten().min_by_key(|(at, _)| *at)
+    /// Gives the timer that runs out first. If both do at once, the lifetime counts.
+    fn deadline(&self) -> Option<Deadline> {
+        let lifetime = self.expires_at.map(|at| Deadline { at, reason: Reason::MaxLifetime });
+        let idle = self.idle_deadline().map(|at| Deadline { at, reason: Reason::Idle });
+        lifetime.into_iter().chain(idle).min_by_key(|deadline| deadline.at)
     }
 
-    /// When a `Tick` will next change something.
-    pub fn wake_at(&self) -> Option<Timestamp> {
+    fn idle_deadline(&self) -> Option<Timestamp> {
+        let can_idle = matches!(self.phase, Phase::Running | Phase::Paused) && self.task.is_none();
+        if !can_idle {
+            return None;
+        }
+        let at = after(self.idle_since()?, self.ttl);
+        Some(if self.is_persistent { at.max(self.not_before) } else { at })
+    }
+
+    /// Gives the time at which a `Tick` will next change something.
+    pub fn next_tick_at(&self) -> Option<Timestamp> {
         match self.phase {
             Phase::Draining { retry_at } => Some(retry_at),
-            _ => self.deadline().map(|(at, _)| at).filter(|_| self.reason.is_none()),
+            _ if self.reason.is_some() => None,
+            _ => self.deadline().map(|deadline| deadline.at),
         }
     }
 
+    /// Takes in an event, and gives what the state driver must do about it.
     pub fn apply(&mut self, event: Event, now: Timestamp) -> Option<Action> {
-        let is_due = self.wake_at().is_some_and(|at| at <= now);
-        match (self.phase, event) {
-            (_, Event::Began(task)) => self.task = Some(task),
-            (_, Event::Finished(status)) => return self.finish(status, now),
-            (Phase::Draining { .. }, Event::End(reason)) => return self.dispose(Some(reason)),
-            (_, Event::End(reason)) if self.reason.is_none() && self.task.is_some() => {
-                self.phase = Phase::Cancelling;
-                self.reason = Some(reason);
-                return Some(Action::CancelTask);
+        match event {
+            Event::Finished(status) => return self.finish(status, now),
+            Event::End(reason) => return self.end(reason),
+            Event::Tick => return self.tick(now),
+            Event::Began(task) => self.task = Some(task),
+            Event::CallBegan => {
+                if self.phase == Phase::Running {
+                    self.calls += 1;
+                }
             }
-            (_, Event::End(reason)) if self.reason.is_none() => return self.dispose(Some(reason)),
-            (Phase::Draining { .. }, Event::Tick) if is_due => return self.dispose(None),
-            (_, Event::Tick) if is_due => {
-                let is_over = self.expires_at.is_some_and(|at| at <= now);
-                return match self.deadline()?.1 {
-                    Reason::Idle if self.is_persistent && !is_over => Some(Action::Hibernate),
-                    Reason::Idle if self.is_persistent || self.lease.is_some() => {
-                        self.apply(Event::End(Reason::MaxLifetime), now)
-                    }
-                    reason => self.apply(Event::End(reason), now),
-                };
+            Event::CallEnded => {
+                self.calls = self.calls.saturating_sub(1);
+                if self.lease.is_none() {
+                    self.active_at = now;
+                }
             }
-            (Phase::Running, Event::CallBegan) => self.calls += 1,
-            (_, Event::CallEnded) if self.lease.is_some() => self.calls = self.calls.saturating_sub(1),
-            (_, Event::CallEnded) => (self.calls, self.active_at) = (self.calls.saturating_sub(1), now),
-            (_, Event::SetTtl(ttl)) => (self.ttl, self.active_at) = (ttl, now),
-            (_, Event::SetPersistent(is_so)) => self.is_persistent = is_so,
-            (Phase::Disposing, Event::Released { clean: true }) => self.phase = Phase::Destroyed,
-            (Phase::Disposing, Event::Released { clean: false }) => {
-                let wait = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_RETRY);
-                self.phase = Phase::Draining { retry_at: after(now, wait) };
-                self.failures = self.failures + 1;
+            Event::SetTtl(ttl) => {
+                self.ttl = ttl;
+                self.active_at = now;
             }
-            _ => {}
+            Event::SetPersistent(is_persistent) => self.is_persistent = is_persistent,
+            Event::Released { clean } => self.released(clean, now),
         }
         None
+    }
+
+    fn end(&mut self, reason: Reason) -> Option<Action> {
+        if matches!(self.phase, Phase::Draining { .. }) {
+            return self.dispose(Some(reason));
+        }
+        if self.reason.is_some() {
+            return None;
+        }
+        if self.task.is_none() {
+            return self.dispose(Some(reason));
+        }
+        self.phase = Phase::Cancelling;
+        self.reason = Some(reason);
+        Some(Action::CancelTask)
+    }
+
+    fn tick(&mut self, now: Timestamp) -> Option<Action> {
+        if self.next_tick_at()? > now {
+            return None;
+        }
+        if matches!(self.phase, Phase::Draining { .. }) {
+            return self.dispose(None);
+        }
+
+        let has_expired = self.expires_at.is_some_and(|at| at <= now);
+        match self.deadline()?.reason {
+            Reason::Idle if self.is_persistent && !has_expired => Some(Action::Hibernate),
+            Reason::Idle if self.is_persistent || self.lease.is_some() => self.end(Reason::MaxLifetime),
+            reason => self.end(reason),
+        }
+    }
+
+    fn released(&mut self, clean: bool, now: Timestamp) {
+        if self.phase != Phase::Disposing {
+            return;
+        }
+        if clean {
+            self.phase = Phase::Destroyed;
+            return;
+        }
+        let wait = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_RETRY);
+        self.phase = Phase::Draining { retry_at: after(now, wait) };
+        self.failures += 1;
     }
 
     fn finish(&mut self, status: Status, now: Timestamp) -> Option<Action> {
@@ -266,7 +325,7 @@ impl Life {
         }
         self.phase = phase_of(status);
         match task {
-            Task::HoldStill => {}
+            Task::Quiesce => {}
             Task::Hibernate if status != Status::Hibernated => self.not_before = after(now, LONGEST_RETRY),
             Task::Capture | Task::Pause | Task::Resume if self.lease.is_some() => {}
             _ => self.active_at = now,

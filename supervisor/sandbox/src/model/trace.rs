@@ -5,7 +5,12 @@ use std::time::{Duration, Instant};
 /// Phases that follow one another with no gap, so that they add up to the whole.
 pub struct Trace {
     last: Instant,
-    pub phases: Vec<(&'static str, Duration)>,
+    pub phases: Vec<Phase>,
+}
+
+pub struct Phase {
+    pub name: &'static str,
+    pub took: Duration,
 }
 
 impl Default for Trace {
@@ -19,9 +24,10 @@ impl Trace {
         Self { last: began, phases: Vec::new() }
     }
 
-    /// Gives `phase` all the time since the last one ended.
-    pub fn lap(&mut self, phase: &'static str) {
-        let began = std::mem::replace(&mut self.last, Instant::now());
-        self.phases.push((phase, self.last - began));
+    /// Ends a phase, and gives it all the time since the last one ended.
+    pub fn lap(&mut self, name: &'static str) {
+        let now = Instant::now();
+        self.phases.push(Phase { name, took: now - self.last });
+        self.last = now;
     }
 }

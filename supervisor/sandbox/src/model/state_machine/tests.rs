@@ -8,13 +8,13 @@ fn at(seconds: u64) -> Timestamp {
 
 #[derive(Debug, Clone, Copy)]
 enum Step {
-    Ask(Wish),
+    Ask(RequestKind),
     Finish { succeeds: bool },
     Other(Event),
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    use Wish::*;
+    use RequestKind::*;
     let other = prop_oneof![
         1 => prop_oneof![Just(Reason::Requested), Just(Reason::VmmDied)].prop_map(Event::End),
         4 => Just(Event::CallEnded),
@@ -24,15 +24,15 @@ fn step() -> impl Strategy<Value = Step> {
         3 => any::<bool>().prop_map(|clean| Event::Released { clean }),
     ];
     prop_oneof![
-        2 => prop::sample::select(&[Call, Call, Change, Run, Pause, Hibernate, Capture, HoldStill][..]).prop_map(Step::Ask),
+        2 => prop::sample::select(&[Call, Call, Change, Run, Pause, Hibernate, Capture, Quiesce][..]).prop_map(Step::Ask),
         2 => prop::bool::weighted(0.85).prop_map(|succeeds| Step::Finish { succeeds }),
         3 => other.prop_map(Step::Other),
     ]
 }
 
-/// The owner, with a ledger and a host that are three variables.
+/// The state driver, with a ledger and a host that are three variables.
 struct Model {
-    life: Life,
+    state: StateMachine,
     recorded: Status,
     working: Option<Task>,
     releasing: bool,
@@ -43,20 +43,20 @@ impl Model {
         assert!(self.working.is_none() && !self.releasing, "{task:?} began beside other work");
         assert_eq!(task == Task::Wake, self.recorded == Status::Hibernated, "{task:?} while {:?}", self.recorded);
         self.working = Some(task);
-        assert_eq!(self.life.apply(Event::Began(task), now), None);
+        assert_eq!(self.state.apply(Event::Began(task), now), None);
     }
 
     fn take(&mut self, step: Step, now: Timestamp) {
         let event = match step {
-            Step::Ask(wish) => match self.life.consider(wish) {
-                Verdict::Start(task) => return self.begin(task, now),
-                Verdict::WakeFirst => return self.begin(Task::Wake, now),
-                Verdict::Wait => return assert!(self.working.is_some(), "it would wait for ever"),
-                Verdict::Now if wish == Wish::Call => {
-                    assert!(self.recorded == Status::Running && self.life.reason.is_none());
+            Step::Ask(request) => match self.state.decide(request) {
+                Decision::Start(task) => return self.begin(task, now),
+                Decision::WakeFirst => return self.begin(Task::Wake, now),
+                Decision::Wait => return assert!(self.working.is_some(), "it would wait for ever"),
+                Decision::Now if request == RequestKind::Call => {
+                    assert!(self.recorded == Status::Running && self.state.reason.is_none());
                     Event::CallBegan
                 }
-                Verdict::Now | Verdict::Refuse => return,
+                Decision::Now | Decision::Refuse => return,
             },
             Step::Finish { succeeds } => {
                 self.recorded = match self.working.take().filter(|_| succeeds) {
@@ -70,13 +70,13 @@ impl Model {
             Step::Other(event) => event,
         };
         self.releasing &= !matches!(event, Event::Released { .. });
-        match self.life.apply(event, now) {
+        match self.state.apply(event, now) {
             Some(Action::Dispose) => {
                 assert!(self.working.is_none() && !self.releasing, "released beside other work");
                 self.releasing = true;
             }
             Some(Action::Hibernate) => {
-                assert!(self.life.is_persistent && (self.life.calls == 0 || self.life.lease.is_some()));
+                assert!(self.state.is_persistent && (self.state.calls == 0 || self.state.lease.is_some()));
                 self.begin(Task::Hibernate, now);
             }
             Some(Action::CancelTask) | None => {}
@@ -93,21 +93,21 @@ proptest! {
         wakes_on_use in prop::option::weighted(0.3, any::<bool>()),
     ) {
         let lease = wakes_on_use.map(|wakes_on_use| Lease { wakes_on_use, keeps_memory: true });
-        let life = Life { lease, ..Life::new(at(0), Duration::from_secs(30), lifetime.map(at)) };
-        let mut model = Model { life, recorded: Status::Creating, working: Some(Task::Create), releasing: false };
+        let state = StateMachine { lease, ..StateMachine::new(at(0), Duration::from_secs(30), lifetime.map(at)) };
+        let mut model = Model { state, recorded: Status::Creating, working: Some(Task::Create), releasing: false };
         let mut now = 0;
         for (step, wait) in steps {
             now += wait;
-            let before = model.life.clone();
+            let before = model.state.clone();
             let confirmed = model.releasing && matches!(step, Step::Other(Event::Released { clean: true }));
             model.take(step, at(now));
-            let life = &model.life;
+            let state = &model.state;
 
-            prop_assert_eq!(life.status() == Status::Destroyed, confirmed || before.status() == Status::Destroyed);
-            prop_assert_eq!(life.reason.is_some(), matches!(life.status(), Status::Draining | Status::Destroyed));
-            prop_assert!(life.reason.is_some() || life.status() == model.recorded);
-            prop_assert!(before.reason.is_none() || before.reason == life.reason, "the reason changed");
-            match life.reason.filter(|_| before.reason.is_none()) {
+            prop_assert_eq!(state.status() == Status::Destroyed, confirmed || before.status() == Status::Destroyed);
+            prop_assert_eq!(state.reason.is_some(), matches!(state.status(), Status::Draining | Status::Destroyed));
+            prop_assert!(state.reason.is_some() || state.status() == model.recorded);
+            prop_assert!(before.reason.is_none() || before.reason == state.reason, "the reason changed");
+            match state.reason.filter(|_| before.reason.is_none()) {
                 Some(Reason::Idle) => {
                     prop_assert!(before.calls == 0 && after(before.active_at, before.ttl) <= at(now));
                     prop_assert!(!before.is_persistent && before.status() != Status::Hibernated);
@@ -118,17 +118,19 @@ proptest! {
                 }
                 _ => {}
             }
-            if lease.is_some() && matches!(step, Step::Ask(Wish::Call) | Step::Other(Event::CallEnded)) {
-                prop_assert_eq!(life.idle_since(), before.idle_since(), "use changed a lease");
-                prop_assert!(wakes_on_use == Some(true) || life.task == before.task, "use woke it");
+            if lease.is_some() && matches!(step, Step::Ask(RequestKind::Call) | Step::Other(Event::CallEnded)) {
+                prop_assert_eq!(state.idle_since(), before.idle_since(), "use changed a lease");
+                prop_assert!(wakes_on_use == Some(true) || state.task == before.task, "use woke it");
             }
             if matches!(step, Step::Other(Event::Tick)) {
-                prop_assert!(life.wake_at().is_none_or(|wake| wake > at(now)), "a deadline was missed");
+                prop_assert!(state.next_tick_at().is_none_or(|wake| wake > at(now)), "a deadline was missed");
             }
         }
 
         // Left alone, with its calls ended and its faults cleared, it comes to hold nothing.
-        (0..model.life.calls).for_each(|_| model.take(Step::Other(Event::CallEnded), at(now)));
+        for _ in 0..model.state.calls {
+            model.take(Step::Other(Event::CallEnded), at(now));
+        }
         for round in 1..3 {
             for step in [Step::Finish { succeeds: true }, Step::Other(Event::Released { clean: true }), Step::Other(Event::Tick)] {
                 model.take(step, at(now + 1000 * round));
@@ -136,17 +138,16 @@ proptest! {
         }
         model.take(Step::Finish { succeeds: true }, at(now + 3000));
         model.take(Step::Other(Event::Released { clean: true }), at(now + 3000));
-        prop_assert!(matches!(model.life.status(), Status::Destroyed | Status::Hibernated));
+        prop_assert!(matches!(model.state.status(), Status::Destroyed | Status::Hibernated));
     }
 }
 
 #[test]
 fn retries_back_off_to_a_minute() {
-    let mut life = Life::new(at(0), Duration::from_secs(1), None).adopted(Status::Running);
-    let waits = [1, 2, 4, 8, 16, 32, 60, 60].map(|expected| {
-        assert_eq!(life.apply(Event::End(Reason::Requested), at(0)), Some(Action::Dispose));
-        life.apply(Event::Released { clean: false }, at(0));
-        (life.wake_at(), Some(at(expected)))
-    });
-    assert!(waits.iter().all(|(found, expected)| found == expected), "{waits:?}");
+    let mut state = StateMachine::new(at(0), Duration::from_secs(1), None).adopted(Status::Running);
+    for wait in [1, 2, 4, 8, 16, 32, 60, 60] {
+        assert_eq!(state.apply(Event::End(Reason::Requested), at(0)), Some(Action::Dispose));
+        state.apply(Event::Released { clean: false }, at(0));
+        assert_eq!(state.next_tick_at(), Some(at(wait)));
+    }
 }

@@ -1,0 +1,57 @@
+//! The bill for storage that no running sandbox holds: the catalog's items, and the built-in templates and bakes.
+
+use jiff::Timestamp;
+use mayfly_catalog::{Class, Item};
+use mayfly_ledger::{Connection, Json, Result, change, rows, set_setting, setting};
+use mayfly_types::config::Config;
+use mayfly_types::{ByteCount, Error, OrgId};
+
+use crate::db::sandboxes;
+use crate::db::stored::StoredAccumulator;
+use crate::db::usage::{self, Spender};
+use crate::model::accumulator::{Reading, UsageAccumulator};
+
+const STORE_SETTING: &str = "store_tally";
+
+/// Bills an item for what it has held since it was last billed.
+///
+/// The saved state of a hibernated sandbox is billed to the sandbox, and so appears on its receipt.
+pub fn bill(db: &Connection, item: &Item, prices: &Config, now: Timestamp) -> Result<()> {
+    let reading = Reading::of_storage(item.billed(), now);
+    let subject = match item.class {
+        Class::Hibernated => return sandboxes::add_reading(db, &item.name.clone().into(), &reading, prices, now),
+        Class::Volume | Class::Template => format!("{} {}", item.id, item.name),
+        Class::Snapshot => item.id.clone(),
+    };
+    let Some(mut accumulator) = accumulator_of(db, item)? else { return Ok(()) };
+
+    let added = accumulator.advance(&reading, prices);
+    usage::add(db, Spender { org: &item.org, subject: &subject, key: Some(&item.key) }, now, added)?;
+    change(db, "REPLACE INTO kept_tallies VALUES (?, ?)", (&item.id, Json(StoredAccumulator::from(accumulator))))?;
+    Ok(())
+}
+
+/// Gives what an item has been billed for so far, or `None` if it has been deleted.
+fn accumulator_of(db: &Connection, item: &Item) -> Result<Option<UsageAccumulator>> {
+    let sql = "SELECT tally FROM kept LEFT JOIN kept_tallies USING (id) WHERE id = ?";
+    let mut found = rows(db, sql, [&item.id], |row| row.get::<_, Option<Json<StoredAccumulator>>>(0))?;
+    Ok(match found.pop() {
+        Some(Some(Json(stored))) => Some(stored.into()),
+        Some(None) => Some(UsageAccumulator::starting(item.created_at)),
+        None => None,
+    })
+}
+
+/// Bills the host's own organization for the `bytes` that the built-in templates and their bakes take.
+pub fn bill_store(db: &Connection, bytes: ByteCount, prices: &Config, now: Timestamp) -> Result<()> {
+    let mut accumulator = match setting(db, STORE_SETTING)? {
+        Some(text) => serde_json::from_str::<StoredAccumulator>(&text).map_err(Error::internal)?.into(),
+        None => UsageAccumulator::default(),
+    };
+
+    let added = accumulator.advance(&Reading::of_storage(bytes, now), prices);
+    usage::add(db, Spender { org: &OrgId::system(), subject: "store", key: None }, now, added)?;
+
+    let stored = serde_json::json!(StoredAccumulator::from(accumulator));
+    set_setting(db, STORE_SETTING, &stored.to_string())
+}

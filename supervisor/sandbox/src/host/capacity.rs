@@ -1,0 +1,119 @@
+//! How much room the host has, how much of it is promised, and whether it takes new sandboxes at all.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Context;
+use mayfly_catalog::Allowance;
+use mayfly_ledger::{Connection, set_setting};
+use mayfly_tenancy::events::Act;
+use mayfly_types::{ByteCount, Code, Error, Org, OrgId, Result, Shape};
+use nix::unistd::{SysconfVar, sysconf};
+use procfs::Current;
+use serde_json::json;
+
+use crate::host::context::Host;
+use crate::model::admission::{self, Admission, Promised, Room, Ticket};
+
+const DRAINING_SETTING: &str = "draining";
+
+/// Keeps the host's promises to sandboxes, and its drain mode.
+///
+/// In drain mode the host takes no new sandboxes, while those that run are left to end.
+pub struct Capacity {
+    host: Arc<Host>,
+    admission: Arc<Admission>,
+    draining: AtomicBool,
+}
+
+impl Capacity {
+    pub async fn open(host: Arc<Host>) -> Result<Self> {
+        let setting = host.ledger.setting(DRAINING_SETTING).await?;
+        let draining = AtomicBool::new(setting.as_deref() == Some("true"));
+        Ok(Self { host, admission: Arc::default(), draining })
+    }
+
+    /// Measures what the host has now.
+    pub fn room(&self) -> anyhow::Result<Room> {
+        let data = &self.host.config.data_dir;
+        let memory = procfs::Meminfo::current().context("cannot read /proc/meminfo")?;
+        let disk = rustix::fs::statvfs(data).with_context(|| format!("cannot measure {data:?}"))?;
+        Ok(Room {
+            processors: sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1) as u64,
+            slots: self.host.network.capacity() as u64,
+            memory: ByteCount(memory.mem_total).whole_mib(),
+            memory_available: ByteCount(memory.mem_available.unwrap_or(memory.mem_free)).whole_mib(),
+            disk: ByteCount(disk.f_blocks * disk.f_frsize).whole_mib(),
+            disk_available: ByteCount(disk.f_bavail * disk.f_frsize).whole_mib(),
+        })
+    }
+
+    /// Gives what has been promised to all sandboxes together.
+    pub fn promised(&self) -> Promised {
+        self.admission.promised()
+    }
+
+    /// Gives what has been promised to one organization's sandboxes.
+    pub fn held_by(&self, org: &OrgId) -> Promised {
+        self.admission.held_by(org)
+    }
+
+    /// Gives an organization's storage quota, and how much of it the running sandboxes take.
+    pub fn allowance(&self, org: &Org) -> Allowance {
+        Allowance { quota: org.quota.storage_mb, running: self.held_by(&org.id).disk }
+    }
+
+    /// Refuses a size that could not be admitted even on an empty host.
+    pub fn require_possible(&self, org: &Org, shape: Shape) -> Result<()> {
+        let room = self.room().map_err(Error::internal)?;
+        let nothing = Promised::default();
+        let fits = admission::check_quota(org.quota, nothing, shape)
+            .and_then(|()| admission::check(&self.host.config, room, nothing, shape));
+        match fits {
+            Err(error) if error.code == Code::ImpossibleSize => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Promises a share if the host has room for it, and `check_quota` accepts what the organization holds already.
+    pub fn reserve(&self, org: &OrgId, shape: Shape, check_quota: impl FnOnce(Promised) -> Result<()>) -> Result<Ticket> {
+        let room = self.room().map_err(Error::internal)?;
+        self.admission.admit(org, shape, |promised, held| {
+            check_quota(held)?;
+            admission::check(&self.host.config, room, promised, shape)
+        })
+    }
+
+    /// Counts the share of a sandbox that exists already, whether or not it fits.
+    pub fn reserve_unchecked(&self, org: &OrgId, shape: Shape) -> Result<Ticket> {
+        self.admission.admit(org, shape, |_, _| Ok(()))
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Ordering::Relaxed)
+    }
+
+    /// Refuses while the host is draining.
+    pub fn require_open(&self) -> Result<()> {
+        if self.is_draining() {
+            return Err(Code::HostDraining.with("the host is draining for maintenance, and takes no new sandboxes"));
+        }
+        Ok(())
+    }
+
+    /// Turns drain mode on or off. The choice survives a restart.
+    pub async fn set_draining(&self, act: Act, draining: bool) -> Result<()> {
+        let save = move |db: &Connection| {
+            set_setting(db, DRAINING_SETTING, &draining.to_string())?;
+            act.record(db, "host.drain_changed", "host", json!({"draining": draining}))
+        };
+        self.host.ledger.write_even_if_full("drain", save).await?;
+        self.draining.store(draining, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Turns drain mode on without recording it, so the next start is not affected.
+    pub fn drain_until_restart(&self) {
+        self.draining.store(true, Ordering::Relaxed);
+    }
+}
