@@ -1,38 +1,51 @@
 //! The life of a sandbox: bake, create, use, dispose.
 //!
-//! [`Sandboxes`] is what the front doors call. Each sandbox has one task that owns it (`owner`), and that task's
-//! decisions are a pure function (`life`). A sandbox holds a machine (`machine`), as do bakes, and every machine
-//! leaves by the same release of its recorded resources.
+//! [`open_host`] opens what the host provides, and [`Sandboxes`] is what the rest of the supervisor calls. The modules
+//! are layers, and each uses only those before it:
+//!
+//! | Layer | What it is for |
+//! |---|---|
+//! | `model` | decisions and plain data, which are tested without a VM |
+//! | `db` | all of this crate's SQL, and the stored types |
+//! | `host` | the ledger, store, network and VMM of this host, and its capacity |
+//! | `machine` | one VMM process and its resources |
+//! | `images` | what machines start from: templates, bakes and saved guests |
+//! | `instance` | one live sandbox: its state driver, its published state and its disposal |
+//! | `guest` | calls into a running guest: commands, files and tunnels |
+//! | `pool` | spare machines that wait for a create |
+//! | `service` | the operations that callers ask for, behind [`Sandboxes`] |
+//!
+//! A create is in `service::lifecycle::create`, a command in `guest::exec`, and a destroy in `instance::disposal`.
 
-
-mod service;
-mod upkeep;
-mod internal;
-mod pool;
-mod guest;
-mod instance;
-mod images;
-mod lifecycle;
-mod machine;
-mod host;
 mod db;
+mod guest;
+mod host;
+mod images;
+mod instance;
+mod machine;
 mod model;
+mod pool;
+mod service;
+
 pub use guest::access::Access;
-pub use images::built_in::{guest_directory, seal_guest};
-pub use lifecycle::saver::Captured;
-pub use instance::console::Console;
 pub use guest::contexts::RunningCode;
-pub use guest::exec::{Output, OutputEvent};
-pub use host::external::outside_resources_left;
-pub use service::gateway::Gateway;
-pub use host::context::Host;
-pub use mayfly_vmm::software;
-pub use model::redact::Redactor;
-pub use host::restore::{Outside, restore_backup};
-pub use model::samples::Sample;
-pub use service::front::Sandboxes;
-pub use images::templates::{Parent, Root};
+pub use guest::exec::as_root;
+pub use guest::output::{Output, OutputEvent};
 pub use guest::tree::Spot;
 pub use guest::tunnel::Tunnel;
-pub use internal::warm_up::Tail;
-pub use internal::sandbox::{InternalSandbox, InternalSandboxSpec, Log, as_root};
+pub use host::context::Host;
+pub use host::external::outside_resources_left;
+pub use host::open::{HostParts, OpenedHost, open_host};
+pub use host::restore::{Outside, restore_backup};
+pub use images::guest_files::{guest_directory, seal_guest};
+pub use images::templates::{Parent, Root};
+pub use instance::console::Console;
+pub use mayfly_vmm::software;
+pub use model::redact::Redactor;
+pub use model::samples::Sample;
+pub use service::front::Sandboxes;
+pub use service::gateway::Gateway;
+pub use service::internal::factory::InternalSandboxSpec;
+pub use service::internal::lines::{Log, Tail};
+pub use service::internal::sandbox::InternalSandbox;
+pub use service::lifecycle::saver::Captured;

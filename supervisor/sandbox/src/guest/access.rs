@@ -1,57 +1,47 @@
-//! A call's way into a running guest. While one exists the sandbox is active.
+//! A call's way into a running guest, and the waits that all kinds of call share.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use mayfly_ledger::Ledger;
 use mayfly_protocol::frame::{Frame, Sender};
-use mayfly_protocol::{FaultKind, Reply};
+use mayfly_protocol::{Call, FaultKind, Reply, Request};
 use mayfly_tenancy::IdempotencyKey;
 use mayfly_tenancy::events::Act;
-use mayfly_types::{Code, Error, Result, limits};
+use mayfly_types::{Code, Error, Process, Result, limits};
+use serde::Serialize;
 
-use crate::instance::handle::{Entry, Request};
-use crate::machine::plan::Machine;
+use crate::instance::handle::{Activity, SandboxHandle};
 
 /// How long guest-init may take over something that should be immediate.
-pub const TIMEOUT: Duration = Duration::from_secs(60);
-/// A VMM's death breaks the channel a moment before its owner says why.
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A VMM's death breaks the channel a moment before the sandbox's driver says why.
 const EXPLANATION_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// One call that the sandbox's owner has counted.
-pub struct Activity {
-    entry: Arc<Entry>,
-    machine: Arc<Machine>,
-}
-
-impl Activity {
-    pub fn new(entry: Arc<Entry>, machine: Arc<Machine>) -> Self {
-        Self { entry, machine }
-    }
-}
-
-impl Drop for Activity {
-    fn drop(&mut self) {
-        self.entry.tell(Request::EndCall);
-    }
-}
-
+/// One caller's way into a running guest. The sandbox is not idle while this exists.
 pub struct Access {
     activity: Activity,
     ledger: Ledger,
+    /// Who the events that the call logs are attributed to.
     act: Act,
 }
 
-/// The guest wrote the message, so it is kept short.
+/// Both directions of a call to guest-init. The call stays open only for as long as both are kept.
+pub(super) struct OpenCall {
+    pub sender: Sender,
+    pub receiver: Call,
+}
+
+/// Gives the error that a caller sees for a guest's. The guest wrote the message, so it is kept short.
 fn translate(error: mayfly_protocol::Error) -> Error {
     let mayfly_protocol::Error::Refused(fault) = error else { return Code::GuestUnresponsive.with(error) };
+    if fault.is_unknown_request() {
+        return Code::Unsupported.with("the sandbox was saved with a guest-init that is too old for this call");
+    }
+
     let code = match fault.kind {
         FaultKind::NotFound => Code::NotFound,
         FaultKind::CommandNotFound => Code::CommandNotFound,
         FaultKind::Invalid => Code::InvalidRequest,
-        FaultKind::Other if fault.message.contains("unknown variant") => {
-            return Code::Unsupported.with("the sandbox was saved with a guest-init that is too old for this call");
-        }
         FaultKind::Conflict | FaultKind::Other => Code::Conflict,
         FaultKind::PortClosed => Code::PortClosed,
         FaultKind::DiskFull => Code::GuestDiskFull,
@@ -60,7 +50,8 @@ fn translate(error: mayfly_protocol::Error) -> Error {
     code.with(format_args!("{:.5000}", fault.message))
 }
 
-pub fn unexpected() -> Error {
+/// Gives the error for a reply that does not fit its request.
+pub(super) fn unexpected() -> Error {
     translate(mayfly_protocol::Error::unexpected())
 }
 
@@ -69,97 +60,148 @@ impl Access {
         Self { activity, ledger, act }
     }
 
-    pub(crate) fn entry(&self) -> &Entry {
-        &self.activity.entry
+    pub(super) fn handle(&self) -> &SandboxHandle {
+        self.activity.handle()
+    }
+
+    pub(super) fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
     /// Logs what has been done in the guest. It has happened, so failing to log it does not fail the call.
-    pub(crate) async fn log(&self, action: &'static str, detail: serde_json::Value) {
-        if mayfly_util::lock(&self.entry().published).record.sandbox.purpose.is_some() {
+    pub(super) async fn log(&self, action: &'static str, detail: serde_json::Value) {
+        if self.handle().is_internal() {
             return;
         }
         let act = self.act.clone();
-        let id = self.activity.entry.id.clone();
+        let id = self.handle().id.clone();
         if let Err(error) = self.ledger.write("event", move |db| act.record(db, action, id.as_str(), detail)).await {
-            tracing::error!(sandbox = %self.activity.entry.id, action, "cannot record an event: {error}");
+            tracing::error!(sandbox = %self.handle().id, action, "cannot record an event: {error}");
         }
     }
 
-    /// If this fails, guest-init still knows the command by its id, so a repeat starts nothing.
-    pub(crate) async fn remember(&self, idempotency_key: IdempotencyKey, started: mayfly_types::Process) {
-        if idempotency_key.name().is_some()
-            && let Err(error) = self.ledger.write("reply", move |db| idempotency_key.remember(db, started)).await
-        {
-            tracing::error!(sandbox = %self.activity.entry.id, "cannot store a reply: {error}");
+    /// Stores the reply to a start. If this fails, guest-init still knows the command's id, so a repeat starts nothing.
+    pub(super) async fn remember(&self, idempotency_key: IdempotencyKey, started: Process) {
+        if idempotency_key.name().is_none() {
+            return;
+        }
+        if let Err(error) = self.ledger.write("reply", move |db| idempotency_key.remember(db, started)).await {
+            tracing::error!(sandbox = %self.handle().id, "cannot store a reply: {error}");
         }
     }
 
-    /// Waits on the guest for as long as it takes, unless the sandbox ends.
-    pub(crate) async fn wait<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
-        let error = tokio::select! {
+    /// Waits on the guest for as long as it takes, unless the sandbox ends or is hibernated.
+    pub(super) async fn wait<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
+        let outcome = tokio::select! {
             biased;
-            error = self.entry().ended() => return Err(error),
-            () = self.activity.machine.is_gone.cancelled() => {
-                return Err(Code::Conflict.with(format!("sandbox {} was hibernated during the call", self.entry().id)));
-            }
-            result = work => match result {
-                Ok(value) => return Ok(value),
-                Err(error) => translate(error),
-            },
+            error = self.handle().ended() => return Err(error),
+            () = self.activity.machine().is_gone.cancelled() => return Err(self.hibernated()),
+            outcome = work => outcome,
         };
-        if error.code != Code::GuestUnresponsive {
-            return Err(error);
+
+        match outcome.map_err(translate) {
+            Err(error) if error.code == Code::GuestUnresponsive => Err(self.explain_silence(error).await),
+            outcome => outcome,
         }
-        Err(tokio::time::timeout(EXPLANATION_TIMEOUT, self.entry().ended()).await.unwrap_or(error))
     }
 
-    /// The same, for something that guest-init does at once.
-    pub(crate) async fn promptly<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
-        tokio::time::timeout(TIMEOUT, self.wait(work)).await.unwrap_or_else(|_| {
-            self.activity.machine.channel.restart();
-            Err(Code::GuestUnresponsive.with(format!("guest-init has not answered for {TIMEOUT:?}")))
-        })
+    fn hibernated(&self) -> Error {
+        Code::Conflict.with(format!("sandbox {} was hibernated during the call", self.handle().id))
     }
 
-    pub(crate) async fn open(&self, request: &mayfly_protocol::Request) -> Result<(Sender, mayfly_protocol::Call)> {
-        self.promptly(async { self.activity.machine.channel.guest().await?.open(request).await }).await
+    /// Gives the sandbox's ending in place of a broken channel's error, if the ending follows shortly.
+    async fn explain_silence(&self, error: Error) -> Error {
+        tokio::time::timeout(EXPLANATION_TIMEOUT, self.handle().ended()).await.unwrap_or(error)
     }
 
-    /// Opens a call and takes its first reply.
-    pub(crate) async fn call(
-        &self,
-        request: &mayfly_protocol::Request,
-    ) -> Result<(Reply, Sender, mayfly_protocol::Call)> {
-        let (sender, mut call) = self.open(request).await?;
-        Ok((self.promptly(call.reply()).await?, sender, call))
+    /// Waits for something that guest-init does at once. If it does not, its session is started again.
+    pub(super) async fn promptly<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
+        match tokio::time::timeout(REPLY_TIMEOUT, self.wait(work)).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.activity.machine().channel.restart();
+                Err(Code::GuestUnresponsive.with(format!("guest-init has not answered for {REPLY_TIMEOUT:?}")))
+            }
+        }
+    }
+
+    /// Opens a call, and waits for no reply.
+    pub(super) async fn open(&self, request: &Request) -> Result<OpenCall> {
+        let open = async {
+            let guest = self.activity.machine().channel.guest().await?;
+            guest.open(request).await
+        };
+        let (sender, receiver) = self.promptly(open).await?;
+        Ok(OpenCall { sender, receiver })
+    }
+
+    /// Opens a call, and gives its first reply and the rest of the call.
+    pub(super) async fn call(&self, request: &Request) -> Result<(Reply, OpenCall)> {
+        let mut call = self.open(request).await?;
+        let first = self.promptly(call.receiver.reply()).await?;
+        Ok((first, call))
+    }
+
+    /// Makes a call that has one prompt reply.
+    pub(super) async fn ask(&self, request: &Request) -> Result<Reply> {
+        let (reply, _call) = self.call(request).await?;
+        Ok(reply)
     }
 
     /// Gathers a call's replies up to its end. The guest may send neither too many nor too much.
-    pub(crate) async fn list<T: serde::Serialize>(
+    pub(super) async fn list<T: Serialize>(
         &self,
-        request: &mayfly_protocol::Request,
+        request: &Request,
         limit: usize,
         convert: impl Fn(Reply) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let (_sender, mut call) = self.open(request).await?;
+        let mut call = self.open(request).await?;
         let mut items = Vec::new();
         let mut bytes = 0;
         loop {
-            match self.promptly(call.next()).await? {
+            let item = match self.promptly(call.receiver.next()).await? {
                 Frame::End => return Ok(items),
                 _ if items.len() == limit => {
                     return Err(Code::TooLarge.with(format!("there are more than {limit} entries")));
                 }
-                Frame::Message(reply) => {
-                    let item = convert(reply)?;
-                    bytes += serde_json::to_vec(&item).map_err(Error::internal)?.len();
-                    if bytes > limits::LISTING_BYTES {
-                        return Err(Code::TooLarge.with(format!("the listing is over {} bytes", limits::LISTING_BYTES)));
-                    }
-                    items.push(item);
-                }
+                Frame::Message(reply) => convert(reply)?,
                 Frame::Bytes(..) => return Err(unexpected()),
+            };
+
+            bytes += serde_json::to_vec(&item).map_err(Error::internal)?.len();
+            if bytes > limits::LISTING_BYTES {
+                return Err(Code::TooLarge.with(format!("the listing is over {} bytes", limits::LISTING_BYTES)));
             }
+            items.push(item);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mayfly_protocol::Fault;
+
+    use super::*;
+
+    fn refusal(kind: FaultKind, message: &str) -> Error {
+        translate(Fault::new(kind, message).into())
+    }
+
+    #[test]
+    fn a_refusal_keeps_its_kind_and_a_bounded_message() {
+        let error = refusal(FaultKind::DiskFull, &"x".repeat(9000));
+
+        assert_eq!(error, Code::GuestDiskFull.with("x".repeat(5000)));
+    }
+
+    #[test]
+    fn a_request_that_the_guest_does_not_know_is_unsupported() {
+        assert_eq!(refusal(FaultKind::Other, "unknown variant `compare`").code, Code::Unsupported);
+        assert_eq!(refusal(FaultKind::Other, "it failed").code, Code::Conflict);
+    }
+
+    #[test]
+    fn a_broken_channel_is_an_unresponsive_guest() {
+        assert_eq!(translate(mayfly_protocol::Error::Closed).code, Code::GuestUnresponsive);
     }
 }

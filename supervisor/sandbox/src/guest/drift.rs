@@ -1,32 +1,32 @@
-//! What a sandbox holds that its template does not. It is the guest's own account.
+//! Finds what a sandbox holds that its template does not. The answer is the guest's own account.
 
 use mayfly_protocol::{Change, Reply, Request};
-use mayfly_tenancy::Caller;
-use mayfly_types::{ByteCount, Difference, Drift, Exec, FileChange, Repository, Result, SandboxId, limits};
+use mayfly_types::{ByteCount, Difference, Drift, Exec, FileChange, Repository, Result, limits};
 use serde::Serialize;
 
-use crate::guest::access::unexpected;
-use crate::service::front::Sandboxes;
-use crate::internal::sandbox::as_root;
+use crate::guest::access::{Access, unexpected};
+use crate::guest::exec::as_root;
+use crate::guest::output::Gathered;
 
 const MAX_REPOSITORIES: usize = 64;
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
-/// Prints how many commits are on no remote, then what is not committed. It runs as the repository's owner, since git
-/// runs programs that the repository names.
+/// A script that prints how many commits are on no remote, and then what is not committed. It runs as the repository's
+/// owner, since git runs programs that the repository names.
 const EXAMINE: &str = r#"set -e
 cd "$1"
 git="setpriv --reuid=$(stat -c %u .git) --regid=$(stat -c %g .git) --clear-groups env HOME=/ git --no-optional-locks"
 $git rev-list --count --all --not --remotes --tags
 $git status --porcelain | head -n 1000"#;
 
+/// One reply to a comparison.
 #[derive(Serialize)]
 enum Finding {
     File(Difference),
     Repository(String),
 }
 
-fn finding(reply: Reply) -> Result<Finding> {
+fn finding_of(reply: Reply) -> Result<Finding> {
     match reply {
         Reply::Repository(path) => Ok(Finding::Repository(path)),
         Reply::Difference(mayfly_protocol::Difference { path, change, is_dir, files, bytes }) => {
@@ -41,40 +41,72 @@ fn finding(reply: Reply) -> Result<Finding> {
     }
 }
 
-impl Sandboxes {
-    pub async fn drift(&self, caller: &Caller, id: &SandboxId) -> Result<Drift> {
-        let mut drift = Drift::default();
-        let mut examined = 0..MAX_REPOSITORIES;
-        for finding in
-            self.access(caller, id).await?.list(&Request::Compare, limits::DIRECTORY_ENTRIES, finding).await?
-        {
-            let repository = match finding {
-                Finding::File(difference) => {
-                    drift.files.push(difference);
-                    continue;
-                }
-                Finding::Repository(path) if examined.next().is_some() => self.examine(caller, id, path).await?,
-                Finding::Repository(path) => {
-                    let error = Some(format!("only {MAX_REPOSITORIES} repositories are examined"));
-                    Repository { path, error, ..Repository::default() }
-                }
-            };
-            if repository.unpushed > 0 || !repository.uncommitted.is_empty() || repository.error.is_some() {
-                drift.repositories.push(repository);
-            }
+/// Compares a guest's files with its template's, and examines its git repositories.
+///
+/// Each of those steps is a call of its own, which `enter` begins.
+pub async fn survey<F: Future<Output = Result<Access>>>(enter: impl Fn() -> F) -> Result<Drift> {
+    let access = enter().await?;
+    let findings = access.list(&Request::Compare, limits::DIRECTORY_ENTRIES, finding_of).await?;
+
+    let mut drift = Drift::default();
+    let mut paths = Vec::new();
+    for finding in findings {
+        match finding {
+            Finding::File(difference) => drift.files.push(difference),
+            Finding::Repository(path) => paths.push(path),
         }
-        Ok(drift)
     }
 
-    async fn examine(&self, caller: &Caller, id: &SandboxId, path: String) -> Result<Repository> {
-        let command = Exec { timeout_seconds: Some(60), ..as_root(["sh", "-c", EXAMINE, "examine", &path]) };
-        let (exit, said) = self.access(caller, id).await?.run(command, None).await?.gather(MAX_OUTPUT_BYTES).await?;
-        let mut lines = said.lines().skip_while(|line| line.starts_with("warning"));
-        Ok(match lines.next().and_then(|count| count.parse().ok()).filter(|_| exit.exit_code == 0) {
-            Some(unpushed) => Repository { path, unpushed, uncommitted: lines.map(Into::into).collect(), error: None },
-            None => {
-                Repository { path, error: Some(format!("git failed: {:.300}", said.trim())), ..Repository::default() }
-            }
-        })
+    for (index, path) in paths.into_iter().enumerate() {
+        let repository = if index < MAX_REPOSITORIES {
+            examine(enter().await?, path).await?
+        } else {
+            unexamined(path, format!("only {MAX_REPOSITORIES} repositories are examined"))
+        };
+        if repository.unpushed > 0 || !repository.uncommitted.is_empty() || repository.error.is_some() {
+            drift.repositories.push(repository);
+        }
+    }
+    Ok(drift)
+}
+
+async fn examine(access: Access, path: String) -> Result<Repository> {
+    let command = Exec { timeout_seconds: Some(60), ..as_root(["sh", "-c", EXAMINE, "examine", &path]) };
+    let output = access.run(command, None).await?;
+    let Gathered { exit, text } = output.gather(MAX_OUTPUT_BYTES).await?;
+    Ok(parse_examination(path, exit.exit_code, &text))
+}
+
+fn parse_examination(path: String, exit_code: i32, text: &str) -> Repository {
+    let mut lines = text.lines().skip_while(|line| line.starts_with("warning"));
+    match lines.next().map(str::parse) {
+        Some(Ok(unpushed)) if exit_code == 0 => {
+            Repository { path, unpushed, uncommitted: lines.map(Into::into).collect(), error: None }
+        }
+        _ => unexamined(path, format!("git failed: {:.300}", text.trim())),
+    }
+}
+
+fn unexamined(path: String, why: String) -> Repository {
+    Repository { path, error: Some(why), ..Repository::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_before_the_count_are_skipped() {
+        let repository = parse_examination("/src".into(), 0, "warning: odd\n2\n M main.rs\n");
+
+        assert_eq!(repository.unpushed, 2);
+        assert_eq!(repository.uncommitted, [" M main.rs"]);
+        assert_eq!(repository.error, None);
+    }
+
+    #[test]
+    fn a_failure_is_never_taken_for_a_clean_repository() {
+        assert_eq!(parse_examination("/src".into(), 128, "0\n").error.unwrap(), "git failed: 0");
+        assert_eq!(parse_examination("/src".into(), 0, "fatal\n").error.unwrap(), "git failed: fatal");
     }
 }

@@ -1,4 +1,4 @@
-//! File calls on behalf of a user, and watches on directories.
+//! Calls on a guest's files on behalf of one of its users, and watches on its directories.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use serde_json::json;
 
 use crate::guest::access::{Access, unexpected};
 
-fn entry(reply: Reply) -> Result<Entry> {
+fn entry_of(reply: Reply) -> Result<Entry> {
     if let Reply::Entry(entry) = reply { Ok(entry) } else { Err(unexpected()) }
 }
 
-/// A path in a guest, as somebody means it.
+/// A path in a guest, and the place that it is resolved from.
 #[derive(Clone)]
 pub struct Spot {
     pub place: Place,
@@ -32,25 +32,27 @@ impl Spot {
 }
 
 impl Access {
-    /// For work that takes as long as the guest's disk does.
+    /// Carries out an operation that takes as long as the guest's disk does.
     async fn operate(&self, spot: Spot, operation: Operation) -> Result<Reply> {
-        let (_sender, mut call) = self.open(&spot.request(operation)?).await?;
-        self.wait(call.reply()).await
+        let mut call = self.open(&spot.request(operation)?).await?;
+        self.wait(call.receiver.reply()).await
     }
 
+    /// Carries out an operation that changes a file, and logs it as `event`.
     async fn alter(&self, spot: Spot, operation: Operation, event: &'static str) -> Result<Entry> {
         let detail = json!({"path": spot.path});
-        let altered = entry(self.operate(spot, operation).await?)?;
+        let altered = entry_of(self.operate(spot, operation).await?)?;
         self.log(event, detail).await;
         Ok(altered)
     }
 
     pub async fn describe(&self, spot: Spot) -> Result<Entry> {
-        entry(self.call(&spot.request(Operation::Describe)?).await?.0)
+        entry_of(self.ask(&spot.request(Operation::Describe)?).await?)
     }
 
+    /// Lists a directory, down to `depth` levels.
     pub async fn walk(&self, spot: Spot, depth: u32) -> Result<Vec<Entry>> {
-        self.list(&spot.request(Operation::List { depth })?, limits::DIRECTORY_ENTRIES, entry).await
+        self.list(&spot.request(Operation::List { depth })?, limits::DIRECTORY_ENTRIES, entry_of).await
     }
 
     pub async fn make_directory(&self, spot: Spot, attributes: Attributes, parents: bool) -> Result<Entry> {
@@ -64,7 +66,7 @@ impl Access {
     pub async fn rename(&self, spot: Spot, to: String) -> Result<Entry> {
         limits::text("the destination", &to, limits::PATH_BYTES)?;
         let detail = json!({"path": spot.path, "to": to});
-        let moved = entry(self.operate(spot, Operation::Move { to }).await?)?;
+        let moved = entry_of(self.operate(spot, Operation::Move { to }).await?)?;
         self.log("file.moved", detail).await;
         Ok(moved)
     }
@@ -76,13 +78,14 @@ impl Access {
         Ok(())
     }
 
-    /// The stream ends in an error if the file did not arrive whole.
+    /// Reads a file. The stream ends in an error if the file did not arrive whole.
     pub async fn fetch(self, spot: Spot) -> Result<impl Stream<Item = Result<Bytes>>> {
-        let (first, sender, call) = self.call(&spot.request(Operation::Read)?).await?;
-        entry(first).map(|_| self.download(sender, call))
+        let (first, call) = self.call(&spot.request(Operation::Read)?).await?;
+        entry_of(first)?;
+        Ok(self.download(call))
     }
 
-    /// In place: if `body` fails, the file has what had arrived.
+    /// Writes a file in place. If `body` fails, the file has what had arrived.
     pub async fn store(
         &self,
         spot: Spot,
@@ -92,19 +95,20 @@ impl Access {
         body: impl Stream<Item = Result<Bytes>>,
     ) -> Result<Entry> {
         let path = spot.path.clone();
-        let (_, sender, call) = self.call(&spot.request(Operation::Write { attributes, metadata, replace })?).await?;
-        let written = entry(self.upload(sender, call, body).await?)?;
+        let (_, call) = self.call(&spot.request(Operation::Write { attributes, metadata, replace })?).await?;
+        let written = entry_of(self.upload(call, body).await?)?;
         self.log("file.written", json!({"path": path, "size": written.size})).await;
         Ok(written)
     }
 
-    /// Gives the watch's id.
+    /// Begins to watch a directory, and gives the watch's id.
     pub async fn watch(&self, spot: Spot, recursive: bool, entries: bool) -> Result<String> {
         let id = new_id("watch");
-        self.operate(spot, Operation::Watch { id: id.clone(), recursive, entries }).await.map(|_| id)
+        self.operate(spot, Operation::Watch { id: id.clone(), recursive, entries }).await?;
+        Ok(id)
     }
 
-    /// Those since it was last asked. Even with `wait` there may be none.
+    /// Gives the changes that a watch has noticed since it was last asked. Even with `wait` there may be none.
     pub async fn changes(&self, id: &str, wait: bool) -> Result<Vec<Noticed>> {
         limits::filled("the watch's id", id, limits::NAME_BYTES)?;
         let noticed = |reply| if let Reply::Noticed(noticed) = reply { Ok(noticed) } else { Err(unexpected()) };
@@ -113,6 +117,7 @@ impl Access {
 
     pub async fn unwatch(&self, id: &str) -> Result<()> {
         limits::filled("the watch's id", id, limits::NAME_BYTES)?;
-        self.call(&Request::Unwatch { id: id.into() }).await.map(drop)
+        self.ask(&Request::Unwatch { id: id.into() }).await?;
+        Ok(())
     }
 }

@@ -8,44 +8,50 @@ use std::time::Duration;
 use bytes::BytesMut;
 use mayfly_protocol::frame::{Frame, MAX_DATA, Sender, Stream};
 use mayfly_protocol::{Reply, Request};
-use mayfly_types::{Code, Error, OrgId, Result, SandboxId, Status, Visibility, check_port, limits};
+use mayfly_types::{Code, Error, Result, check_port, limits};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf, ReadHalf};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::guest::access::{Access, unexpected};
-use crate::service::front::{Sandboxes, no_such_sandbox};
+use crate::guest::access::{Access, OpenCall, unexpected};
 
-/// For the last bytes to reach the server, once both sides have ended.
+/// How long the last bytes may take to reach the server, once both sides have ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A connection to a server in a guest.
+///
 /// The sandbox is active until this is dropped, or both sides have ended. A break is an error, never an end.
 pub struct Tunnel {
     stream: DuplexStream,
-    whole: CancellationToken,
-    is_shut: bool,
+    /// This fires once the guest's side has ended cleanly.
+    guest_ended: CancellationToken,
+    client_ended: bool,
     pump: Option<AbortOnDropHandle<()>>,
 }
 
 impl Tunnel {
-    /// `pump` is given the other end, and a token to fire once the guest's side has ended cleanly.
-    pub(crate) fn new<F>(pump: impl FnOnce(DuplexStream, CancellationToken) -> F) -> Self
+    /// Spawns `pump`, which is given the other end, and a token to fire once the guest's side has ended cleanly.
+    pub(super) fn new<F>(pump: impl FnOnce(DuplexStream, CancellationToken) -> F) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let (stream, other) = tokio::io::duplex(MAX_DATA);
-        let whole = CancellationToken::new();
-        let pump = pump(other, whole.clone());
-        let pump =
-            tokio::spawn(async { pump.await.unwrap_or_else(|error| tracing::debug!("a tunnel broke: {error}")) });
-        Self { stream, whole, is_shut: false, pump: Some(AbortOnDropHandle::new(pump)) }
+        let guest_ended = CancellationToken::new();
+        let pumping = pump(other, guest_ended.clone());
+        let task = tokio::spawn(async {
+            if let Err(error) = pumping.await {
+                tracing::debug!("a tunnel broke: {error}");
+            }
+        });
+        Self { stream, guest_ended, client_ended: false, pump: Some(AbortOnDropHandle::new(task)) }
     }
 }
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
-        let draining = self.pump.take().filter(|_| self.is_shut && self.whole.is_cancelled());
-        if let (Some(pump), Ok(runtime)) = (draining, tokio::runtime::Handle::try_current()) {
+        let Some(pump) = self.pump.take() else { return };
+        let both_ended = self.client_ended && self.guest_ended.is_cancelled();
+        if both_ended && let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(tokio::time::timeout(DRAIN_TIMEOUT, pump));
         }
     }
@@ -55,7 +61,7 @@ impl AsyncRead for Tunnel {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let room = buffer.remaining();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        let is_broken = room > 0 && buffer.remaining() == room && !self.whole.is_cancelled();
+        let is_broken = room > 0 && buffer.remaining() == room && !self.guest_ended.is_cancelled();
         Poll::Ready(if is_broken { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) })
     }
 }
@@ -70,13 +76,13 @@ impl AsyncWrite for Tunnel {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.is_shut = true;
+        self.client_ended = true;
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 
 /// Sends all that comes from the client, then its end.
-pub(crate) async fn send_all(
+pub(super) async fn send_all(
     mut client: ReadHalf<DuplexStream>,
     sender: &mut Sender,
 ) -> Result<(), mayfly_protocol::Error> {
@@ -90,50 +96,73 @@ pub(crate) async fn send_all(
 }
 
 impl Access {
-    /// The TCP ports that something is listening on.
+    /// Lists the TCP ports that something in the guest is listening on.
     pub async fn ports(&self) -> Result<Vec<u16>> {
-        match self.call(&Request::Ports).await?.0 {
+        match self.ask(&Request::Ports).await? {
             Reply::Ports(ports) => Ok(ports),
             _ => Err(unexpected()),
         }
     }
 
+    /// Connects to a TCP port in the guest.
     pub async fn connect(self, port: u16) -> Result<Tunnel> {
         check_port(port)?;
         // Visitors to a public preview must leave its owner room for commands.
-        let too_many =
-            |_| Code::TooManyCalls.with(format!("the sandbox has {} connections open", limits::TUNNELS_PER_SANDBOX));
-        let room = self.entry().tunnel_room.clone().try_acquire_owned().map_err(too_many)?;
-        let (_, mut sender, mut call) = self.call(&Request::Connect { port }).await?;
-        Ok(Tunnel::new(|client, whole| async move {
-            let (from_client, mut to_client) = tokio::io::split(client);
+        let Ok(room) = self.handle().tunnel_room.clone().try_acquire_owned() else {
+            let message = format!("the sandbox has {} connections open", limits::TUNNELS_PER_SANDBOX);
+            return Err(Code::TooManyCalls.with(message));
+        };
+
+        let (_, call) = self.call(&Request::Connect { port }).await?;
+        Ok(Tunnel::new(|client, guest_ended| async move {
             let _room = room;
-            let outward = async {
-                while let Frame::Bytes(_, bytes) = self.wait(call.next()).await? {
-                    to_client.write_all(&bytes).await.map_err(Error::internal)?;
-                }
-                whole.cancel();
-                to_client.shutdown().await.map_err(Error::internal)
-            };
-            tokio::try_join!(self.wait(send_all(from_client, &mut sender)), outward)?;
-            // The guest closes the call once it has passed everything on.
-            self.wait(call.next()).await.map(drop).or(Ok(()))
+            self.pump(call, client, guest_ended).await
         }))
+    }
+
+    /// Passes bytes both ways until both sides have ended.
+    async fn pump(&self, mut call: OpenCall, client: DuplexStream, guest_ended: CancellationToken) -> Result<()> {
+        let (from_client, mut to_client) = tokio::io::split(client);
+        let inward = self.wait(send_all(from_client, &mut call.sender));
+        let outward = async {
+            while let Frame::Bytes(_, bytes) = self.wait(call.receiver.next()).await? {
+                to_client.write_all(&bytes).await.map_err(Error::internal)?;
+            }
+            guest_ended.cancel();
+            to_client.shutdown().await.map_err(Error::internal)
+        };
+        tokio::try_join!(inward, outward)?;
+
+        // The guest closes the call once it has passed everything on.
+        if let Err(closed) = self.wait(call.receiver.next()).await {
+            tracing::trace!("a tunnel is over: {closed}");
+        }
+        Ok(())
     }
 }
 
-impl Sandboxes {
-    /// Whose a sandbox is, and who may open its previews. One that has ended has none.
-    pub fn visibility(&self, id: &SandboxId) -> Result<(OrgId, Visibility)> {
-        let entry = self.entry(id.as_str()).filter(|entry| {
-            !matches!(entry.status(), Status::Creating | Status::Draining) && entry.view().purpose.is_none()
-        });
-        entry.map(|entry| (entry.org.clone(), entry.view().previews)).ok_or_else(|| no_such_sandbox(id.as_str()))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives a tunnel whose guest sends a greeting, and then either ends cleanly or breaks off.
+    fn greeting(ends_cleanly: bool) -> Tunnel {
+        Tunnel::new(|mut client, guest_ended| async move {
+            client.write_all(b"hello").await?;
+            if ends_cleanly {
+                guest_ended.cancel();
+            }
+            Ok(())
+        })
     }
 
-    /// For a visitor to a preview, who has been let in.
-    pub async fn visit(&self, id: &SandboxId, port: u16) -> Result<Tunnel> {
-        let entry = self.entry(id.as_str()).ok_or_else(|| no_such_sandbox(id.as_str()))?;
-        self.enter(&entry).await?.connect(port).await
+    #[tokio::test]
+    async fn a_break_is_never_taken_for_an_end() {
+        let mut text = String::new();
+        greeting(true).read_to_string(&mut text).await.unwrap();
+        assert_eq!(text, "hello");
+
+        let error = greeting(false).read_to_string(&mut text).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
     }
 }

@@ -26,13 +26,12 @@ use crate::model::record::Record;
 
 /// The ledger, the store, the network and the VMM of this host. [`open_host`](crate::open_host) makes one.
 pub struct Host {
-    // SHIM: these six fields and `now` become `pub(crate)`. Other services are handed their own.
-    pub config: Arc<Config>,
-    pub ledger: Ledger,
-    pub vault: Vault,
-    pub outbound: Arc<Outbound>,
-    pub catalog: Arc<Catalog>,
-    pub clock: Clock,
+    pub(crate) config: Arc<Config>,
+    pub(crate) ledger: Ledger,
+    pub(crate) vault: Vault,
+    pub(crate) outbound: Arc<Outbound>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) clock: Clock,
     pub(crate) site: Site,
     /// The files of the default template that are in the store, once that template has been opened.
     pub(crate) template_files: Arc<OnceLock<Vec<Digest>>>,
@@ -48,7 +47,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn now(&self) -> Timestamp {
+    pub(crate) fn now(&self) -> Timestamp {
         (self.clock)()
     }
 

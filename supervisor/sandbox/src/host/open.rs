@@ -40,20 +40,6 @@ pub struct OpenedHost {
     pub catalog: Arc<Catalog>,
 }
 
-impl Host {
-    // SHIM: callers should use `open_host`.
-    pub async fn open(
-        config: Config,
-        instance: &InstanceId,
-        ledger: Ledger,
-        vault: Vault,
-        clock: Clock,
-    ) -> Result<Arc<Self>> {
-        let parts = HostParts { config: Arc::new(config), instance: instance.clone(), ledger, vault, clock };
-        Ok(open_host(parts).await?.host)
-    }
-}
-
 /// Opens the host without starting or adopting any machine. [`Host::close`] must follow.
 pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     let HostParts { config, instance, ledger, vault, clock } = parts;

@@ -1,372 +1,239 @@
 //! Bakes: a built-in template booted once in a shape and saved, so that every later create is a restore.
+//!
+//! This module makes bakes and shares them. `retention` drops and lists them, and `proof` runs one as a self-test.
+
+mod proof;
+mod retention;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Context;
 use futures_util::future::{BoxFuture, FutureExt, Shared};
-use mayfly_chunks::{Digest, Hold, Root};
-use mayfly_ledger::{Connection, Json, Time, change, rows};
-use mayfly_protocol::frame::Frame;
-use mayfly_protocol::{Command, Program, Reply, Request};
+use jiff::Timestamp;
+use mayfly_chunks::{Digest, Hold};
+use mayfly_protocol::{Program, Request};
 use mayfly_types::platform::Platform;
-use mayfly_types::{Accelerator, BootMode, Durable, INTERPRETER_TEMPLATE, OrgId, ProcessId, Shape};
-use mayfly_util::blocking;
-use mayfly_util::lock;
-use serde::{Deserialize, Serialize};
+use mayfly_types::{Accelerator, BootMode, Error, INTERPRETER_TEMPLATE, OrgId, Result, Shape};
+use mayfly_util::{lock, run_blocking};
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use crate::images::built_in::{BuiltIn, Template};
-use crate::lifecycle::saver::Taken;
+use crate::db;
+use crate::db::bakes::StoredBake;
 use crate::host::context::Host;
-use crate::machine::job::{self, Job};
-use crate::machine::plan::{Files, Machine, unless_cancelled};
-use crate::machine::interpreter;
-use crate::model::accumulator as tally;
+use crate::host::tasks::Tasks;
+use crate::images::built_in::{BuiltIn, Template};
+use crate::machine::cancel::unless_cancelled;
+use crate::machine::capture::{Capture, CapturedFiles};
+use crate::machine::job::Job;
+use crate::machine::recipe::{Files, Recipe, SavedState};
+use crate::machine::{Machine, interpreter};
 
-/// Emulation on a loaded host is slow.
+/// How long a guest may take over each step of a bake. Emulation on a loaded host is slow.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
-/// A guest tidies up after its last command, and its kernel tunes its clock a second after booting. Every clone would
-/// repeat what is undone when it is saved.
-const REST: Duration = Duration::from_secs(1);
-const AT_ONCE: usize = 2;
-/// Leaves the shell in memory for the clones, and makes a mount point cheap to create.
+/// This command leaves the shell in memory for the clones, and makes a mount point cheap to create.
 pub const WARM_UP: &str = "env true; mkdir -p /mnt/volume; rmdir /mnt/volume";
+/// A guest tidies up after its last command, and its kernel tunes its clock a second after booting. Every clone would
+/// repeat whatever is undone when the guest is saved.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
+const BAKES_AT_ONCE: usize = 2;
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    template: String,
-    shape: Shape,
-    /// Of the memory, the devices and the disk.
-    files: [Digest; 3],
-    created_at: Option<jiff::Timestamp>,
-}
-
-/// A bake's unpacked files. It is not evicted while one of these exists beside the cache's own.
+/// A bake's unpacked files. The bake is not evicted while one of these exists beside the cache's own.
 pub struct Bake {
     pub files: Files,
     pub memory: Digest,
-    _hold: Hold,
     key: String,
-    fresh: bool,
+    /// Whether this supervisor made the bake, rather than found it in the store.
+    is_fresh: bool,
+    _hold: Hold,
 }
 
-/// A template's name, and a shape.
-type Which = (&'static str, Shape);
-type Pending = Shared<BoxFuture<'static, Result<Arc<Bake>, String>>>;
+/// A bake, and how it came to one caller.
+pub struct Obtained {
+    pub bake: Arc<Bake>,
+    /// This is `Bake` if the caller waited for a guest to boot.
+    pub mode: BootMode,
+}
 
+/// Tells the bakes in the cache apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct CacheKey {
+    template: &'static str,
+    shape: Shape,
+}
+
+/// A bake that is ready or on its way.
+type Pending = Shared<BoxFuture<'static, Result<Arc<Bake>>>>;
+
+/// The bakes of the built-in templates.
 pub struct Bakes {
     host: Arc<Host>,
     built_in: Arc<BuiltIn>,
+    tasks: Tasks,
     accelerator: Accelerator,
-    /// What every bake here depends on, other than its root and its shape.
+    /// What every bake here depends on, other than its root and its shape. A change to this text discards them all.
     basis: String,
-    cache: Mutex<HashMap<Which, Pending>>,
-    /// When each was last asked for, until that is written down.
-    used: Mutex<HashMap<String, jiff::Timestamp>>,
-    turns: Semaphore,
+    cache: Mutex<HashMap<CacheKey, Pending>>,
+    /// When each bake was last asked for, by its key, until that is written to the ledger.
+    used: Mutex<HashMap<String, Timestamp>>,
+    permits: Semaphore,
     is_collection_due: AtomicBool,
-    tasks: TaskTracker,
-    stopping: CancellationToken,
 }
 
-fn all(db: &Connection) -> mayfly_ledger::Result<Vec<(String, Record)>> {
-    rows(db, "SELECT key, record FROM bakes ORDER BY used_at DESC", [], |row| {
-        Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0))
-    })
-}
-
-fn describe(Record { template, shape, .. }: &Record) -> String {
-    format!("{template} ({} cpu, {}, disk {})", shape.cpu, shape.memory_mb, shape.disk_mb)
-}
-
-pub fn roots(db: &Connection) -> mayfly_ledger::Result<Vec<Root>> {
-    let root = |(_, record)| Root {
-        name: describe(&record),
-        scope: OrgId::system(),
-        files: record.files.into(),
-        is_remote: false,
-    };
-    Ok(all(db)?.into_iter().map(root).collect())
+impl CacheKey {
+    fn new(template: &Template, shape: Shape) -> Self {
+        Self { template: template.name, shape }
+    }
 }
 
 impl Bakes {
-    pub fn new(
-        host: Arc<Host>,
-        built_in: Arc<BuiltIn>,
-        platform: &Platform,
-        tasks: TaskTracker,
-        stopping: CancellationToken,
-    ) -> Result<Arc<Self>> {
-        let accelerator = platform.accelerator;
+    pub(super) fn new(host: Arc<Host>, built_in: Arc<BuiltIn>, platform: &Platform, tasks: Tasks) -> Result<Self> {
+        let guest = [built_in.base.digests.kernel, built_in.base.digests.initramfs];
+        let vmm = host.driver.fingerprint(platform.accelerator);
         let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
-        let vmm = host.driver.fingerprint(accelerator);
-        let setup = &host.site.setup;
-        let basis =
-            format!("{:?} {vmm} {platform:?} {kernel} {setup:?} {:?}", &built_in.base.digests[1..], host.site.env);
-        let (cache, used, is_collection_due) = Default::default();
-        let turns = Semaphore::new(AT_ONCE);
-        Ok(Arc::new(Self {
+        let basis = format!("{guest:?} {vmm} {platform:?} {kernel} {:?} {:?}", host.site.setup, host.site.env);
+        Ok(Self {
             host,
             built_in,
-            accelerator,
-            basis,
-            cache,
-            used,
-            turns,
-            is_collection_due,
             tasks,
-            stopping,
-        }))
+            accelerator: platform.accelerator,
+            basis,
+            cache: Mutex::default(),
+            used: Mutex::default(),
+            permits: Semaphore::new(BAKES_AT_ONCE),
+            is_collection_due: AtomicBool::new(false),
+        })
     }
 
+    /// Gives the digest of what a bake depends on, other than its template and its shape.
     pub fn basis(&self) -> Digest {
         Digest::of(self.basis.as_bytes())
     }
 
+    /// Gives the key under which the ledger has a bake that this host can restore.
     fn key(&self, template: &Template, Shape { cpu, memory_mb, disk_mb }: Shape) -> String {
-        Digest::of(format!("{} {} {cpu} {memory_mb} {disk_mb}", self.basis, template.digests[0]).as_bytes()).to_string()
+        let inputs = format!("{} {} {cpu} {memory_mb} {disk_mb}", self.basis, template.digests.root);
+        Digest::of(inputs.as_bytes()).to_string()
     }
 
-    /// Callers share one bake. Once it has begun, it goes on even if they all leave.
-    pub async fn get(self: &Arc<Self>, template: Arc<Template>, shape: Shape) -> Result<(Arc<Bake>, BootMode)> {
-        let which = (template.name, shape);
-        let start = || {
-            let bakes = self.clone();
-            let task = self.tasks.spawn(async move {
-                let obtained = bakes.obtain(&template, shape).await;
-                obtained.map_err(|error| format!("{error:#}")).inspect_err(|_| bakes.forget(which))
-            });
-            task.map(|joined| joined.map_err(|error| error.to_string())?).boxed().shared()
-        };
-        let pending = lock(&self.cache).entry(which).or_insert_with(start).clone();
-        let waited = pending.peek().is_none();
-        let bake = pending.await.map_err(|error| anyhow!("cannot bake the template: {error}"))?;
+    /// Gives a template's bake for a shape. Callers share one, and once it has begun it goes on even if they all leave.
+    pub async fn get(self: &Arc<Self>, template: Arc<Template>, shape: Shape) -> Result<Obtained> {
+        let cache_key = CacheKey::new(&template, shape);
+        let pending = lock(&self.cache).entry(cache_key).or_insert_with(|| self.spawn(template, shape)).clone();
+        let must_wait = pending.peek().is_none();
+        let bake = pending.await.map_err(|error| Error::internal(format!("cannot bake the template: {error}")))?;
+
         lock(&self.used).insert(bake.key.clone(), self.host.now());
-        let mode = if waited && bake.fresh { BootMode::Bake } else { BootMode::Snapshot };
-        Ok((bake, mode))
+        let mode = if must_wait && bake.is_fresh { BootMode::Bake } else { BootMode::Snapshot };
+        Ok(Obtained { bake, mode })
     }
 
-    /// Does all that a sandbox of the default shape does, whatever the quotas or drain mode say: a restore, a command,
-    /// and a confirmed release.
-    pub async fn prove(self: &Arc<Self>) -> Result<()> {
-        let (bake, _) =
-            unless_cancelled(&self.stopping, self.get(self.built_in.base.clone(), Shape::default())).await?;
-        let job = Job::new("proof", bake.files.clone(), Shape::default(), self.accelerator, TIMEOUT);
-        let command = async |machine: Machine| {
-            let command = tokio::time::timeout(TIMEOUT, run(&machine, Program::Shell("true".into())));
-            unless_cancelled(&self.stopping, async { command.await.context("a command hangs")? }).await
-        };
-        job::run(&self.host, job, &self.stopping, command).await?;
-        let open = self.host.ledger.read(mayfly_ledger::resource::all_open).await?;
-        match open.into_iter().find(|row| row.holder.starts_with("proof")) {
-            Some(row) => Err(anyhow!("its {} survived: {}", row.resource.kind, row.error.unwrap_or_default())),
-            None => Ok(()),
-        }
+    /// Makes the next create read a bake from the store again, and so verify it.
+    pub fn forget(&self, template: &Template, shape: Shape) {
+        lock(&self.cache).remove(&CacheKey::new(template, shape));
     }
 
-    /// Makes the next create read the bake from the store again, and so verify it.
-    pub fn forget(&self, which: Which) {
-        lock(&self.cache).remove(&which);
+    fn spawn(self: &Arc<Self>, template: Arc<Template>, shape: Shape) -> Pending {
+        let bakes = self.clone();
+        let task = self.tasks.spawn(async move {
+            let outcome = bakes.load_or_bake(&template, shape).await;
+            if outcome.is_err() {
+                bakes.forget(&template, shape);
+            }
+            outcome
+        });
+        task.map(|joined| joined.map_err(Error::internal)?).boxed().shared()
     }
 
-    async fn obtain(&self, template: &Template, shape: Shape) -> Result<Arc<Bake>> {
+    async fn load_or_bake(&self, template: &Template, shape: Shape) -> Result<Arc<Bake>> {
         let key = self.key(template, shape);
         let hold = self.host.catalog.store.hold(&OrgId::system());
-        let ledger = &self.host.ledger;
-        if let Some((_, record)) = ledger.read(all).await?.into_iter().find(|(known, _)| *known == key) {
-            self.host.catalog.pin_unnamed(&hold, &record.files).await;
-            match self.unpack(template, hold, record.files, key.clone(), false).await {
+        let stored = self.host.ledger.read(db::bakes::all).await?;
+        if let Some(row) = stored.into_iter().find(|row| row.key == key) {
+            self.host.catalog.pin_unnamed(&hold, &row.bake.files).await;
+            match unpack(template, hold, row.bake.files.into(), key.clone(), false).await {
                 Ok(bake) => return Ok(bake),
-                Err(error) => tracing::warn!("baking again, because the stored bake is unusable: {error:#}"),
+                Err(error) => tracing::warn!("baking again, because the stored bake is unusable: {error}"),
             }
         }
-        let _turn = self.turns.acquire().await?;
+        self.bake(template, shape, key).await
+    }
+
+    async fn bake(&self, template: &Template, shape: Shape, key: String) -> Result<Arc<Bake>> {
+        let _permit = self.permits.acquire().await.map_err(Error::internal)?;
         // Otherwise creates that hang up could queue bakes without end, outside every quota.
-        let is_wanted =
-            lock(&self.cache).get(&(template.name, shape)).is_some_and(|pending| pending.strong_count() > Some(1));
-        ensure!(is_wanted, "nobody was waiting for it any more");
+        if !self.is_awaited(CacheKey::new(template, shape)) {
+            return Err(Error::internal("nobody was waiting for it any more"));
+        }
+
         tracing::info!(template = template.name, ?shape, "baking");
-        let job = Job::new("bake", template.files(), shape, self.accelerator, TIMEOUT);
-        let saved = job::run(&self.host, job, &self.stopping, |machine| self.save(template, machine, key, shape)).await;
-        // Also clears away what a failed bake had stored.
+        let job = Job::new("bake", Recipe::new(template.files(), shape, self.accelerator), TIMEOUT);
+        let saved = job.run(&self.host, self.tasks.stopping(), |machine| self.save(machine, template, shape, key)).await;
+
+        // This also clears away what a failed bake had stored.
         if let Err(error) = self.collect().await {
-            tracing::error!("cannot collect the store: {error:#}");
+            tracing::error!("cannot collect the store: {error}");
         }
         saved
     }
 
-    async fn save(&self, template: &Template, machine: Machine, key: String, shape: Shape) -> Result<Arc<Bake>> {
-        let settle = async {
-            let warm_up = Program::Shell(WARM_UP.into());
-            for program in [Program::Argv(self.host.site.setup.clone()), warm_up] {
-                tokio::time::timeout(TIMEOUT, run(&machine, program))
-                    .await
-                    .context("a command of the bake hangs")??;
-            }
-            if template.name == INTERPRETER_TEMPLATE {
-                interpreter::start(&machine).await?;
-            }
-            machine.ask(&Request::Sync, TIMEOUT).await?;
-            tokio::time::sleep(REST).await;
-            machine.vm.pause().await
-        };
-        unless_cancelled(&self.stopping, settle).await?;
-        let taken = Taken::from(&self.host, &machine, shape.memory_mb, false).await?;
+    fn is_awaited(&self, cache_key: CacheKey) -> bool {
+        lock(&self.cache).get(&cache_key).is_some_and(has_waiters)
+    }
+
+    /// Readies a guest that has booted, and puts it in the store and on record.
+    async fn save(&self, machine: Machine, template: &Template, shape: Shape, key: String) -> Result<Arc<Bake>> {
+        unless_cancelled(self.tasks.stopping(), self.warm_up_and_pause(&machine, template)).await?;
+        let capture = Capture::take(&self.host, &machine, shape.memory_mb, false).await?;
+
         let hold = self.host.catalog.store.hold(&OrgId::system());
         let store = move || {
             let mut intake = hold.intake();
-            let files = taken.store(&mut intake, None)?;
+            let files = capture.store(&mut intake, None)?;
             intake.finish()?;
-            anyhow::Ok((files, hold))
+            Ok::<_, Error>((files, hold))
         };
-        let (files, hold) = blocking(store).await?;
-        let record = Json(Record { template: template.name.into(), shape, files, created_at: Some(self.host.now()) });
-        let now = Time(self.host.now());
-        let sql = "REPLACE INTO bakes VALUES (?, ?, ?, ?)";
-        let name = key.clone();
-        self.host
-            .ledger
-            .write("bake", move |db| change(db, sql, (name, OrgId::system().as_str(), record, now)))
-            .await?;
-        self.unpack(template, hold, files, key, true).await
+        let (files, hold) = run_blocking(store).await?;
+
+        let now = self.host.now();
+        let stored =
+            StoredBake { template: template.name.into(), shape, files: files.into_array(), created_at: Some(now) };
+        let stored_key = key.clone();
+        self.host.ledger.write("bake", move |db| db::bakes::insert(db, &stored_key, &stored, now)).await?;
+        unpack(template, hold, files, key, true).await
     }
 
-    async fn unpack(
-        &self,
-        template: &Template,
-        hold: Hold,
-        [memory, devices, disk]: [Digest; 3],
-        key: String,
-        fresh: bool,
-    ) -> Result<Arc<Bake>> {
-        let template = template.files();
-        blocking(move || {
-            // A good cached image would hide the loss of a chunk.
-            hold.size(&[memory, devices, disk])?;
-            let resume = Some([hold.image(memory)?, hold.image(devices)?]);
-            let disk = Some(hold.image(disk)?);
-            anyhow::Ok(Arc::new(Bake { files: Files { resume, disk, ..template }, memory, _hold: hold, key, fresh }))
-        })
-        .await
-    }
-
-    /// Drops bakes that nothing here can restore or that are past the limit, then all in the store that is not needed.
-    /// A running VMM has its files open, so it loses nothing.
-    pub async fn collect(&self) -> Result<()> {
-        self.is_collection_due.store(true, Ordering::Relaxed);
-        if !self.host.catalog.may_delete() {
-            return Ok(());
+    async fn warm_up_and_pause(&self, machine: &Machine, template: &Template) -> anyhow::Result<()> {
+        for program in [Program::Argv(self.host.site.setup.clone()), Program::Shell(WARM_UP.into())] {
+            let ran = tokio::time::timeout(TIMEOUT, machine.run_program(program)).await;
+            ran.context("a command of the bake hangs")??;
         }
-        self.is_collection_due.store(false, Ordering::Relaxed);
-        let used = std::mem::take(&mut *lock(&self.used));
-        let touch = move |db: &Connection| {
-            used.into_iter().try_for_each(|(key, at)| {
-                change(db, "UPDATE bakes SET used_at = ? WHERE key = ?", (Time(at), key)).map(drop)
-            })?;
-            all(db)
-        };
-        let mut dropped = Vec::new();
-        let mut kept = 0;
-        for (key, record) in self.host.ledger.write_even_if_full("bakes_used", touch).await? {
-            let has_room = kept < self.host.config.max_bakes;
-            let wanted = match self.built_in.known().find(|template| template.name == record.template) {
-                Some(template) => {
-                    key == self.key(template, record.shape) && (has_room || !self.evict((template.name, record.shape)))
-                }
-                None => has_room,
-            };
-            if wanted {
-                kept += 1;
-            } else {
-                dropped.push(key);
-            }
+        if template.name == INTERPRETER_TEMPLATE {
+            interpreter::start(machine).await?;
         }
-        if !dropped.is_empty() {
-            let delete = move |db: &Connection| {
-                dropped.iter().try_for_each(|key| change(db, "DELETE FROM bakes WHERE key = ?", [key]).map(drop))
-            };
-            self.host.ledger.write_even_if_full("bakes_dropped", delete).await?;
-        }
-        self.host.catalog.collect(&OrgId::system()).await.map(drop)
-    }
-
-    /// Makes up for a collection that was put off.
-    pub async fn collect_if_due(&self) -> Result<()> {
-        if self.is_collection_due.load(Ordering::Relaxed) { self.collect().await } else { Ok(()) }
-    }
-
-    /// Takes it out of the cache, unless a create is using it.
-    fn evict(&self, which: Which) -> bool {
-        let mut cache = lock(&self.cache);
-        let in_use = cache.get(&which).is_some_and(|pending| {
-            pending.strong_count() > Some(1)
-                || !matches!(pending.peek(), Some(Ok(bake)) if Arc::strong_count(bake) == 1)
-        });
-        if !in_use {
-            cache.remove(&which);
-        }
-        !in_use
-    }
-
-    /// The template and its bakes, for the audit.
-    pub async fn durable(&self) -> Result<Vec<Durable>> {
-        let hold = self.host.catalog.store.hold(&OrgId::system());
-        let pinned = self.host.ledger.read(all).await?;
-        pinned.iter().for_each(|(_, record)| hold.pin(&record.files));
-        // Only what the ledger names after the pin is sure to be whole.
-        let uses = |db: &Connection| {
-            rows(db, "SELECT key, used_at FROM bakes", [], |row| Ok((row.get(0)?, row.get::<_, Time>(1)?.0)))
-        };
-        let mut used: HashMap<String, _> = self.host.ledger.read(uses).await?.into_iter().collect();
-        used.iter_mut().for_each(|(key, at)| *at = lock(&self.used).get(key).copied().unwrap_or(*at));
-
-        let first = pinned.iter().filter_map(|(_, record)| record.created_at).min();
-        let template = |files| ("template", self.built_in.base.name.into(), files, first, used.values().max().copied());
-        let bake = |(key, record): &(String, Record)| {
-            Some(("bake", describe(record), record.files, record.created_at, Some(*used.get(key)?)))
-        };
-        let items: Vec<_> =
-            self.built_in.base.stored().map(template).into_iter().chain(pinned.iter().filter_map(bake)).collect();
-        let prices = self.host.config.clone();
-        let line = move |(kind, name, files, created_at, last_used_at): (&str, _, [Digest; 3], _, _)| {
-            let org = OrgId::system();
-            let size_bytes = hold.size(&files)?;
-            let owner = org.to_string();
-            let monthly_cost_micros = tally::monthly_cost(size_bytes, &prices);
-            let kind = kind.into();
-            let remote = None;
-            let expires_at = None;
-            anyhow::Ok(Durable {
-                kind,
-                name,
-                org,
-                owner,
-                created_at,
-                last_used_at,
-                remote,
-                size_bytes,
-                monthly_cost_micros,
-                expires_at,
-            })
-        };
-        blocking(move || items.into_iter().map(line).collect::<Result<_>>()).await
+        machine.ask(&Request::Sync, TIMEOUT).await?;
+        tokio::time::sleep(SETTLE_TIME).await;
+        machine.vm.pause().await
     }
 }
 
-pub async fn run(machine: &Machine, program: Program) -> Result<()> {
-    let id = ProcessId::generate().to_string();
-    let command = Command::new(program);
-    let guest = machine.channel.guest().await?;
-    let (_sender, mut call) = guest.open(&Request::Start { id, command, attach: true }).await?;
-    loop {
-        if let Frame::Message(Reply::Exited(exit)) = call.next().await? {
-            ensure!(exit.code == 0, "a command in the guest exited with {}", exit.code);
-            return Ok(());
-        }
-    }
+/// Tells whether anything but the cache has a copy of a pending bake.
+fn has_waiters(pending: &Pending) -> bool {
+    pending.strong_count() > Some(1)
+}
+
+async fn unpack(template: &Template, hold: Hold, files: CapturedFiles, key: String, is_fresh: bool) -> Result<Arc<Bake>> {
+    let boot = template.files();
+    run_blocking(move || {
+        // A good cached image would hide the loss of a chunk.
+        hold.size(&files.into_array())?;
+        let resume = Some(SavedState { memory: hold.image(files.memory)?, devices: hold.image(files.devices)? });
+        let disk = Some(hold.image(files.disk)?);
+
+        let bake = Bake { files: Files { resume, disk, ..boot }, memory: files.memory, key, is_fresh, _hold: hold };
+        Ok::<_, Error>(Arc::new(bake))
+    })
+    .await
 }

@@ -1,113 +1,74 @@
-//! A sandbox's console log. The VMM buffers it; what has been fetched is kept in the machine's directory.
+//! Reads a sandbox's console log.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use mayfly_types::{Error, limits};
+use mayfly_types::{Error, Result};
 
-use crate::instance::handle::Entry;
-use crate::machine::plan::Machine;
-use crate::model::redact::Redactor;
+use crate::instance::handle::SandboxHandle;
+use crate::machine::Machine;
 
-const FILE: &str = "console.log";
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-pub struct Log {
-    /// The latest bytes, once they have been loaded.
-    bytes: Option<Vec<u8>>,
-    /// How many came before those.
-    dropped: u64,
-    redactor: Redactor,
-}
-
-impl Log {
-    /// `tail` is what a sleeper has kept of it.
-    pub fn new(redactor: Redactor, tail: &str) -> Self {
-        Self { redactor, bytes: (!tail.is_empty()).then(|| tail.into()), dropped: 0 }
-    }
-
-    /// Takes in what the guest has written since the last call. `last` says that it will write no more.
-    pub async fn refresh(&mut self, machine: &Machine, last: bool) -> Result<()> {
-        if machine.in_memory {
-            return Ok(());
-        }
-        let path = machine.directory.join(FILE);
-        let bytes = match &mut self.bytes {
-            Some(bytes) => bytes,
-            unloaded => unloaded.insert(match tokio::fs::read(&path).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-                read => read.context("cannot read the console's log")?,
-            }),
-        };
-        let fresh =
-            self.redactor.push(machine.vm.read_console().await?.into_iter().filter(|byte| *byte != b'\r'), last);
-        if fresh.is_empty() {
-            return Ok(());
-        }
-        bytes.extend(fresh);
-        self.dropped += bytes.drain(..bytes.len().saturating_sub(limits::CONSOLE_BYTES)).len() as u64;
-        // The copy in memory still serves; only a later supervisor would miss this.
-        if let Err(error) = tokio::fs::write(&path, &bytes).await {
-            tracing::warn!("cannot save {path:?}: {error}");
-        }
-        Ok(())
-    }
-
-    pub fn tail(&self, length: usize) -> String {
-        let bytes = self.bytes.as_deref().unwrap_or_default();
-        String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(length)..]).into_owned()
-    }
-}
-
-/// Reads one sandbox's console. This is not activity.
+/// Reads one sandbox's console. Reading does not count as activity.
 pub struct Console {
-    entry: Arc<Entry>,
+    handle: Arc<SandboxHandle>,
     offset: u64,
 }
 
+struct Piece {
+    bytes: Vec<u8>,
+    /// The offset just past the last of the bytes.
+    end: u64,
+}
+
 impl Console {
-    pub(crate) fn new(entry: Arc<Entry>) -> Self {
-        Self { entry, offset: 0 }
+    pub(crate) fn new(handle: Arc<SandboxHandle>) -> Self {
+        Self { handle, offset: 0 }
     }
 
-    /// What is new since the last call, which may be nothing.
-    pub async fn read(&mut self) -> Result<Vec<u8>, Error> {
-        let entry = self.entry.clone();
-        let offset = self.offset;
-        // In a task of its own: a client that stops reading stops this future, and must not leave the log locked.
-        let read = tokio::spawn(async move {
-            let mut log = entry.console.lock().await;
-            if let Some(machine) = entry.machine() {
-                // Once the sandbox is ending, its disposal makes the last refresh.
-                tokio::select! {
-                                   biased;
-                                   _ = entry.ended() => {}
-                                   () = machine.is_gone.cancelled() => {}
-                refreshed = log.refresh(&machine, false) => refreshed.map_err(Error::internal)?,
-                               }
-            }
-            let bytes = log.bytes.as_deref().unwrap_or_default();
-            Ok::<_, Error>((
-                bytes[offset.saturating_sub(log.dropped) as usize..].to_vec(),
-                log.dropped + bytes.len() as u64,
-            ))
-        });
-        let fresh;
-        (fresh, self.offset) = read.await.map_err(Error::internal)??;
-        Ok(fresh)
+    /// Gives what is new since the last call, which may be nothing.
+    pub async fn read(&mut self) -> Result<Vec<u8>> {
+        // A client that stops reading stops this future, and must not leave the log locked.
+        let reading = tokio::spawn(read_since(self.handle.clone(), self.offset));
+        let piece = reading.await.map_err(Error::internal)??;
+        self.offset = piece.end;
+        Ok(piece.bytes)
     }
 
     /// Waits for more. Gives `None` once the machine has gone and all has been read.
-    pub async fn follow(&mut self) -> Result<Option<Vec<u8>>, Error> {
+    pub async fn follow(&mut self) -> Result<Option<Vec<u8>>> {
         loop {
-            let is_over = self.entry.reason().is_some() && self.entry.machine().is_none();
-            match self.read().await? {
-                fresh if !fresh.is_empty() => return Ok(Some(fresh)),
-                _ if is_over => return Ok(None),
-                _ => tokio::time::sleep(POLL).await,
+            let is_over = self.handle.reason().is_some() && self.handle.machine().is_none();
+            let fresh = self.read().await?;
+            if !fresh.is_empty() {
+                return Ok(Some(fresh));
             }
+            if is_over {
+                return Ok(None);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
+}
+
+async fn read_since(handle: Arc<SandboxHandle>, offset: u64) -> Result<Piece> {
+    let mut log = handle.console.lock().await;
+    if let Some(machine) = handle.machine() {
+        // Once the sandbox is ending, its disposal makes the last refresh.
+        tokio::select! {
+            biased;
+            _ = handle.ended() => {}
+            () = machine.is_gone.cancelled() => {}
+            refreshed = log.refresh(&machine, false) => refreshed.map_err(Error::internal)?,
+        }
+    }
+    Ok(Piece { bytes: log.since(offset).to_vec(), end: log.end() })
+}
+
+/// Takes in the last output of a guest that has been stopped, and gives the last `length` bytes of its log.
+pub async fn final_tail(handle: &SandboxHandle, machine: &Machine, length: usize) -> anyhow::Result<String> {
+    let mut log = handle.console.lock().await;
+    log.refresh(machine, true).await?;
+    Ok(log.tail(length))
 }

@@ -1,4 +1,4 @@
-//! The one task that owns a sandbox. It feeds events to [`Life`] and carries out what that decides.
+//! The one task that owns a sandbox. It feeds events to the [`StateMachine`], and carries out what that decides.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,198 +6,246 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use jiff::Timestamp;
+use mayfly_catalog::Class;
 use mayfly_ledger::resource::Left;
-use mayfly_types::{Code, Error, KeyId, Reason, Result, Sandbox, Snapshots, Status, limits};
-use mayfly_util::{answer_if_awaited, lock};
-use mayfly_vmm::Ending;
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until};
+use mayfly_types::{Code, Error, KeyId, OrgId, Reason, Result, Sandbox, Snapshots, Status, limits, wire_name};
+use mayfly_util::answer_if_awaited;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinError, JoinHandle};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::guest::access::Activity;
+use crate::db::sandboxes;
+use crate::host::context::Host;
+use crate::host::stats::Stats;
+use crate::instance::change;
 use crate::instance::disposal::Disposal;
-use crate::instance::handle::{Asked, Entry, Reply, Request, Work};
-use crate::model::state_machine::{Action, Event, Life, Task, Verdict};
-use crate::db::sandboxes as records;
-use crate::service::front::Sandboxes;
+use crate::instance::handle::SandboxHandle;
+use crate::instance::published::{Publisher, Update};
+use crate::instance::registry::Registry;
+use crate::instance::request::{CountedCall, Message, Queue, Reply, Request};
+use crate::instance::task::{PendingUpdate, TaskContext, Transition, Transitions};
+use crate::machine::Machine;
+use crate::model::admission::Ticket;
+use crate::model::change::Change;
+use crate::model::record::Record;
+use crate::model::redact::Redactor;
+use crate::model::state_machine::{Action, Decision, Event, StateMachine, Task};
 
 /// Deadlines are wall-clock times, and the clock may be set while a timer runs.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// How stale the idle timer in the ledger may be.
-const ACTIVITY_SAVE_INTERVAL: Duration = Duration::from_secs(1);
+const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Owner {
-    service: Arc<Sandboxes>,
-    entry: Arc<Entry>,
-    requests: UnboundedReceiver<Request>,
-    life: Life,
-    work: Option<JoinHandle<Result<()>>>,
-    /// Fires when the sandbox ends during a task.
+/// What all state drivers share.
+pub struct DriverContext {
+    pub host: Arc<Host>,
+    pub registry: Arc<Registry>,
+    pub stats: Arc<Stats>,
+    pub transitions: Arc<dyn Transitions>,
+    /// This fires when the supervisor stops.
+    pub stopping: CancellationToken,
+}
+
+/// A sandbox that is on record, as its driver takes it over.
+pub struct InitialState {
+    pub org: OrgId,
+    pub record: Record,
+    pub state: StateMachine,
+    pub machine: Option<Arc<Machine>>,
+    pub ticket: Option<Ticket>,
+    pub redactor: Redactor,
+    pub disposal: Disposal,
+}
+
+struct Failure {
+    task: Task,
+    error: Error,
+}
+
+/// Owns one sandbox's state, and is the only writer of what is published about it.
+pub struct StateDriver {
+    context: Arc<DriverContext>,
+    handle: Arc<SandboxHandle>,
+    publisher: Publisher,
+    state: StateMachine,
+    messages: mpsc::UnboundedReceiver<Message>,
+    /// The requests that wait for the task under way.
+    waiting: VecDeque<Request>,
+
+    task: Option<JoinHandle<Result<()>>>,
+    /// Whoever asked for the task under way.
+    requester: Option<Reply<()>>,
+    /// This fires when the sandbox ends during a task.
     cancel: CancellationToken,
-    /// Who asked for the task.
-    asker: Option<Reply<()>>,
-    /// What is asked during a task.
-    waiting: VecDeque<Asked>,
-    /// Why the last task failed, until those who waited for it have been answered.
-    failure: Option<(Task, Error)>,
+    update_sender: mpsc::UnboundedSender<PendingUpdate>,
+    updates: mpsc::UnboundedReceiver<PendingUpdate>,
+    /// Why the last task failed, until the requests that waited for it have been answered.
+    failure: Option<Failure>,
+
+    /// Whoever waits for the create.
     creator: Option<Reply<Sandbox>>,
-    guest_ending: Option<BoxFuture<'static, Ending>>,
+    /// Completes when the guest stops by itself.
+    guest_ending: Option<BoxFuture<'static, Reason>>,
     disposal: Disposal,
+    /// Those who wait for the next attempt at disposal.
     destroyers: Vec<Reply<()>>,
-    /// The idle timer as the ledger has it, and the earliest that it is written again.
-    saved_activity: (Option<Timestamp>, Instant),
+
+    /// The idle timer as the ledger has it.
+    saved_idle_since: Option<Timestamp>,
+    /// The earliest time at which the idle timer is written again.
+    next_idle_save: Instant,
 }
 
-pub fn reason_for(ending: Ending) -> Reason {
-    match ending {
-        Ending::PoweredOff => Reason::GuestPoweredOff,
-        Ending::Rebooted => Reason::GuestRebooted,
-        Ending::Panicked => Reason::GuestPanicked,
-        Ending::Died => Reason::VmmDied,
-    }
-}
+impl StateDriver {
+    /// Publishes the sandbox and adds it to the registry. One that was found dead is never seen as running.
+    pub fn register(context: Arc<DriverContext>, initial: InitialState) -> Self {
+        let InitialState { org, record, state, machine, ticket, redactor, disposal } = initial;
+        let publisher = Publisher::new(record, &state, machine, ticket);
+        let (queue, messages) = Queue::new();
+        let (update_sender, updates) = mpsc::unbounded_channel();
+        let handle = Arc::new(SandboxHandle::new(org, publisher.subscribe(), queue, redactor));
+        context.registry.insert(handle.clone());
 
-impl Owner {
-    /// What `life` says is published at once, so a sandbox that was found dead is never seen as running.
-    pub fn new(
-        service: Arc<Sandboxes>,
-        entry: Arc<Entry>,
-        requests: UnboundedReceiver<Request>,
-        life: Life,
-        disposal: Disposal,
-    ) -> Self {
-        let mut owner = Self {
-            service,
-            entry,
-            requests,
-            life,
-            work: None,
-            cancel: CancellationToken::new(),
-            asker: None,
+        let mut driver = Self {
+            context,
+            handle,
+            publisher,
+            state,
+            messages,
             waiting: VecDeque::new(),
+            task: None,
+            requester: None,
+            cancel: CancellationToken::new(),
+            update_sender,
+            updates,
             failure: None,
             creator: None,
             guest_ending: None,
             disposal,
             destroyers: Vec::new(),
-            saved_activity: (None, Instant::now() + ACTIVITY_SAVE_INTERVAL),
+            saved_idle_since: None,
+            next_idle_save: Instant::now() + IDLE_SAVE_INTERVAL,
         };
-        owner.publish();
-        owner
+        driver.watch_guest();
+        driver
     }
 
-    pub fn creating(mut self, work: Work, reply: Reply<Sandbox>) -> Self {
-        self.creator = Some(reply);
-        self.begin(Task::Create, work, None);
-        self
-    }
-
-    fn is_awake(&self) -> bool {
-        matches!(self.life.status(), Status::Running | Status::Paused)
+    /// Starts the task that finishes a create. If `creator` stops waiting, the sandbox is destroyed.
+    pub fn begin_create<F>(&mut self, creator: oneshot::Sender<Result<Sandbox>>, work: impl FnOnce(TaskContext) -> F)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.creator = Some(creator);
+        let work = work(self.task_context());
+        self.begin_task(Task::Create, work, None);
     }
 
     /// Runs until the sandbox is destroyed, or until the supervisor stops and leaves it to the next.
     pub async fn run(mut self) {
-        let stopping = self.service.stopping.clone();
-        while self.life.status() != Status::Destroyed {
-            while self.work.is_none()
-                && let Some(asked) = self.waiting.pop_front()
-            {
-                self.consider(asked).await;
-            }
-            self.failure = None;
-            let until = |at: Timestamp| at.duration_since(self.service.host.now()).try_into().unwrap_or(Duration::ZERO);
-            let wake = self.life.wake_at().map(|at| sleep(until(at).min(LONGEST_SLEEP)));
-            let unsaved = self.is_awake() && self.life.idle_since() != self.saved_activity.0;
-            let is_creating = self.life.status() == Status::Creating;
-            let event = tokio::select! {
-                Some(request) = self.requests.recv() => self.take(request).await,
-                Some(joined) = OptionFuture::from(self.work.as_mut()) => {
-                    self.work = None;
-                    self.failure = self.life.task().zip(joined.map_err(Error::internal).flatten().err());
-                    Some(Event::Finished(self.entry.record().status()))
+        let stopping = self.context.stopping.clone();
+        while self.state.status() != Status::Destroyed {
+            self.serve_waiting().await;
+
+            let timer = self.timer();
+            let is_creating = self.state.status() == Status::Creating;
+            let has_unsaved_activity = self.handle.is_awake() && self.state.idle_since() != self.saved_idle_since;
+            tokio::select! {
+                Some(message) = self.messages.recv() => {
+                    if let Some(event) = self.receive(message).await {
+                        self.advance(event).await;
+                    }
                 }
+                Some(pending) = self.updates.recv() => self.publish_for_task(pending),
+                Some(joined) = OptionFuture::from(self.task.as_mut()) => self.finish_task(joined).await,
                 Some(()) = OptionFuture::from(self.creator.as_mut().map(Reply::closed)), if is_creating => {
-                    Some(Event::End(Reason::CreateInterrupted))
+                    self.advance(Event::End(Reason::CreateInterrupted)).await;
                 }
-                Some(ending) = OptionFuture::from(self.guest_ending.as_mut()) => Some(Event::End(reason_for(ending))),
-                Some(()) = OptionFuture::from(wake) => Some(Event::Tick),
-                () = sleep_until(self.saved_activity.1), if unsaved => self.save_activity().await,
-                () = stopping.cancelled(), if is_creating || self.work.is_none() => match is_creating {
-                    true => Some(Event::End(Reason::CreateInterrupted)),
-                    false => break,
-                },
-            };
-            if let Some(event) = event {
-                self.advance(event).await;
+                Some(reason) = OptionFuture::from(self.guest_ending.as_mut()) => self.advance(Event::End(reason)).await,
+                Some(()) = OptionFuture::from(timer) => self.advance(Event::Tick).await,
+                () = sleep_until(self.next_idle_save), if has_unsaved_activity => self.save_idle_timer().await,
+                () = stopping.cancelled(), if is_creating || self.task.is_none() => {
+                    if !is_creating {
+                        break;
+                    }
+                    self.advance(Event::End(Reason::CreateInterrupted)).await;
+                }
             }
         }
-        if self.is_awake() {
-            self.save_activity().await;
+        if self.handle.is_awake() {
+            self.save_idle_timer().await;
         }
     }
 
+    /// Gives the timer that runs out when the state machine next has something to do.
+    fn timer(&self) -> Option<Sleep> {
+        let left = self.state.next_tick_at()?.duration_since(self.context.host.now());
+        let left = Duration::try_from(left).unwrap_or(Duration::ZERO);
+        Some(sleep(left.min(LONGEST_SLEEP)))
+    }
+
+    /// Gives the state machine an event, publishes the result, and does what it asks for.
     async fn advance(&mut self, event: Event) {
-        let action = self.life.apply(event, self.service.host.now());
-        self.publish();
-        if matches!(event, Event::Finished(_)) {
-            let failure = self.failure.clone().map(|(_, error)| error);
-            match (self.asker.take(), failure) {
-                (Some(asker), failure) => answer_if_awaited(asker, failure.map_or(Ok(()), Err)),
-                (None, Some(error)) if self.creator.is_none() => tracing::warn!("{error}"),
-                (None, _) => {}
-            }
+        if let Some(action) = self.apply(event) {
+            self.carry_out(action).await;
         }
+    }
+
+    fn apply(&mut self, event: Event) -> Option<Action> {
+        let action = self.state.apply(event, self.context.host.now());
+        self.publish_state();
+        action
+    }
+
+    async fn carry_out(&mut self, action: Action) {
         match action {
-            Some(Action::CancelTask) => self.cancel.cancel(),
-            Some(Action::Hibernate) => {
-                let cold = self.entry.view().lease.is_some_and(|lease| !lease.keeps_memory);
-                self.change_state(Task::Hibernate, None, cold, None);
+            Action::CancelTask => self.cancel.cancel(),
+            Action::Hibernate => {
+                let lease = self.handle.with_record(|record| record.sandbox.lease);
+                let cold = lease.is_some_and(|lease| !lease.keeps_memory);
+                self.begin_transition(Transition { task: Task::Hibernate, actor: None, cold }, None);
             }
-            Some(Action::Dispose) => self.dispose().await,
-            None if matches!(event, Event::Finished(_)) => {
-                let unheard = self.creator.take().is_some_and(|creator| creator.send(Ok(self.entry.view())).is_err());
-                if unheard {
-                    self.entry.end_unheard(Reason::CreateInterrupted);
-                }
-            }
-            None => {}
+            Action::Dispose => self.dispose().await,
         }
     }
 
-    fn publish(&mut self) {
-        let reason = self.life.reason();
-        let is_watched = self.is_awake() && self.life.is_settled();
-        let mut published = lock(&self.entry.published);
-        published.status = self.life.status();
-        published.idle_since = self.life.idle_since();
-        published.is_settled = self.life.is_settled();
-        self.guest_ending =
-            published.machine.clone().filter(|_| is_watched).map(|machine| {
-                self.guest_ending.take().unwrap_or_else(|| async move { machine.vm.ended().await }.boxed())
-            });
-        self.entry.reason.send_if_modified(|known| std::mem::replace(known, reason) != reason);
+    fn publish_state(&mut self) {
+        self.publisher.set_state(&self.state);
+        self.watch_guest();
     }
 
-    fn begin(&mut self, task: Task, work: Work, asker: Option<Reply<()>>) {
-        self.life.apply(Event::Began(task), self.service.host.now());
-        self.publish();
-        self.work = Some(tokio::spawn(work(self.cancel.clone()).in_current_span()));
-        self.asker = asker;
+    /// Watches for the guest's end, but only while the sandbox should have a guest.
+    fn watch_guest(&mut self) {
+        let is_watched = self.handle.is_awake() && self.state.is_settled();
+        match self.handle.machine() {
+            Some(machine) if is_watched => {
+                self.guest_ending.get_or_insert_with(|| guest_ending(machine).boxed());
+            }
+            _ => self.guest_ending = None,
+        }
     }
 
-    fn change_state(&mut self, task: Task, actor: Option<KeyId>, cold: bool, asker: Option<Reply<()>>) {
-        let service = self.service.clone();
-        let entry = self.entry.clone();
-        self.begin(task, Box::new(move |cancel| service.change_state(entry, task, actor, cold, cancel).boxed()), asker);
-    }
+    async fn save_idle_timer(&mut self) {
+        let id = self.handle.id.clone();
+        let since = self.state.idle_since();
+        self.saved_idle_since = since;
+        self.next_idle_save = Instant::now() + IDLE_SAVE_INTERVAL;
 
-    async fn take(&mut self, request: Request) -> Option<Event> {
-        match request {
-            Request::End { reason, actor, snapshots, reply } => {
-                if self.life.reason().is_none() {
+        let save = move |db: &_| sandboxes::set_idle_since(db, &id, since);
+        if let Err(error) = self.context.host.ledger.write_even_if_full("activity", save).await {
+            tracing::warn!("cannot record the idle timer: {error}");
+        }
+    }
+}
+
+// Messages and requests.
+impl StateDriver {
+    /// Takes in a message, and gives the event that it amounts to, if any.
+    async fn receive(&mut self, message: Message) -> Option<Event> {
+        match message {
+            Message::End { reason, actor, snapshots, reply } => {
+                if self.state.reason().is_none() {
                     self.disposal.actor = actor;
                 }
                 if snapshots == Snapshots::Delete {
@@ -206,110 +254,219 @@ impl Owner {
                 self.destroyers.extend(reply);
                 Some(Event::End(reason))
             }
-            Request::Expire => {
-                let is_asleep = self.life.status() == Status::Hibernated && self.work.is_none();
-                (is_asleep && self.service.has_overslept(&self.entry).await).then_some(Event::End(Reason::Expired))
+            Message::Expire => {
+                let is_hibernated = self.state.status() == Status::Hibernated && self.task.is_none();
+                let is_due = is_hibernated && has_expired(&self.context.host, &self.handle).await;
+                is_due.then_some(Event::End(Reason::Expired))
             }
-            Request::EndCall => Some(Event::CallEnded),
-            Request::Ask(asked) => {
-                self.consider(asked).await;
+            Message::CallEnded => Some(Event::CallEnded),
+            Message::Request(request) => {
+                self.serve(request).await;
                 None
             }
         }
     }
 
-    async fn consider(&mut self, asked: Asked) {
-        let too_many =
-            || Code::TooManyCalls.with(format!("the sandbox has {} calls under way", limits::CALLS_PER_SANDBOX));
-        match (self.life.consider(asked.wish()), asked) {
-            (Verdict::Wait, asked) => {
-                self.waiting.retain(Asked::is_awaited);
-                let is_ours = matches!(asked, Asked::Become { actor: None, .. });
-                match is_ours || self.waiting.len() < limits::CALLS_PER_SANDBOX as usize {
-                    true => self.waiting.push_back(asked),
-                    false => asked.refuse(too_many()),
-                }
+    /// Serves the requests that waited for a task, until one of them starts the next.
+    async fn serve_waiting(&mut self) {
+        while self.task.is_none()
+            && let Some(request) = self.waiting.pop_front()
+        {
+            self.serve(request).await;
+        }
+        self.failure = None;
+    }
+
+    async fn serve(&mut self, request: Request) {
+        match (self.state.decide(request.kind()), request) {
+            (Decision::Wait, request) => self.enqueue(request),
+            (Decision::WakeFirst, request) => self.wake_for(request),
+            (Decision::Refuse, request) if self.state.status() == Status::Running => request.refuse(too_many_calls()),
+            (Decision::Refuse, request) => request.refuse(self.handle.refusal()),
+            (Decision::Start(task), Request::Transition { actor, cold, reply, .. }) => {
+                self.begin_transition(Transition { task, actor, cold }, Some(reply));
             }
-            (Verdict::WakeFirst, asked) => match &self.failure {
-                Some((Task::Wake, error)) => asked.refuse(error.clone()),
-                _ => {
-                    self.waiting.push_front(asked);
-                    self.change_state(Task::Wake, None, false, None);
-                }
-            },
-            (Verdict::Refuse, asked) if self.life.status() == Status::Running => asked.refuse(too_many()),
-            (Verdict::Refuse, asked) => asked.refuse(self.entry.refusal()),
-            (Verdict::Start(task), Asked::Become { actor, cold, reply, .. }) => {
-                self.change_state(task, actor, cold, Some(reply));
+            (Decision::Start(task), Request::Exclusive { work, reply, .. }) => {
+                self.begin_task(task, work(self.cancel.clone()), Some(reply));
             }
-            (Verdict::Start(task), Asked::Still { work, reply, .. }) => self.begin(task, work, Some(reply)),
-            (_, Asked::Become { reply, .. } | Asked::Still { reply, .. }) => answer_if_awaited(reply, Ok(())),
-            (_, Asked::Call(reply)) => {
-                let activity = self.entry.machine().map(|machine| Activity::new(self.entry.clone(), machine));
-                if activity.is_some() {
-                    self.life.apply(Event::CallBegan, self.service.host.now());
-                    self.publish();
-                }
-                answer_if_awaited(reply, activity.ok_or_else(|| self.entry.refusal()));
+            (_, Request::Transition { reply, .. } | Request::Exclusive { reply, .. }) => {
+                answer_if_awaited(reply, Ok(()));
             }
-            (_, Asked::Change(change, actor, reply)) => {
-                let changed = self.service.change(&self.entry, self.life.clone(), change, actor).await;
-                let changed = changed.map(|life| (self.saved_activity.0, self.life) = (life.idle_since(), life));
-                self.publish();
-                answer_if_awaited(reply, changed);
-            }
+            (_, Request::Call { reply }) => answer_if_awaited(reply, self.count_call()),
+            (_, Request::Change { change, actor, reply }) => answer_if_awaited(reply, self.change(change, actor).await),
         }
     }
 
-    async fn save_activity(&mut self) -> Option<Event> {
-        let id = self.entry.id.clone();
-        let since = self.life.idle_since();
-        self.saved_activity = (since, Instant::now() + ACTIVITY_SAVE_INTERVAL);
-        let save = move |db: &_| records::set_idle_since(db, &id, since);
-        if let Err(error) = self.service.host.ledger.write_even_if_full("activity", save).await {
-            tracing::warn!("cannot record the idle timer: {error}");
+    /// Keeps a request until the task under way has finished. The supervisor's own transitions are never refused.
+    fn enqueue(&mut self, request: Request) {
+        self.waiting.retain(Request::is_awaited);
+        let is_from_supervisor = matches!(request, Request::Transition { actor: None, .. });
+        if is_from_supervisor || self.waiting.len() < limits::CALLS_PER_SANDBOX as usize {
+            self.waiting.push_back(request);
+        } else {
+            request.refuse(too_many_calls());
         }
-        None
     }
 
+    /// Wakes the sandbox for a request, unless that request has just waited for a wake that failed.
+    fn wake_for(&mut self, request: Request) {
+        if let Some(Failure { task: Task::Wake, error }) = &self.failure {
+            return request.refuse(error.clone());
+        }
+        self.waiting.push_front(request);
+        self.begin_transition(Transition { task: Task::Wake, actor: None, cold: false }, None);
+    }
+
+    fn count_call(&mut self) -> Result<CountedCall> {
+        let machine = self.handle.machine().ok_or_else(|| self.handle.refusal())?;
+        self.apply(Event::CallBegan);
+        Ok(CountedCall { queue: self.handle.queue.clone(), machine })
+    }
+
+    async fn change(&mut self, change: Change, actor: KeyId) -> Result<()> {
+        let changed = change::commit(&self.context.host, &self.handle, self.state.clone(), change, actor).await?;
+        self.publisher.apply(Update::Record(changed.record));
+        self.saved_idle_since = changed.state.idle_since();
+        self.state = changed.state;
+        self.publish_state();
+        Ok(())
+    }
+}
+
+// Tasks.
+impl StateDriver {
+    fn task_context(&self) -> TaskContext {
+        TaskContext { handle: self.handle.clone(), cancel: self.cancel.clone(), updates: self.update_sender.clone() }
+    }
+
+    fn begin_task<F>(&mut self, task: Task, work: F, requester: Option<Reply<()>>)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.apply(Event::Began(task));
+        self.task = Some(tokio::spawn(work.in_current_span()));
+        self.requester = requester;
+    }
+
+    fn begin_transition(&mut self, transition: Transition, requester: Option<Reply<()>>) {
+        let task = transition.task;
+        let transitions = self.context.transitions.clone();
+        let context = self.task_context();
+        self.begin_task(task, async move { transitions.run(context, transition).await }, requester);
+    }
+
+    fn publish_for_task(&self, pending: PendingUpdate) {
+        if let Update::Woke(running) = &pending.update {
+            self.context.registry.relabel(&running.record);
+        }
+        self.publisher.apply(pending.update);
+        answer_if_awaited(pending.published, ());
+    }
+
+    async fn finish_task(&mut self, joined: Result<Result<()>, JoinError>) {
+        self.task = None;
+        let outcome = joined.map_err(Error::internal).flatten();
+        self.failure = match (self.state.task(), &outcome) {
+            (Some(task), Err(error)) => Some(Failure { task, error: error.clone() }),
+            _ => None,
+        };
+
+        let status = self.handle.with_record(Record::status);
+        let action = self.apply(Event::Finished(status));
+        match (self.requester.take(), outcome) {
+            (Some(requester), outcome) => answer_if_awaited(requester, outcome),
+            (None, Err(error)) if self.creator.is_none() => tracing::warn!("{error}"),
+            (None, _) => {}
+        }
+        match action {
+            Some(action) => self.carry_out(action).await,
+            None => self.answer_creator(),
+        }
+    }
+
+    /// Gives the creator its sandbox. If the creator has left, nobody knows of the sandbox, so it is ended.
+    fn answer_creator(&mut self) {
+        let Some(creator) = self.creator.take() else { return };
+        if creator.send(Ok(self.handle.view())).is_err() {
+            let reason = Reason::CreateInterrupted;
+            self.handle.queue.send(Message::End { reason, actor: None, snapshots: Snapshots::Keep, reply: None });
+        }
+    }
+}
+
+// The end.
+impl StateDriver {
+    /// Makes one attempt at disposal, and answers everyone who waits for the sandbox.
     async fn dispose(&mut self) {
-        let Some(reason) = self.life.reason() else { return };
-        let create_error = self.failure.take().map(|(_, error)| error).filter(|_| reason == Reason::CreateFailed);
+        let Some(reason) = self.state.reason() else { return };
+        let failure = self.failure.take();
+        let create_error = failure.filter(|_| reason == Reason::CreateFailed).map(|failure| failure.error);
         self.disposal.notes.extend(create_error.as_ref().map(Error::to_string));
+
         // One attempt serves every destroy that is waiting. Nothing else in the queue matters to an ended sandbox.
-        while let Ok(request) = self.requests.try_recv() {
-            self.take(request).await;
+        while let Ok(message) = self.messages.try_recv() {
+            self.receive(message).await;
         }
-        self.waiting.drain(..).for_each(|asked| asked.refuse(self.entry.refusal()));
+        for request in self.waiting.drain(..) {
+            request.refuse(self.handle.refusal());
+        }
 
         let began = Instant::now();
-        let outcome = self.disposal.attempt(&self.service.host, &self.entry, reason).await;
-        let clean = outcome == Ok(Left::Nothing);
-        match &outcome {
-            Ok(Left::Nothing) => tracing::info!(reason = mayfly_types::wire_name(&reason), "destroyed"),
-            Ok(_) => tracing::warn!("draining: something survived, and will be tried again"),
-            Err(error) => tracing::error!("draining: {error}"),
-        }
-        if matches!(outcome, Ok(Left::Nothing | Left::OnlyRemote)) {
-            lock(&self.entry.published).ticket = None;
-        }
-        lock(&self.entry.published).ledger_fault = outcome.err();
-        self.life.apply(Event::Released { clean }, self.service.host.now());
-        self.publish();
-        if clean {
-            self.service.stats.destroyed(&reason, began.elapsed());
-            self.service.stats.traced("destroy", &self.disposal.trace);
-            self.service.forget(&self.entry.id);
-        } else {
-            self.service.stats.failed_disposals.inc();
-        }
+        let outcome = self.disposal.attempt(&self.context.host, &self.handle, &self.publisher, reason).await;
+        self.publish_disposal(reason, outcome, began);
 
         if let Some(creator) = self.creator.take() {
-            let failed = |cause| Code::CreateFailed.with(format!("sandbox {} failed to start: {cause}", self.entry.id));
-            answer_if_awaited(creator, Err(create_error.map_or_else(|| self.entry.refusal(), failed)));
+            let error = match create_error {
+                Some(cause) => Code::CreateFailed.with(format!("sandbox {} failed to start: {cause}", self.handle.id)),
+                None => self.handle.refusal(),
+            };
+            answer_if_awaited(creator, Err(error));
         }
         for destroyer in self.destroyers.drain(..) {
             answer_if_awaited(destroyer, Ok(()));
         }
     }
+
+    fn publish_disposal(&mut self, reason: Reason, outcome: Result<Left>, began: Instant) {
+        match &outcome {
+            Ok(Left::Nothing) => tracing::info!(reason = wire_name(&reason), "destroyed"),
+            Ok(_) => tracing::warn!("draining: something survived, and will be tried again"),
+            Err(error) => tracing::error!("draining: {error}"),
+        }
+
+        let clean = outcome == Ok(Left::Nothing);
+        if matches!(outcome, Ok(Left::Nothing | Left::OnlyRemote)) {
+            self.publisher.apply(Update::Ticket(None));
+        }
+        self.publisher.apply(Update::LedgerFault(outcome.err()));
+        self.apply(Event::Released { clean });
+
+        let stats = &self.context.stats;
+        if clean {
+            stats.count_destroy(reason, began.elapsed());
+            stats.observe_phases("destroy", &self.disposal.trace);
+            self.context.registry.remove(&self.handle.id);
+        } else {
+            stats.count_failed_disposal();
+        }
+    }
+}
+
+async fn guest_ending(machine: Arc<Machine>) -> Reason {
+    match machine.vm.ended().await {
+        mayfly_vmm::Ending::PoweredOff => Reason::GuestPoweredOff,
+        mayfly_vmm::Ending::Rebooted => Reason::GuestRebooted,
+        mayfly_vmm::Ending::Panicked => Reason::GuestPanicked,
+        mayfly_vmm::Ending::Died => Reason::VmmDied,
+    }
+}
+
+/// Tells whether a hibernated sandbox has expired, as the ledger has it now.
+async fn has_expired(host: &Host, handle: &SandboxHandle) -> bool {
+    let Ok(item) = host.catalog.find(&handle.org, Class::Hibernated, handle.id.as_str()).await else { return false };
+    item.expires_at().is_some_and(|at| at <= host.now())
+}
+
+fn too_many_calls() -> Error {
+    Code::TooManyCalls.with(format!("the sandbox has {} calls under way", limits::CALLS_PER_SANDBOX))
 }

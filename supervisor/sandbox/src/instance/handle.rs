@@ -1,274 +1,201 @@
-//! What the rest of the supervisor sees of a sandbox: its published state, and the queue to its owner.
+//! What the rest of the supervisor has of a sandbox: a view of its published state, and the queue to its driver.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::FutureExt;
 use jiff::Timestamp;
-use mayfly_types::{
-    ChangeLifecycle, Code, Error, KeyId, NetworkPolicy, OrgId, Reason, Result, Sandbox, SandboxId, Snapshots, Status,
-    Visibility, limits,
-};
-use mayfly_util::{answer_if_awaited, lock};
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use mayfly_types::{Code, Error, KeyId, OrgId, Reason, Result, Sandbox, SandboxId, Snapshots, Status, limits};
+use mayfly_util::answer_if_awaited;
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::guest::access::Activity;
-use crate::model::admission::Ticket;
-use crate::instance::console::Log;
-use crate::model::state_machine::Wish;
-use crate::machine::plan::Machine;
-use crate::db::sandboxes::{Ending, Record};
+use crate::instance::console_log::ConsoleLog;
+use crate::instance::published::{Published, Running};
+use crate::instance::request::{CountedCall, Message, Queue, Reply, Request, Work};
+use crate::machine::Machine;
+use crate::model::change::Change;
+use crate::model::record::{Ending, Record};
 use crate::model::redact::Redactor;
 use crate::model::samples::Samples;
+use crate::model::state_machine::RequestKind;
 
 /// A destroy that takes longer is answered as draining, before clients give up on it.
 const END_TIMEOUT: Duration = Duration::from_secs(25);
 
-pub type Reply<T> = oneshot::Sender<Result<T>>;
-
-/// The work of a task. The token fires if the sandbox ends meanwhile.
-pub type Work = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<()>> + Send>;
-
-pub enum Request {
-    /// Answered when an attempt at disposal has finished, whatever it achieved.
-    End {
-        reason: Reason,
-        actor: Option<KeyId>,
-        snapshots: Snapshots,
-        reply: Option<Reply<()>>,
-    },
-    /// Ends it if it is still hibernated, and has been for too long.
-    Expire,
-    EndCall,
-    Ask(Asked),
-}
-
-/// What depends on the sandbox's state, and may have to wait for a task.
-pub enum Asked {
-    Call(Reply<Activity>),
-    Change(Change, KeyId, Reply<()>),
-    /// To run, pause or hibernate.
-    Become {
-        wish: Wish,
-        actor: Option<KeyId>,
-        cold: bool,
-        reply: Reply<()>,
-    },
-    /// For work that needs the machine to itself.
-    Still {
-        wish: Wish,
-        work: Work,
-        reply: Reply<()>,
-    },
-}
-
-impl Asked {
-    pub fn wish(&self) -> Wish {
-        match self {
-            Self::Call(_) => Wish::Call,
-            Self::Change(..) => Wish::Change,
-            Self::Become { wish, .. } | Self::Still { wish, .. } => *wish,
-        }
-    }
-
-    pub fn is_awaited(&self) -> bool {
-        match self {
-            Self::Call(reply) => !reply.is_closed(),
-            Self::Change(.., reply) | Self::Become { reply, .. } | Self::Still { reply, .. } => !reply.is_closed(),
-        }
-    }
-
-    pub fn refuse(self, error: Error) {
-        match self {
-            Self::Call(reply) => answer_if_awaited(reply, Err(error)),
-            Self::Change(.., reply) | Self::Become { reply, .. } | Self::Still { reply, .. } => {
-                answer_if_awaited(reply, Err(error));
-            }
-        }
-    }
-}
-
-pub enum Change {
-    Lifecycle(ChangeLifecycle),
-    Network(NetworkPolicy),
-    Previews(Visibility),
-}
-
-/// Only the owner and its task write this.
-pub struct Published {
-    pub record: Record,
-    pub status: Status,
-    pub idle_since: Option<Timestamp>,
-    pub is_settled: bool,
-    pub machine: Option<Arc<Machine>>,
-    /// Its share of the host, until nothing of it runs there.
-    pub ticket: Option<Ticket>,
-    /// Known here before it is in the ledger.
-    pub ending: Option<(Ending, Timestamp)>,
-    /// Why the last disposal could not be recorded.
-    pub ledger_fault: Option<Error>,
-}
-
-pub struct Entry {
+/// A sandbox that is not confirmed destroyed. Nothing can change its state except by asking its driver.
+pub struct SandboxHandle {
     pub id: SandboxId,
     pub org: OrgId,
-    pub published: Mutex<Published>,
-    pub reason: watch::Sender<Option<Reason>>,
-    pub console: tokio::sync::Mutex<Log>,
-    /// Bytes of `stdin` that may still be held for its commands.
+    /// The bytes of `stdin` that may still be held for the sandbox's commands.
     pub stdin_room: Arc<Semaphore>,
+    /// The tunnels that may still be opened into the sandbox.
     pub tunnel_room: Arc<Semaphore>,
     pub samples: Mutex<Samples>,
-    queue: mpsc::UnboundedSender<Request>,
+    pub(super) console: tokio::sync::Mutex<ConsoleLog>,
+    pub(super) queue: Queue,
+    published: watch::Receiver<Published>,
 }
 
-impl Entry {
-    pub fn new(
-        org: OrgId,
-        record: Record,
-        redactor: Redactor,
-        ticket: Option<Ticket>,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Request>) {
-        let (queue, requests) = mpsc::unbounded_channel();
-        let id = record.sandbox.id.clone();
-        let status = record.sandbox.status;
-        let console = Log::new(redactor, &record.console_tail).into();
-        let published = Mutex::new(Published {
-            record,
-            status,
-            idle_since: None,
-            is_settled: false,
-            machine: None,
-            ticket,
-            ending: None,
-            ledger_fault: None,
-        });
-        let reason = watch::Sender::default();
-        let tunnel_room = Arc::new(Semaphore::new(limits::TUNNELS_PER_SANDBOX));
-        let stdin_room = Arc::new(Semaphore::new(limits::PENDING_STDIN_BYTES));
-        (
-            Arc::new(Self {
-                id,
-                org,
-                published,
-                reason,
-                console,
-                stdin_room,
-                tunnel_room,
-                samples: Mutex::default(),
-                queue,
-            }),
-            requests,
-        )
+/// One call into a sandbox's guest. The sandbox is not idle while this exists.
+pub struct Activity {
+    handle: Arc<SandboxHandle>,
+    call: CountedCall,
+}
+
+impl Activity {
+    pub fn handle(&self) -> &Arc<SandboxHandle> {
+        &self.handle
+    }
+
+    /// Gives the machine that the sandbox had when the call began.
+    pub fn machine(&self) -> &Arc<Machine> {
+        &self.call.machine
+    }
+}
+
+// Reading the published state.
+impl SandboxHandle {
+    pub(super) fn new(org: OrgId, published: watch::Receiver<Published>, queue: Queue, redactor: Redactor) -> Self {
+        let state = published.borrow();
+        let id = state.record.sandbox.id.clone();
+        let console = ConsoleLog::new(redactor, &state.record.console_tail);
+        drop(state);
+
+        Self {
+            id,
+            org,
+            stdin_room: Arc::new(Semaphore::new(limits::PENDING_STDIN_BYTES)),
+            tunnel_room: Arc::new(Semaphore::new(limits::TUNNELS_PER_SANDBOX)),
+            samples: Mutex::default(),
+            console: console.into(),
+            queue,
+            published,
+        }
     }
 
     pub fn record(&self) -> Record {
-        lock(&self.published).record.clone()
+        self.with_record(Record::clone)
     }
 
-    pub fn status(&self) -> Status {
-        lock(&self.published).status
+    /// Reads from the record without copying it. `read` must not call this handle.
+    pub fn with_record<T>(&self, read: impl FnOnce(&Record) -> T) -> T {
+        read(&self.published.borrow().record)
     }
 
+    /// Gives the sandbox as callers see it.
     pub fn view(&self) -> Sandbox {
-        let published = lock(&self.published);
+        let published = self.published.borrow();
         Sandbox { status: published.status, ..published.record.sandbox.clone() }
     }
 
-    pub fn machine(&self) -> Option<Arc<Machine>> {
-        lock(&self.published).machine.clone()
+    pub fn status(&self) -> Status {
+        self.published.borrow().status
     }
 
-    /// Its machine, with the record that goes with that.
-    pub fn running(&self) -> Option<(Record, Arc<Machine>)> {
-        let published = lock(&self.published);
-        published.machine.clone().map(|machine| (published.record.clone(), machine))
-    }
-
+    /// Gives the reason for which the sandbox has ended, if it has.
     pub fn reason(&self) -> Option<Reason> {
-        *self.reason.borrow()
+        self.published.borrow().reason
     }
 
-    /// Why the sandbox cannot take a call now.
+    /// Gives the time at which the idle timer began to run, or `None` while a call keeps it from running.
+    pub fn idle_since(&self) -> Option<Timestamp> {
+        self.published.borrow().idle_since
+    }
+
+    /// Tells whether the sandbox should have all its resources now, rather than be making or releasing some.
+    pub fn is_settled(&self) -> bool {
+        self.published.borrow().is_settled
+    }
+
+    /// Tells whether the sandbox is running or paused.
+    pub fn is_awake(&self) -> bool {
+        matches!(self.status(), Status::Running | Status::Paused)
+    }
+
+    /// Tells whether the sandbox is the machine of a build, a bake or a run.
+    pub fn is_internal(&self) -> bool {
+        self.with_record(|record| record.sandbox.purpose.is_some())
+    }
+
+    pub fn machine(&self) -> Option<Arc<Machine>> {
+        self.published.borrow().machine.clone()
+    }
+
+    pub fn running(&self) -> Option<Running> {
+        let published = self.published.borrow();
+        let machine = published.machine.clone()?;
+        Some(Running { record: published.record.clone(), machine })
+    }
+
+    /// Gives the machine of a sandbox that must have one, as it does during a task that found it awake.
+    pub fn require_running(&self) -> Result<Running> {
+        self.running().ok_or_else(|| Error::internal("it has no machine"))
+    }
+
+    /// Gives the sandbox's ending once its machine has been stopped, even if the ledger could not take it.
+    pub fn ending(&self) -> Option<Ending> {
+        self.published.borrow().ending.clone()
+    }
+
+    /// Gives the reason why the last attempt at disposal could not be recorded.
+    pub fn ledger_fault(&self) -> Option<Error> {
+        self.published.borrow().ledger_fault.clone()
+    }
+
+    /// Gives the reason why the sandbox cannot take a call now.
     pub fn refusal(&self) -> Error {
-        match self.reason() {
-            Some(reason) => Code::SandboxEnded.with(format!("sandbox {} {}", self.id, reason.describe())),
-            None => Code::Conflict.with(match self.status() {
-                Status::Creating => format!("sandbox {} is still being created", self.id),
-                Status::Paused => format!("sandbox {} is paused: resume it first", self.id),
-                _ => format!("sandbox {} is hibernated: wake it first", self.id),
-            }),
+        let id = &self.id;
+        if let Some(reason) = self.reason() {
+            return Code::SandboxEnded.with(format!("sandbox {id} {}", reason.describe()));
         }
+        Code::Conflict.with(match self.status() {
+            Status::Creating => format!("sandbox {id} is still being created"),
+            Status::Paused => format!("sandbox {id} is paused: resume it first"),
+            _ => format!("sandbox {id} is hibernated: wake it first"),
+        })
     }
 
     /// Completes when the sandbox ends, with the error for whatever was under way.
     pub async fn ended(&self) -> Error {
-        match self.reason.subscribe().wait_for(Option::is_some).await.map(drop) {
-            Ok(()) => self.refusal(),
-            Err(closed) => Error::internal(closed),
+        let mut published = self.published.clone();
+        let has_ended = published.wait_for(|state| state.reason.is_some()).await.is_ok();
+        if !has_ended {
+            // The driver has left the sandbox to the next supervisor, so it does not end under this one.
+            std::future::pending::<()>().await;
         }
+        self.refusal()
+    }
+}
+
+// Asking the driver.
+impl SandboxHandle {
+    /// Counts a call into the guest. A hibernated sandbox is woken for it.
+    pub async fn begin_call(self: &Arc<Self>) -> Result<Activity> {
+        let call = self.ask_unless_ended(|reply| Request::Call { reply }).await?;
+        Ok(Activity { handle: self.clone(), call })
     }
 
-    /// An owner that has gone has nothing left to do about any request.
-    pub fn tell(&self, request: Request) {
-        if self.queue.send(request).is_err() {
-            tracing::trace!(sandbox = %self.id, "a request came after the end");
-        }
+    pub async fn change(&self, change: Change, actor: KeyId) -> Result<()> {
+        self.ask_unless_ended(|reply| Request::Change { change, actor, reply }).await
     }
 
-    /// `None` if the owner has gone.
-    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Option<Result<T>> {
-        let (reply, answer) = oneshot::channel();
-        self.tell(request(reply));
-        answer.await.ok()
+    /// Makes the sandbox run, pause or hibernate. Without an actor, the supervisor itself asks.
+    pub async fn transition(&self, kind: RequestKind, actor: Option<KeyId>, cold: bool) -> Result<()> {
+        self.ask_unless_ended(|reply| Request::Transition { kind, actor, cold, reply }).await
     }
 
-    /// Ends the sandbox, and waits a bounded time for an attempt at its disposal. The receipt says what came of it.
-    pub async fn end(&self, reason: Reason, actor: Option<KeyId>) {
-        self.end_with(reason, actor, Snapshots::Keep).await;
+    /// Waits until the sandbox has no task under way. This fails if the sandbox ends.
+    pub async fn wait_for_tasks(&self) -> Result<()> {
+        self.transition(RequestKind::Change, None, false).await
     }
 
-    pub async fn end_with(&self, reason: Reason, actor: Option<KeyId>, snapshots: Snapshots) {
-        let end = self.ask(|reply| Request::End { reason, actor, snapshots, reply: Some(reply) });
-        if tokio::time::timeout(END_TIMEOUT, end).await.is_err() {
-            tracing::warn!(sandbox = %self.id, "its disposal is still under way after {END_TIMEOUT:?}");
-        }
-    }
-
-    pub fn end_unheard(&self, reason: Reason) {
-        self.tell(Request::End { reason, actor: None, snapshots: Snapshots::Keep, reply: None });
-    }
-
-    /// Tries again now, if the sandbox is draining.
-    pub async fn retry(&self) {
-        if let Some(reason) = self.reason() {
-            self.end(reason, None).await;
-        }
-    }
-
-    async fn ask_owner<T>(&self, asked: impl FnOnce(Reply<T>) -> Asked) -> Result<T> {
-        let gone = || self.reason().map_or(Code::NotReady.with("the supervisor is stopping"), |_| self.refusal());
-        self.ask(|reply| Request::Ask(asked(reply))).await.unwrap_or_else(|| Err(gone()))
-    }
-
-    /// This does not wait behind the sandbox's disposal.
-    pub async fn ask_unless_ended<T>(&self, asked: impl FnOnce(Reply<T>) -> Asked) -> Result<T> {
-        tokio::select! {
-            biased;
-            error = self.ended() => Err(error),
-            answer = self.ask_owner(asked) => answer,
-        }
-    }
-
-    pub async fn ask_to(&self, wish: Wish, actor: Option<KeyId>, cold: bool) -> Result<()> {
-        self.ask_unless_ended(|reply| Asked::Become { wish, actor, cold, reply }).await
-    }
-
-    /// Runs `work` as a task of the sandbox's. Once it has begun, it goes on even if the caller leaves.
+    /// Runs `work` as the sandbox's one task. Once it has begun, it goes on even if the caller leaves.
+    ///
+    /// The token fires if the sandbox ends meanwhile, and the disposal waits for `work` to return.
     pub async fn perform<T, F>(
         &self,
-        wish: Wish,
+        kind: RequestKind,
         work: impl FnOnce(CancellationToken) -> F + Send + 'static,
     ) -> Result<T>
     where
@@ -278,11 +205,68 @@ impl Entry {
         if self.reason().is_some() {
             return Err(self.refusal());
         }
-        let (tell, told) = oneshot::channel();
-        let work: Work =
-            Box::new(|cancel| work(cancel).map(|value| value.map(|value| answer_if_awaited(tell, value))).boxed());
-        let done = self.ask_owner(|reply| Asked::Still { wish, work, reply }).await;
-        done.map_err(|error| self.reason().map_or(error, |_| self.refusal()))?;
-        told.await.map_err(|_| self.refusal())
+
+        let (send_value, value) = oneshot::channel();
+        let work: Work = Box::new(move |cancel| {
+            let working = work(cancel);
+            let task = async move {
+                answer_if_awaited(send_value, working.await?);
+                Ok(())
+            };
+            task.boxed()
+        });
+        match self.ask(|reply| Request::Exclusive { kind, work, reply }).await {
+            Ok(()) => value.await.map_err(|_| self.refusal()),
+            Err(_) if self.reason().is_some() => Err(self.refusal()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Ends the sandbox, and waits a bounded time for an attempt at its disposal. The receipt says what came of it.
+    pub async fn end(&self, reason: Reason, actor: Option<KeyId>) {
+        self.end_with(reason, actor, Snapshots::Keep).await;
+    }
+
+    /// Ends the sandbox as [`Self::end`] does, and says what becomes of its snapshots.
+    pub async fn end_with(&self, reason: Reason, actor: Option<KeyId>, snapshots: Snapshots) {
+        let (reply, attempted) = oneshot::channel();
+        self.queue.send(Message::End { reason, actor, snapshots, reply: Some(reply) });
+        if tokio::time::timeout(END_TIMEOUT, attempted).await.is_err() {
+            tracing::warn!(sandbox = %self.id, "its disposal is still under way after {END_TIMEOUT:?}");
+        }
+    }
+
+    /// Tries the disposal again now, if the sandbox is draining.
+    pub async fn retry_disposal(&self) {
+        if let Some(reason) = self.reason() {
+            self.end(reason, None).await;
+        }
+    }
+
+    /// Has the driver end the sandbox if it is still hibernated, and has been for too long.
+    pub fn expire_if_due(&self) {
+        self.queue.send(Message::Expire);
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.queue.send(Message::Request(request(reply)));
+        match answer.await {
+            Ok(answer) => answer,
+            Err(_) if self.reason().is_some() => Err(self.refusal()),
+            Err(_) => Err(Code::NotReady.with("the supervisor is stopping")),
+        }
+    }
+
+    /// Asks the driver, but does not wait behind the sandbox's disposal.
+    async fn ask_unless_ended<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
+        tokio::select! {
+            biased;
+            error = self.ended() => Err(error),
+            answer = self.ask(request) => answer,
+        }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,23 @@
-//! TODO
+//! A machine: one VMM's life, and the host resources that carry its id.
+//!
+//! A `plan` names the resources so that they can be recorded, and then makes them from a `recipe`. The result is a
+//! [`Machine`], which a sandbox or a `job` holds. Nothing here knows who holds it. This layer uses `model` and `host`.
 
-pub mod meter;
+pub mod accelerator;
+pub mod cancel;
+pub mod capture;
+pub mod channel;
+mod clock;
+mod disks;
+mod identity;
 pub mod interpreter;
 pub mod job;
-pub mod quiesce;
-pub mod channel;
+pub mod meter;
 pub mod plan;
+mod program;
+pub mod quiesce;
+pub mod recipe;
+pub mod running;
+mod vmm_log;
+
+pub use running::Machine;

@@ -1,101 +1,116 @@
-//! Bringing a guest to a standstill with its filesystems whole, and letting it go on.
+//! Brings a guest to a standstill with its filesystems whole, and lets it go on.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use mayfly_protocol::{Request, Volume};
-use mayfly_util::{Clock, failpoint, lock};
+use anyhow::{Context, Result, anyhow};
+use mayfly_protocol::{Error, Request, Volume};
+use mayfly_util::{Clock, answer_if_awaited, failpoint, lock};
 use mayfly_vmm::Vm;
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::machine::plan::Machine;
+use crate::machine::channel::Session;
+use crate::machine::clock::send_time;
+use crate::machine::running::Machine;
 
 /// A guest that takes longer to flush is stopped as it is.
 pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(15);
 const RESUME_TIMEOUT: Duration = Duration::from_secs(10);
-const RESUME_RETRY: Duration = Duration::from_secs(1);
-const MAX_CLOCK_LAG: Duration = Duration::from_millis(500);
-const CLOCK_TRIES: u32 = 3;
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// The guest's clock is behind by however long it takes to answer, and a second try finds its code warm.
-pub async fn with_time<F, E>(clock: &Clock, send: impl Fn(u64) -> F) -> Result<(), E>
-where
-    F: Future<Output = Result<(), E>>,
-{
-    for _ in 0..CLOCK_TRIES {
-        let sent = Instant::now();
-        send(clock().as_nanosecond().try_into().unwrap_or_default()).await?;
-        if sent.elapsed() <= MAX_CLOCK_LAG {
-            break;
+/// A guest that has been told to go on. It does so whether or not this is kept.
+pub struct Resuming(oneshot::Receiver<Result<(), Error>>);
+
+impl Resuming {
+    /// Waits a bounded time for guest-init's answer. Only a refusal is an error: a slow guest runs all the same.
+    pub async fn confirmed(self) -> Result<()> {
+        let Ok(Ok(answer)) = tokio::time::timeout(RESUME_TIMEOUT, self.0).await else { return Ok(()) };
+        answer.map_err(|error| anyhow!("{:.500}", error.to_string())).context("it runs, but with a fault")
+    }
+}
+
+impl Machine {
+    /// Has the guest flush its disks. Its programs then wait until [`Self::go_on`].
+    pub async fn flush(&self) -> Result<()> {
+        *lock(&self.resuming) = None;
+        self.ask(&Request::Freeze, FLUSH_TIMEOUT).await?;
+        Ok(())
+    }
+
+    /// Has the guest flush, and tells whether it did. A hung one does not, and may be just the one worth saving.
+    ///
+    /// A destroy waits for this, since it is the last chance for the volumes.
+    pub async fn flush_if_it_can(&self) -> bool {
+        let flushed = self.flush().await;
+        failpoint::passed("flushed");
+        if let Err(error) = &flushed {
+            tracing::warn!("the guest has not flushed its disks: {error:#}");
+        }
+        flushed.is_ok()
+    }
+
+    /// Starts the guest's processors and tells guest-init to go on.
+    ///
+    /// Each is tried in the background until it works, even if this gives the error of the first attempt.
+    pub async fn go_on(&self, clock: &Clock, volumes: Vec<Volume>) -> Result<Resuming> {
+        let started = start_processors(&*self.vm, &volumes).await;
+
+        let resume = Resume { vm: self.vm.clone(), session: self.channel.session(), clock: clock.clone(), volumes };
+        let is_running = started.is_ok();
+        let (reply, answer) = oneshot::channel();
+        let task = tokio::spawn(async move { answer_if_awaited(reply, resume.until_answered(is_running).await) });
+        *lock(&self.resuming) = Some(AbortOnDropHandle::new(task));
+
+        started?;
+        Ok(Resuming(answer))
+    }
+}
+
+/// Starts a guest's processors, and shows it the drives that have grown.
+pub(super) async fn start_processors(vm: &dyn Vm, volumes: &[Volume]) -> Result<()> {
+    vm.resume().await?;
+    for (index, volume) in volumes.iter().enumerate() {
+        if let Some(bytes) = volume.grow_to {
+            vm.announce_size(index, bytes).await?;
         }
     }
     Ok(())
 }
 
-/// Starts a guest's processors, and shows it the drives that have grown.
-pub async fn run(vm: &dyn Vm, volumes: &[Volume]) -> Result<()> {
-    vm.resume().await?;
-    for (index, bytes) in volumes.iter().enumerate().filter_map(|(index, volume)| Some((index, volume.grow_to?))) {
-        vm.announce_size(index, bytes).await?;
-    }
-    Ok(())
+/// The background work of [`Machine::go_on`].
+struct Resume {
+    vm: Arc<dyn Vm>,
+    session: Session,
+    clock: Clock,
+    volumes: Vec<Volume>,
 }
 
-impl Machine {
-    /// From here until `go_on`, the guest's programs wait.
-    pub async fn flush(&self) -> Result<()> {
-        *lock(&self.resuming) = None;
-        self.ask(&Request::Freeze, FLUSH_TIMEOUT).await.map(drop)
+impl Resume {
+    async fn until_answered(&self, mut is_running: bool) -> Result<(), Error> {
+        while !is_running {
+            tokio::time::sleep(LONGEST_RETRY_PAUSE).await;
+            is_running = start_processors(&*self.vm, &self.volumes).await.is_ok();
+        }
+
+        // The session may be one that a snapshot has broken, and the next follows at once.
+        let mut pause = FIRST_RETRY_PAUSE;
+        loop {
+            match self.tell_guest().await {
+                answer @ (Ok(()) | Err(Error::Refused(_))) => return answer,
+                Err(_) => tokio::time::sleep(pause).await,
+            }
+            pause = LONGEST_RETRY_PAUSE.min(pause * 4);
+        }
     }
 
-    /// Tells whether the guest flushed. A hung one does not, and may be just the one that is worth saving.
-    /// A destroy waits for this, since it is the last chance for the volumes.
-    pub async fn flush_if_it_can(&self) -> bool {
-        let flushed = self.flush().await;
-        failpoint::passed("flushed");
-        flushed.inspect_err(|error| tracing::warn!("the guest has not flushed its disks: {error:#}")).is_ok()
-    }
-
-    /// Starts the guest's processors and tells guest-init to go on, trying each until it works.
-    /// The result gives its answer.
-    pub async fn go_on(&self, clock: &Clock, volumes: Vec<Volume>) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let resumed = run(&*self.vm, &volumes).await;
-        let vm = self.vm.clone();
-        let mut is_running = resumed.is_ok();
-        let session = self.channel.session();
-        let clock = clock.clone();
-        let (tell, told) = tokio::sync::oneshot::channel();
-        let resuming = tokio::spawn(async move {
-            while !is_running {
-                tokio::time::sleep(RESUME_RETRY).await;
-                is_running = run(&*vm, &volumes).await.is_ok();
-            }
-            // The session may be one that a snapshot has broken, and the next follows at once.
-            let mut pause = Duration::from_millis(5);
-            loop {
-                let resume = async {
-                    let guest = &session.guest().await?;
-                    let volumes = &volumes;
-                    let send = |unix_nanos| async move {
-                        guest.tell(&Request::Resume { unix_nanos, volumes: volumes.clone() }).await
-                    };
-                    with_time(&clock, send).await
-                };
-                match resume.await {
-                    answer @ (Ok(()) | Err(mayfly_protocol::Error::Refused(_))) => {
-                        return mayfly_util::answer_if_awaited(tell, answer);
-                    }
-                    Err(_) => tokio::time::sleep(pause).await,
-                }
-                pause = RESUME_RETRY.min(pause * 4);
-            }
-        });
-        *lock(&self.resuming) = Some(AbortOnDropHandle::new(resuming));
-        resumed?;
-        Ok(async move {
-            // One that is slow is running all the same.
-            let Ok(Ok(answer)) = tokio::time::timeout(RESUME_TIMEOUT, told).await else { return Ok(()) };
-            answer.map_err(|error| anyhow::anyhow!("{:.500}", error.to_string())).context("it runs, but with a fault")
-        })
+    async fn tell_guest(&self) -> Result<(), Error> {
+        let guest = &self.session.guest().await?;
+        let send = |unix_nanos| async move {
+            let request = Request::Resume { unix_nanos, volumes: self.volumes.clone() };
+            guest.tell(&request).await
+        };
+        send_time(&self.clock, send).await
     }
 }

@@ -5,6 +5,7 @@
 pub mod accumulator;
 pub mod admission;
 pub mod boot_files;
+pub mod change;
 pub mod demand;
 pub mod draft;
 #[cfg(test)]
@@ -13,6 +14,7 @@ pub mod filter;
 pub mod footprint;
 pub mod index;
 pub mod record;
+pub mod recovery;
 pub mod redact;
 pub mod resources;
 pub mod samples;

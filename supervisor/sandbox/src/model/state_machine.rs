@@ -76,7 +76,7 @@ pub enum Event {
     CallEnded,
     SetTtl(Duration),
     SetPersistent(bool),
-    /// The time has passed `StateMachine::wake_at`, or may have.
+    /// The time has passed `StateMachine::next_tick_at`, or may have.
     Tick,
     /// An attempt at disposal has finished. It was `clean` if nothing survived.
     Released {

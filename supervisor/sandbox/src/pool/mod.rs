@@ -1,4 +1,7 @@
-//! TODO
+//! Spare machines, which are started ahead of time so that a create need only claim one.
+//!
+//! [`spare`] makes one, and [`pools`] decides how many there are. This layer uses `model`, `host`, `machine` and
+//! `images`.
 
-pub mod spare;
 pub mod pools;
+pub mod spare;

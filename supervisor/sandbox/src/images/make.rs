@@ -1,0 +1,116 @@
+//! Makes a sandbox's machine from its files and its volumes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mayfly_protocol::{Request, Volume};
+use mayfly_types::{Describe, Error, Mount, OrgId, Result, Sandbox, Shape};
+use tokio_util::sync::CancellationToken;
+
+use crate::images::library::Images;
+use crate::machine::Machine;
+use crate::machine::cancel::unless_cancelled;
+use crate::machine::job::Job;
+use crate::machine::plan::Plan;
+use crate::machine::recipe::{Backing, ExtraDrive, Files, Recipe, ScratchDrive};
+use crate::model::trace::Trace;
+
+/// How long the guest that replays a journal may take over an answer, on a host that may be starting hundreds at once.
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A sandbox's new machine. If it is a restore, its guest has not run yet.
+pub struct Made {
+    pub machine: Arc<Machine>,
+    /// The volumes that the guest is to mount.
+    pub volumes: Vec<Volume>,
+}
+
+/// One volume of a sandbox, as its VMM and its guest are told of it.
+struct OpenedVolume {
+    backing: Backing,
+    volume: Volume,
+}
+
+impl Images {
+    /// Opens a sandbox's volumes, and makes the machine of a plan that is on record.
+    pub async fn make_machine(
+        &self,
+        org: &OrgId,
+        sandbox: &Sandbox,
+        plan: &Plan,
+        files: Files,
+        cancel: &CancellationToken,
+        trace: &mut Trace,
+    ) -> Result<Made> {
+        let mut drives = Vec::new();
+        let mut volumes = Vec::new();
+        for (index, mount) in sandbox.volumes.iter().enumerate() {
+            let OpenedVolume { backing, volume } = match files.copies.get(index) {
+                Some(Some(image)) => OpenedVolume {
+                    backing: Backing::Copy(image.clone()),
+                    volume: guest_volume(mount, None, files.resume.is_some()),
+                },
+                _ => self.open_attached(org, mount, cancel).await?,
+            };
+            drives.push(ExtraDrive { backing, read_only: mount.read_only });
+            volumes.push(volume);
+        }
+        for ScratchDrive { file, read_only } in files.drives.iter().cloned() {
+            drives.push(ExtraDrive { backing: Backing::Scratch(file), read_only });
+        }
+
+        let recipe = Recipe {
+            files,
+            shape: sandbox.shape,
+            accelerator: self.platform.accelerator,
+            rules: sandbox.network.rules()?,
+            drives,
+            in_memory: sandbox.in_memory,
+        };
+        let machine = plan.make(&self.host, recipe, cancel, trace).await?;
+        Ok(Made { machine: Arc::new(machine), volumes })
+    }
+
+    async fn open_attached(&self, org: &OrgId, mount: &Mount, cancel: &CancellationToken) -> Result<OpenedVolume> {
+        let name = &mount.name;
+        if mount.read_only {
+            self.replay_journal(org, name, cancel).await.describe_with(|| format!("cannot mend volume {name:?}"))?;
+        }
+
+        let opened = unless_cancelled(cancel, self.host.catalog.lock_volume(org, name, !mount.read_only)).await?;
+        let grow_to = opened.grow_to.map(|size| size.bytes().0);
+        let volume = guest_volume(mount, grow_to, opened.is_routine);
+        Ok(OpenedVolume { backing: Backing::Attached(opened.file), volume })
+    }
+
+    /// Replays the journal that a writer's crash left in a volume, if any. A reader cannot, so a job does.
+    async fn replay_journal(&self, org: &OrgId, name: &str, cancel: &CancellationToken) -> Result<()> {
+        let catalog = &self.host.catalog;
+        let lock_replay = async { Ok::<_, Error>(catalog.mending_turn(org, name).await) };
+        let _replaying = unless_cancelled(cancel, lock_replay).await?;
+        // The reader's lock on the volume ends with this statement, so that the writer's can be taken.
+        let needs_replay = unless_cancelled(cancel, catalog.lock_volume(org, name, false)).await?.needs_replay;
+        if !needs_replay {
+            return Ok(());
+        }
+
+        let shape = Shape::default();
+        let obtained = unless_cancelled(cancel, self.bakes.get(self.built_in.base.clone(), shape)).await?;
+        let opened = unless_cancelled(cancel, catalog.lock_volume(org, name, true)).await?;
+        let recipe = Recipe::new(obtained.bake.files.clone(), shape, self.platform.accelerator);
+        let job = Job::new("mend", recipe, REPLAY_TIMEOUT).with_volume(opened.file);
+        job.run(&self.host, cancel, |machine| self.mount_and_flush(machine, cancel)).await
+    }
+
+    async fn mount_and_flush(&self, machine: Machine, cancel: &CancellationToken) -> Result<()> {
+        let volumes = vec![Volume { path: "/mnt".into(), read_only: false, grow_to: None, is_routine: false }];
+        let unix_nanos = self.host.now().as_nanosecond().try_into().map_err(Error::internal)?;
+        unless_cancelled(cancel, machine.ask(&Request::Resume { unix_nanos, volumes }, REPLAY_TIMEOUT)).await?;
+        unless_cancelled(cancel, machine.flush()).await?;
+        Ok(())
+    }
+}
+
+fn guest_volume(mount: &Mount, grow_to: Option<u64>, is_routine: bool) -> Volume {
+    Volume { path: mount.path.clone(), read_only: mount.read_only, grow_to, is_routine }
+}

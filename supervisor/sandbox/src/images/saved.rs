@@ -1,0 +1,102 @@
+//! Saved guests as something to start from: snapshots, hibernated sandboxes, and the bakes of organizations' templates.
+
+use std::sync::Arc;
+
+use mayfly_catalog::Contents;
+use mayfly_chunks::{Digest, Hold};
+use mayfly_types::{Code, Error, Result};
+use mayfly_util::run_blocking;
+
+use crate::images::built_in::BuiltIn;
+use crate::images::library::Images;
+use crate::machine::recipe::{Files, SavedState};
+use crate::model::boot_files::BootFiles;
+use crate::model::record::Origin;
+
+/// A saved guest whose files are held.
+#[derive(Clone)]
+pub struct Saved {
+    pub contents: Arc<Contents>,
+    pub hold: Arc<Hold>,
+    /// Whether the guest is to boot from its disk, and leave its memory behind.
+    pub cold: bool,
+    /// Whether the guest was baked just now.
+    pub is_fresh: bool,
+}
+
+impl Images {
+    /// Describes a machine that this host starts from these files.
+    pub fn origin(&self, boot: BootFiles<Digest>, memory: Option<Digest>) -> Origin {
+        Origin {
+            boot,
+            is_stored: self.built_in.is_stored(boot.root),
+            memory,
+            software: self.platform.software.clone(),
+            accelerator: self.platform.accelerator,
+        }
+    }
+
+    /// Describes a machine that this host starts from a saved guest.
+    pub fn origin_of(&self, saved: &Saved) -> Origin {
+        let memory = (!saved.cold).then_some(saved.contents.memory);
+        self.origin(self.boot_files(saved), memory)
+    }
+
+    /// Gives the files of the store that a machine which starts from a saved guest goes on needing.
+    pub fn files_needed(&self, saved: &Saved) -> Vec<Digest> {
+        let BootFiles { root, kernel, initramfs } = self.boot_files(saved);
+        if !saved.cold {
+            vec![root, kernel, initramfs, saved.contents.memory]
+        } else if self.built_in.base.stored().is_some() {
+            vec![kernel, initramfs, root]
+        } else {
+            vec![root]
+        }
+    }
+
+    /// A cold boot keeps its root, and has this host's kernel and initramfs.
+    fn boot_files(&self, saved: &Saved) -> BootFiles<Digest> {
+        let boot = BootFiles::from(saved.contents.boot);
+        if saved.cold { BootFiles { root: boot.root, ..self.built_in.base.digests } } else { boot }
+    }
+
+    /// Refuses saved memory that does not fit this host. [`cannot_resume`] explains `what` and `instead`.
+    pub fn require_resumable(&self, contents: &Contents, what: &str, instead: &str) -> Result<()> {
+        match contents.platform.obstacle(&self.platform) {
+            Some(why) => Err(cannot_resume(what, &why, instead)),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives a saved guest's files. Those that the cache does not have are unpacked and verified.
+    pub async fn unpack(&self, saved: &Saved) -> Result<Files> {
+        let boot = self.boot_files(saved);
+        let built_in = self.built_in.clone();
+        let saved = saved.clone();
+        run_blocking(move || unpack(&built_in, &saved, boot)).await
+    }
+}
+
+fn unpack(built_in: &BuiltIn, saved: &Saved, boot: BootFiles<Digest>) -> mayfly_chunks::Result<Files> {
+    let contents = &saved.contents;
+    let image = |file| built_in.image(&saved.hold, file);
+
+    let mut resume = None;
+    if !saved.cold {
+        resume = Some(SavedState { memory: image(contents.memory)?, devices: image(contents.devices)? });
+    }
+    let boot = BootFiles { root: image(boot.root)?, kernel: image(boot.kernel)?, initramfs: image(boot.initramfs)? };
+    let disk = Some(image(contents.disk)?);
+
+    let mut copies = Vec::new();
+    for volume in &contents.volumes {
+        copies.push(volume.copy.map(image).transpose()?);
+    }
+    Ok(Files { boot, disk, resume, copies, drives: Vec::new() })
+}
+
+/// Gives the refusal to resume `what`. `instead` says how the caller can ask for a cold boot.
+pub fn cannot_resume(what: &str, why: &str, instead: &str) -> Error {
+    let choice = format!("{instead} to boot it from its disk, without the programs that were running");
+    Code::CannotResume.with(format!("this host cannot resume {what}: {why}; {choice}"))
+}

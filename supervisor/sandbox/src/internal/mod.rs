@@ -1,4 +1,0 @@
-//! TODO
-
-pub mod warm_up;
-pub mod sandbox;

@@ -1,0 +1,93 @@
+//! Takes a paused guest's memory, devices and disk as they are at one instant.
+//!
+//! While the guest is stopped, only what it has changed is copied aside. Hashing and compressing come afterwards.
+
+use std::fs::File;
+use std::ops::Range;
+
+use mayfly_chunks::{Digest, Intake, Store, sparse};
+use mayfly_types::{Describe, Error, Mib, Result};
+use mayfly_util::{failpoint, run_blocking};
+
+use crate::host::context::Host;
+use crate::host::paths;
+use crate::machine::running::Machine;
+
+/// A stopped guest's state, in files that have no name.
+pub struct Capture {
+    memory: File,
+    /// The parts of `memory` that differ from what the machine started with.
+    changed: Vec<Range<u64>>,
+    devices: File,
+    disk: File,
+}
+
+/// The files of a [`Capture`] in the store.
+#[derive(Clone, Copy)]
+pub struct CapturedFiles {
+    pub memory: Digest,
+    pub devices: Digest,
+    pub disk: Digest,
+}
+
+impl Capture {
+    /// Captures a paused machine with `size` of memory. Unless it `will_run`, its disk is used in place.
+    pub async fn take(host: &Host, machine: &Machine, size: Mib, will_run: bool) -> Result<Self> {
+        failpoint::step("capture").await?;
+        let store = host.catalog.store.clone();
+        let memory = store.scratch()?;
+        let devices = store.scratch()?;
+        let written = machine.vm.save_devices(&devices).await.describe("cannot save the guest's devices")?;
+
+        let launcher = host.launcher.clone();
+        let name = machine.name.clone();
+        let disk = machine.directory.join(paths::DISK);
+        let size = size.bytes();
+        run_blocking(move || {
+            // Some VMMs write out the changed memory along with the devices. That of the others is read from them.
+            let changed = match written {
+                Some(written) => {
+                    sparse::copy(&written, &memory)?;
+                    sparse::extents(&memory, size.0)?
+                }
+                None => launcher.memory_of(&name, size)?.copy_changes(&memory)?,
+            };
+            memory.set_len(size.0)?;
+
+            let disk = set_aside(&store, File::open(disk)?, will_run)?;
+            Ok::<_, Error>(Self { memory, changed, devices, disk })
+        })
+        .await
+    }
+
+    /// Adds the files to the store. `base` is the memory that the machine was started from. This blocks.
+    pub fn store(&self, intake: &mut Intake<'_>, base: Option<Digest>) -> mayfly_chunks::Result<CapturedFiles> {
+        let memory = intake.amended(base, &self.memory, &self.changed)?;
+        let devices = intake.file(&self.devices)?;
+        let disk = intake.file(&self.disk)?;
+        Ok(CapturedFiles { memory, devices, disk })
+    }
+}
+
+impl CapturedFiles {
+    /// Gives the files in the order in which the ledger stores them.
+    pub fn into_array(self) -> [Digest; 3] {
+        [self.memory, self.devices, self.disk]
+    }
+}
+
+impl From<[Digest; 3]> for CapturedFiles {
+    fn from([memory, devices, disk]: [Digest; 3]) -> Self {
+        Self { memory, devices, disk }
+    }
+}
+
+/// Copies a disk if its guest may go on to change it. This blocks, though not where the filesystem can share blocks.
+pub fn set_aside(store: &Store, file: File, may_change: bool) -> Result<File> {
+    if !may_change {
+        return Ok(file);
+    }
+    let copy = store.scratch()?;
+    sparse::copy(&file, &copy).describe("cannot copy a disk")?;
+    Ok(copy)
+}

@@ -1,0 +1,65 @@
+//! Sets a new guest running, with a name, random numbers and variables that are its own.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use mayfly_catalog::Environment;
+use mayfly_protocol::{Identity, Request, Volume};
+use mayfly_types::{Sandbox, random_bytes};
+use mayfly_util::failpoint;
+
+use crate::host::context::Host;
+use crate::machine::clock::send_time;
+use crate::machine::interpreter;
+use crate::machine::quiesce::start_processors;
+use crate::machine::running::Machine;
+
+/// How long a guest may take over its first answer, on a host that may be starting hundreds at once.
+const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(120);
+
+impl Machine {
+    /// Sets the guest running as this sandbox.
+    pub async fn identify(
+        &self,
+        host: &Host,
+        sandbox: &Sandbox,
+        environment: Environment,
+        volumes: Vec<Volume>,
+    ) -> Result<()> {
+        let env = self.set_identity(host, sandbox.id.to_string(), environment, volumes).await?;
+        interpreter::introduce(self, sandbox, &env).await;
+        Ok(())
+    }
+
+    /// Sets the guest running under a new identity, and gives the variables that it has.
+    pub async fn set_identity(
+        &self,
+        host: &Host,
+        hostname: String,
+        environment: Environment,
+        volumes: Vec<Volume>,
+    ) -> Result<BTreeMap<String, String>> {
+        start_processors(&*self.vm, &volumes).await?;
+        failpoint::step("identify").await?;
+
+        let identity = Identity {
+            hostname,
+            machine_id: random_bytes(),
+            boot_id: random_bytes(),
+            seed: random_bytes(),
+            unix_nanos: 0,
+            env: host.site.env_with(environment.variables),
+            volumes,
+        };
+        let send = |unix_nanos| {
+            let request = Request::Identify(Identity { unix_nanos, ..identity.clone() });
+            async move {
+                self.ask_with_retries(&request, IDENTIFY_TIMEOUT).await?;
+                anyhow::Ok(())
+            }
+        };
+        send_time(&host.clock, send).await?;
+        Ok(identity.env)
+    }
+}

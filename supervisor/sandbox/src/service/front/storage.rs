@@ -1,0 +1,73 @@
+//! The calls for snapshots and templates.
+
+use mayfly_catalog::Class;
+use mayfly_tenancy::{Caller, IdempotencyKey};
+use mayfly_types::{Keep, Result, SandboxId, Snapshot, SnapshotFilter, Template, TemplateFilter};
+
+use crate::service::front::Sandboxes;
+use crate::service::lifecycle::snapshots::SnapshotRequest;
+use crate::service::queries::snapshots;
+
+// Snapshots.
+impl Sandboxes {
+    /// Takes a snapshot. A destroy that comes meanwhile waits for it, and names it on the receipt.
+    pub async fn snapshot(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        keep: Keep,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Snapshot> {
+        self.named_snapshot(caller, id, None, keep, idempotency_key).await
+    }
+
+    /// Takes a snapshot that may have a name beside its id.
+    pub async fn named_snapshot(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        name: Option<String>,
+        keep: Keep,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Snapshot> {
+        let request = SnapshotRequest { caller: caller.clone(), name, keep, idempotency_key };
+        self.snapshot_taker.take(id, request).await
+    }
+
+    pub async fn get_snapshot(&self, caller: &Caller, id: &str) -> Result<Snapshot> {
+        snapshots::get(&self.host.catalog, &self.images.platform, caller, id).await
+    }
+
+    /// Gives one page of an organization's snapshots, newest first.
+    pub async fn snapshots(&self, caller: &Caller, filter: SnapshotFilter) -> Result<Vec<Snapshot>> {
+        snapshots::list(&self.host.catalog, &self.images.platform, caller, filter).await
+    }
+
+    /// Changes a snapshot's owner or its expiry.
+    pub async fn change_snapshot(&self, caller: &Caller, id: String, keep: Keep) -> Result<Snapshot> {
+        let item = self.host.catalog.change_keep(caller, Class::Snapshot, id, keep).await?;
+        item.describe_snapshot(&self.images.platform)
+    }
+}
+
+// Templates.
+impl Sandboxes {
+    /// Gives the built-in templates, and then the organization's own by name.
+    pub async fn templates(&self, caller: &Caller, filter: TemplateFilter) -> Result<Vec<Template>> {
+        self.templates.list(caller, filter).await
+    }
+
+    pub async fn template(&self, caller: &Caller, name: &str) -> Result<Template> {
+        self.templates.get(caller, name).await
+    }
+
+    /// Changes a template's owner or its expiry.
+    pub async fn change_template(&self, caller: &Caller, name: &str, keep: Keep) -> Result<Template> {
+        self.templates.change(caller, name, keep).await
+    }
+
+    /// Deletes every version that the name stands for. What has been made from them is not affected.
+    pub async fn delete_template(&self, caller: &Caller, name: &str) -> Result<()> {
+        self.templates.delete(caller, name).await
+    }
+}

@@ -1,0 +1,74 @@
+//! The methods of [`Sandboxes`] that lead into a guest. They find the sandbox, and the layer `guest` does the rest.
+
+use mayfly_tenancy::events::Act;
+use mayfly_tenancy::{Caller, IdempotencyKey};
+use mayfly_types::{CodeContext, CreateCodeContext, Drift, OrgId, Result, SandboxId, Status, Visibility};
+
+use crate::guest::access::Access;
+use crate::guest::drift;
+use crate::guest::tunnel::Tunnel;
+use crate::instance::console::Console;
+use crate::model::filter::no_such_sandbox;
+use crate::service::front::Sandboxes;
+
+impl Sandboxes {
+    /// Begins a call into a sandbox's guest, such as a command. A hibernated sandbox is woken for it.
+    pub async fn access(&self, caller: &Caller, id: &SandboxId) -> Result<Access> {
+        let handle = self.find(caller, id).await?;
+        let activity = handle.begin_call().await?;
+        Ok(Access::new(activity, self.host.ledger.clone(), Act::by(caller, self.host.now())))
+    }
+
+    pub async fn console(&self, caller: &Caller, id: &SandboxId) -> Result<Console> {
+        let handle = self.find(caller, id).await?;
+        Ok(Console::new(handle))
+    }
+
+    /// Gives a sandbox's organization, and who may open its previews. One that is internal or has ended has none.
+    pub fn visibility(&self, id: &SandboxId) -> Result<(OrgId, Visibility)> {
+        let handle = self.registry.get(id).ok_or_else(|| no_such_sandbox(id))?;
+        if matches!(handle.status(), Status::Creating | Status::Draining) || handle.is_internal() {
+            return Err(no_such_sandbox(id));
+        }
+        let previews = handle.with_record(|record| record.sandbox.previews);
+        Ok((handle.org.clone(), previews))
+    }
+
+    /// Connects a preview's visitor to a port. The caller must have checked that the visitor may enter.
+    pub async fn visit(&self, id: &SandboxId, port: u16) -> Result<Tunnel> {
+        let handle = self.registry.get(id).ok_or_else(|| no_such_sandbox(id))?;
+        let activity = handle.begin_call().await?;
+        let act = Act::by_supervisor(handle.org.clone(), self.host.now());
+        Access::new(activity, self.host.ledger.clone(), act).connect(port).await
+    }
+
+    /// Finds what a sandbox holds that its template does not.
+    pub async fn drift(&self, caller: &Caller, id: &SandboxId) -> Result<Drift> {
+        drift::survey(|| self.access(caller, id)).await
+    }
+
+    /// Starts an SSH server in a sandbox, and connects to it.
+    pub async fn ssh(&self, caller: &Caller, id: &SandboxId) -> Result<Tunnel> {
+        let access = self.access(caller, id).await?;
+        let record = self.find(caller, id).await?.record();
+        let environment = self.host.environment_of(&record).await?;
+        let variables = self.host.site.env_with(environment.variables);
+
+        let server = access.start_ssh_server(&variables).await?;
+        let closing = self.access(caller, id).await?;
+        Ok(server.into_tunnel(closing))
+    }
+
+    /// Creates a context in a sandbox's code interpreter.
+    pub async fn create_code_context(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        request: CreateCodeContext,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<CodeContext> {
+        request.validate()?;
+        let access = self.access(caller, id).await?;
+        access.create_code_context(request, idempotency_key).await
+    }
+}

@@ -1,0 +1,220 @@
+//! Carries out a create: record all that the sandbox will have, and only then make any of it.
+//!
+//! Every sandbox comes into being in [`Creator::run`], whether it is pooled, restored, forked or internal. From the
+//! moment that it is on record it has a state driver, so a create that fails is disposed of as any other sandbox is.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use mayfly_catalog::Environment;
+use mayfly_tenancy::IdempotencyKey;
+use mayfly_types::{BootMode, Code, Error, Result, Sandbox, Shape, Status};
+use mayfly_util::answer_if_awaited;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::host::context::Host;
+use crate::host::stats::Stats;
+use crate::host::tasks::Tasks;
+use crate::images::bakes::Bake;
+use crate::images::library::Images;
+use crate::instance::disposal::Disposal;
+use crate::instance::driver::{DriverContext, InitialState, StateDriver};
+use crate::instance::published::{Running, Update};
+use crate::instance::task::TaskContext;
+use crate::machine::Machine;
+use crate::machine::cancel::unless_cancelled;
+use crate::machine::plan::{Plan, PlanError};
+use crate::machine::recipe::Files;
+use crate::model::record::{Origin, Record};
+use crate::model::redact::Redactor;
+use crate::model::state_machine::StateMachine;
+use crate::model::trace::Trace;
+use crate::pool::pools::Pools;
+use crate::service::lifecycle::claim::SpareClaimer;
+use crate::service::lifecycle::commits::{self, Completion, Insertion};
+use crate::service::lifecycle::order::{Order, Start};
+
+/// Turns orders into running sandboxes.
+pub struct Creator {
+    pub host: Arc<Host>,
+    pub tasks: Tasks,
+    pub stats: Arc<Stats>,
+    pub images: Arc<Images>,
+    pub pools: Arc<Pools>,
+    pub spares: SpareClaimer,
+    pub drivers: Arc<DriverContext>,
+}
+
+/// A sandbox that is on record. It has either a spare's running machine, or a plan for a new one.
+struct Recorded {
+    record: Record,
+    machine: Option<Arc<Machine>>,
+    plan: Option<Plan>,
+    redactor: Redactor,
+}
+
+/// What is left to do for a sandbox that no spare has served.
+struct NewMachine {
+    plan: Plan,
+    start: Start,
+    environment: Environment,
+    began: Instant,
+    idempotency_key: IdempotencyKey,
+}
+
+/// The files that a new machine starts from.
+struct Source {
+    files: Files,
+    origin: Origin,
+    mode: BootMode,
+    /// The bake must stay in the store until the sandbox's record names it.
+    _bake: Option<Arc<Bake>>,
+}
+
+impl Creator {
+    /// Returns once the sandbox is ready for use.
+    ///
+    /// If the caller stops waiting first, the sandbox is destroyed, unless the order has an idempotency key with which
+    /// the caller can come back for it.
+    pub async fn create(self: &Arc<Self>, order: Order) -> Result<Sandbox> {
+        let can_come_back = order.idempotency_key.seed().is_some();
+        let span = tracing::info_span!("sandbox", sandbox = %order.sandbox.id);
+        let (reply, answer) = oneshot::channel();
+        self.tasks.spawn(self.clone().run(order, reply).instrument(span));
+
+        // The state driver takes a dropped receiver for a caller that has left, so a task keeps it open.
+        let answer = if can_come_back { tokio::spawn(answer).await.map_err(Error::internal)? } else { answer.await };
+        answer.map_err(Error::internal)?
+    }
+
+    /// The sandbox's own task, from its first record to its disposal.
+    async fn run(self: Arc<Self>, order: Order, reply: oneshot::Sender<Result<Sandbox>>) {
+        let mut trace = Trace::since(order.began);
+        trace.lap("admit");
+
+        // Put the sandbox on record. If this fails, there is nothing to dispose of.
+        let Recorded { record, machine, plan, redactor } = match self.record(&order, &mut trace).await {
+            Ok(recorded) => recorded,
+            Err(error) => return answer_if_awaited(reply, Err(error)),
+        };
+
+        // Give it a state driver, which makes it visible and answers for it from here on.
+        let Order { caller, environment, start, ticket, began, idempotency_key, .. } = order;
+        let initial = InitialState {
+            org: caller.org.id,
+            state: StateMachine::of(&record.sandbox, record.sandbox.created_at),
+            record,
+            machine,
+            ticket: Some(ticket),
+            redactor,
+            disposal: Disposal::default(),
+        };
+        let mut driver = StateDriver::register(self.drivers.clone(), initial);
+
+        // Make its machine, unless it has a spare's. The driver then replies, or disposes of what was made.
+        let new_machine = plan.map(|plan| NewMachine { plan, start, environment, began, idempotency_key });
+        driver.begin_create(reply, |task| async move {
+            if let Some(new_machine) = new_machine {
+                trace.lap("record");
+                self.start_machine(&task, new_machine, &mut trace).await?;
+            }
+            tracing::info!(boot_ms = task.handle.with_record(|record| record.sandbox.boot_ms), "created");
+            self.stats.observe_phases("create", &trace);
+            self.pools.refill();
+            Ok(())
+        });
+        driver.run().await;
+    }
+
+    /// Claims a spare, or else records the plan for a new machine.
+    async fn record(&self, order: &Order, trace: &mut Trace) -> Result<Recorded> {
+        let host = &self.host;
+        let secrets = Vec::from_iter(order.environment.secrets.clone());
+        let redactor = Redactor::new(&secrets).map_err(Error::internal)?;
+
+        if let Some(Running { record, machine }) = self.spares.claim(order, trace).await? {
+            return Ok(Recorded { record, machine: Some(machine), plan: None, redactor });
+        }
+
+        let plan = Plan::new(host).await.map_err(|error| match error {
+            PlanError::Refused(refusal) => refusal,
+            PlanError::Failed(cause) => Code::CreateFailed.with(cause),
+        })?;
+        let record = commits::new_record(host, order, &plan);
+        let insertion = Insertion::new(host, &self.images, order, &plan);
+        match host.ledger.write("plan", |db| insertion.write(db, record)).await {
+            Ok(record) => Ok(Recorded { record, machine: None, plan: Some(plan), redactor }),
+            Err(error) => {
+                plan.abandon(host).await;
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Makes the planned machine, gives its guest an identity, and records the sandbox as running.
+    async fn start_machine(&self, task: &TaskContext, new_machine: NewMachine, trace: &mut Trace) -> Result<()> {
+        let NewMachine { plan, start, environment, began, idempotency_key } = new_machine;
+        let org = &task.handle.org;
+        let mut record = task.handle.record();
+
+        let source = self.source_of(&start, record.sandbox.shape, &task.cancel).await?;
+        trace.lap("template");
+
+        let started: Result<()> = async {
+            let made = self.images.make_machine(org, &record.sandbox, &plan, source.files, &task.cancel, trace).await?;
+            task.publish(Update::Machine(made.machine.clone())).await;
+            let identify = made.machine.identify(&self.host, &record.sandbox, environment, made.volumes);
+            Ok(unless_cancelled(&task.cancel, identify).await?)
+        }
+        .await;
+        if let Err(error) = started {
+            // The bake's unpacked files may have been damaged or removed.
+            if let Start::Bake(template) = &start
+                && !task.cancel.is_cancelled()
+            {
+                self.images.bakes.forget(template, record.sandbox.shape);
+            }
+            return Err(error);
+        }
+        trace.lap("identify");
+
+        record.sandbox.status = Status::Running;
+        record.sandbox.boot_mode = Some(source.mode);
+        record.origin = Some(source.origin);
+        let completion = Completion::now(&self.host, org, began, idempotency_key);
+        let record = self.host.ledger.write("running", |db| completion.write(db, record)).await?;
+        task.publish(Update::Record(record)).await;
+        trace.lap("commit");
+        Ok(())
+    }
+
+    /// Unpacks or bakes what a machine is to start from.
+    async fn source_of(&self, start: &Start, shape: Shape, cancel: &CancellationToken) -> Result<Source> {
+        let images = &self.images;
+        match start {
+            Start::Saved(saved) => {
+                let files = unless_cancelled(cancel, images.unpack(saved)).await?;
+                let mode = if saved.cold {
+                    BootMode::Cold
+                } else if saved.is_fresh {
+                    BootMode::Bake
+                } else {
+                    BootMode::Snapshot
+                };
+                Ok(Source { files, origin: images.origin_of(saved), mode, _bake: None })
+            }
+            Start::Bake(template) => {
+                let obtained = unless_cancelled(cancel, images.bakes.get(template.clone(), shape)).await?;
+                let bake = obtained.bake;
+                let origin = images.origin(template.digests, Some(bake.memory));
+                Ok(Source { files: bake.files.clone(), origin, mode: obtained.mode, _bake: Some(bake) })
+            }
+            Start::Boot { files, digests } => {
+                let origin = images.origin(*digests, None);
+                Ok(Source { files: Files::clone(files), origin, mode: BootMode::Cold, _bake: None })
+            }
+        }
+    }
+}

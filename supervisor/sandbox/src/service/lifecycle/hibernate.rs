@@ -1,0 +1,108 @@
+//! Hibernates a sandbox: saves its guest, records that in one commit, and then releases its machine.
+
+use std::sync::Arc;
+
+use mayfly_catalog::Item;
+use mayfly_ledger::{Connection, resource};
+use mayfly_tenancy::events::Act;
+use mayfly_types::{Code, Describe, Result, Status};
+use serde_json::json;
+
+use crate::db::sandboxes;
+use crate::host::capacity::Capacity;
+use crate::host::context::Host;
+use crate::images::library::Images;
+use crate::instance::console;
+use crate::instance::published::{Running, Update};
+use crate::instance::task::TaskContext;
+use crate::machine::meter;
+use crate::model::record::Record;
+use crate::model::resources::is_of_machine;
+use crate::service::lifecycle::pause;
+use crate::service::lifecycle::saver::{Afterwards, Saver};
+
+/// How much of its console log a hibernated sandbox keeps in the ledger.
+const CONSOLE_TAIL_BYTES: usize = 4096;
+
+/// Hibernates sandboxes.
+pub struct Hibernator {
+    pub host: Arc<Host>,
+    pub capacity: Arc<Capacity>,
+    pub images: Arc<Images>,
+    pub saver: Arc<Saver>,
+}
+
+impl Hibernator {
+    /// Hibernates the task's sandbox. If that fails before the commit, the guest is left as it was.
+    ///
+    /// With `cold`, the sandbox will boot from its disk when it wakes.
+    pub async fn hibernate(&self, task: &TaskContext, act: &Act, cold: bool) -> Result<()> {
+        self.host.catalog.require_durable("hibernated sandboxes")?;
+        let running = task.handle.require_running()?;
+        // On a host that is being emptied, anything is better than to lose the sandbox.
+        if !self.capacity.is_draining() {
+            self.require_worth_saving(&running.record)?;
+        }
+
+        if let Err(error) = self.save_and_commit(task, &running, act, cold).await {
+            pause::resume_after_failure(&self.host, &task.handle).await;
+            return Err(error);
+        }
+
+        running.machine.is_gone.cancel();
+        let released = self.host.release_retired(task.handle.id.as_str()).await;
+        task.publish(Update::Ticket(None)).await;
+        tracing::info!("hibernated");
+        released.describe("it is hibernated, but its machine is not all gone yet")
+    }
+
+    /// Refuses if the disk is down to its reserve, or if this host could not resume the guest.
+    fn require_worth_saving(&self, record: &Record) -> Result<()> {
+        self.host.catalog.require_disk()?;
+        if let Some(origin) = &record.origin
+            && let Some(why) = origin.software.obstacle(&self.images.platform.software)
+        {
+            return Err(Code::CannotResume.with(format!("this host could not wake it again: {why}")));
+        }
+        Ok(())
+    }
+
+    async fn save_and_commit(&self, task: &TaskContext, running: &Running, act: &Act, cold: bool) -> Result<()> {
+        let host = &self.host;
+        let handle = &task.handle;
+
+        let captured = self.saver.save(handle, Afterwards::StaysStopped, &task.cancel).await?;
+        let console_tail = console::final_tail(handle, &running.machine, CONSOLE_TAIL_BYTES).await;
+        let console_tail = console_tail.describe("cannot read its console")?;
+
+        let now = host.now();
+        let mut notes = Vec::new();
+        let reading = meter::read_host(&running.record, &running.machine, now, &mut notes).await;
+        for note in notes {
+            tracing::warn!("{note}");
+        }
+
+        let mut record = Record { paused: None, origin: None, console_tail, ..running.record.clone() };
+        record.sandbox.status = Status::Hibernated;
+        // What a guest could not flush is only in its memory, so that guest must not boot cold.
+        record.sandbox.wakes_cold = cold && captured.contents.synced;
+        let item = Item::sleeper(&handle.org, &record.key, &record.sandbox, now);
+        let item = item.with(captured.contents.clone(), captured.added);
+
+        let act = Act { at: now, ..act.clone() };
+        let prices = host.config.clone();
+        let id = handle.id.clone();
+        let commit = move |db: &Connection| {
+            sandboxes::add_reading(db, &id, &reading, &prices, now)?;
+            sandboxes::update(db, &record)?;
+            resource::retire(db, id.as_str(), is_of_machine)?;
+            item.insert_saved(db)?;
+            let detail = json!({"size_bytes": item.added, "expires_at": item.expires_at()});
+            act.record(db, "sandbox.hibernated", id.as_str(), detail)?;
+            Ok(record)
+        };
+        let record = host.ledger.write("hibernated", commit).await?;
+        task.publish(Update::Hibernated(record)).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! An order: a sandbox that has been drafted and admitted, and what its machine is to start from.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use mayfly_catalog::Environment;
+use mayfly_chunks::Digest;
+use mayfly_tenancy::{Caller, IdempotencyKey};
+use mayfly_types::{CreateSandbox, OnIdle, Result, Sandbox};
+
+use crate::host::context::Host;
+use crate::images::built_in::Template;
+use crate::images::saved::Saved;
+use crate::machine::recipe::Files;
+use crate::model::admission::Ticket;
+use crate::model::boot_files::BootFiles;
+use crate::model::draft::{CallerDefaults, Draft, InheritedSettings};
+
+/// What a new sandbox's machine is started from.
+pub enum Start {
+    /// The bake of a built-in template, which is made if there is none for the sandbox's shape.
+    Bake(Arc<Template>),
+    /// A snapshot, the source of a fork, or the bake of an organization's template.
+    Saved(Saved),
+    /// A cold boot.
+    Boot { files: Box<Files>, digests: BootFiles<Digest> },
+}
+
+/// A create that has been admitted.
+pub struct Order {
+    pub caller: Caller,
+    pub sandbox: Sandbox,
+    pub environment: Environment,
+    pub start: Start,
+    pub ticket: Ticket,
+    /// The sandbox's `boot_ms` counts from here.
+    pub began: Instant,
+    pub idempotency_key: IdempotencyKey,
+}
+
+impl Order {
+    /// Makes an order that has no idempotency key.
+    pub fn new(caller: &Caller, draft: Draft, start: Start, ticket: Ticket, began: Instant) -> Self {
+        Self {
+            caller: caller.clone(),
+            sandbox: draft.sandbox,
+            environment: draft.environment,
+            start,
+            ticket,
+            began,
+            idempotency_key: IdempotencyKey::default(),
+        }
+    }
+}
+
+/// Drafts the sandbox that a valid request asks for. A persistent one is refused on a host that could not keep it.
+pub fn draft(host: &Host, caller: &Caller, request: CreateSandbox, inherited: InheritedSettings) -> Result<Draft> {
+    if request.on_idle()? == OnIdle::Hibernate {
+        host.catalog.require_durable("hibernated sandboxes")?;
+    }
+    Draft::new(request, inherited, CallerDefaults::of(caller), host.now())
+}

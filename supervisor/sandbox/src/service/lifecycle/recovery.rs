@@ -1,0 +1,149 @@
+//! At start-up, adopts the sandboxes that still run, and sends every other one down the usual way out.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use mayfly_ledger::resource::{self, Resource};
+use mayfly_types::{Error, Reason, Result, SandboxId, Status};
+use tracing::Instrument;
+
+use crate::db::sandboxes::{self, SandboxRow};
+use crate::db::trees;
+use crate::host::capacity::Capacity;
+use crate::host::context::Host;
+use crate::host::tasks::Tasks;
+use crate::instance::disposal::Disposal;
+use crate::instance::driver::{DriverContext, InitialState, StateDriver};
+use crate::machine::Machine;
+use crate::model::footprint::footprint;
+use crate::model::record::Record;
+use crate::model::recovery::{Evidence, Fate};
+use crate::model::redact::Redactor;
+use crate::model::resources::is_of_machine;
+use crate::model::state_machine::StateMachine;
+use crate::service::lifecycle::wake;
+
+const AT_ONCE: usize = 16;
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Takes over what an earlier supervisor left.
+pub struct Recovery<'a> {
+    pub host: &'a Host,
+    pub tasks: &'a Tasks,
+    pub capacity: &'a Capacity,
+    pub drivers: &'a Arc<DriverContext>,
+}
+
+/// What was found on the host, apart from each sandbox's own rows.
+struct Survey {
+    /// The names of the VMMs that still run.
+    running_vmms: Vec<String>,
+    unanswered_trees: HashSet<String>,
+}
+
+impl Recovery<'_> {
+    /// Returns once every sandbox that is not confirmed destroyed has a state driver.
+    pub async fn run(&self) -> Result<()> {
+        let running_vmms = self.host.launcher.adopt_all().await?;
+        let unanswered_trees = self.host.ledger.write_even_if_full("trees", trees::unanswered).await?;
+        let survey = Survey { running_vmms, unanswered_trees };
+
+        let rows = self.host.ledger.read(sandboxes::unconfirmed).await?;
+        let recoveries: Vec<_> = rows.into_iter().map(|row| self.recover(row, &survey)).collect();
+        stream::iter(recoveries).buffer_unordered(AT_ONCE).try_collect().await
+    }
+
+    async fn recover(&self, row: SandboxRow, survey: &Survey) -> Result<()> {
+        let host = self.host;
+        let fate = self.fate_of(&row, survey);
+        let SandboxRow { org, record, idle_since, ending, .. } = row;
+        let id = record.sandbox.id.clone();
+        let resources = self.open_resources(&id).await?;
+
+        let mut disposal = Disposal { is_committed: ending.is_some(), ..Disposal::default() };
+        let mut machine = None;
+        let mut reason = None;
+        match fate {
+            Fate::Ends(why) => reason = Some(why),
+            // It may have been about to wake.
+            Fate::StaysHibernated if resources.iter().any(is_of_machine) => wake::retire_machine(host, &id).await?,
+            Fate::StaysHibernated => {}
+            Fate::IsAdopted => match self.adopt(&record, &resources).await {
+                Ok(adopted) => machine = Some(Arc::new(adopted)),
+                Err(error) => {
+                    disposal.notes.push(format!("cannot adopt it: {error}"));
+                    reason = Some(Reason::ResourceLost);
+                }
+            },
+        }
+        if reason.is_some()
+            && let Some(cpu_ms) = self.final_cpu_ms(&record, &resources).await
+        {
+            disposal.reading.usage.cpu_ms = cpu_ms;
+        }
+
+        let secrets = Vec::from_iter(host.environment_of(&record).await?.secrets);
+        let redactor = Redactor::new(&secrets)?;
+        let ticket = match record.sandbox.status {
+            Status::Hibernated => None,
+            _ => Some(self.capacity.reserve_unchecked(&org, footprint(&record.sandbox))?),
+        };
+
+        let span = tracing::info_span!("sandbox", sandbox = %id);
+        let mut state = StateMachine::of(&record.sandbox, idle_since.unwrap_or(host.now())).adopted(record.status());
+        match reason {
+            Some(reason) => state = state.found_ended(reason),
+            None => span.in_scope(|| tracing::info!("adopted")),
+        }
+        let initial = InitialState { org, record, state, machine, ticket, redactor, disposal };
+        let driver = StateDriver::register(self.drivers.clone(), initial);
+        self.tasks.spawn(driver.run().instrument(span));
+        Ok(())
+    }
+
+    fn fate_of(&self, row: &SandboxRow, survey: &Survey) -> Fate {
+        let Record { sandbox, machine, .. } = &row.record;
+        let vmm = self.host.launcher.plan(&machine.id);
+        let evidence = Evidence {
+            recorded_ending: row.ending.as_ref().map(|ending| ending.reason),
+            is_in_unanswered_tree: sandbox.tree_id.as_ref().is_some_and(|tree| survey.unanswered_trees.contains(tree)),
+            host_has_rebooted: machine.host_boot_id != self.host.boot_id,
+            vmm_is_running: survey.running_vmms.contains(&vmm.name),
+        };
+        Fate::of(sandbox, evidence)
+    }
+
+    /// Gives the resources that a sandbox has not finished with.
+    async fn open_resources(&self, id: &SandboxId) -> Result<Vec<Resource>> {
+        let holder = id.to_string();
+        let open = self.host.ledger.read(move |db| resource::open(db, &holder)).await?;
+        Ok(open.into_iter().filter(|row| !row.retired).map(|row| row.resource).collect())
+    }
+
+    async fn adopt(&self, record: &Record, resources: &[Resource]) -> Result<Machine> {
+        let adoption = async {
+            let machine = Machine::adopt(self.host, resources, record.sandbox.network.rules()?).await?;
+            // The last supervisor may have stopped the guest, and died before it could let it go on.
+            if record.paused.is_none() {
+                machine.go_on(&self.host.clock, Vec::new()).await?;
+            }
+            Ok(machine)
+        };
+        match tokio::time::timeout(ADOPTION_TIMEOUT, adoption).await {
+            Ok(outcome) => outcome,
+            Err(elapsed) => Err(Error::internal(format!("its VMM does not answer: {elapsed}"))),
+        }
+    }
+
+    /// Gives the processor time that a dead sandbox used in all, if its cgroup, which outlives the VMM, is still there.
+    async fn final_cpu_ms(&self, record: &Record, resources: &[Resource]) -> Option<u64> {
+        let enclosure = self.host.enclosures.among(resources).ok()?;
+        let cpu_time = enclosure.cpu_time().await.ok()?;
+
+        let in_this_machine = (cpu_time.as_millis() as u64).saturating_sub(record.machine.cpu_ms_before);
+        let in_earlier_machines = record.woken.map_or(0, |woken| woken.usage.cpu_ms);
+        Some(in_earlier_machines + in_this_machine)
+    }
+}

@@ -1,0 +1,222 @@
+//! Saves a sandbox's guest as it is at one instant, for a snapshot, a fork, a bake or a hibernation.
+//!
+//! While the guest is stopped, only what it has changed is copied aside. Hashing and compressing come after it has
+//! resumed.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::OptionFuture;
+use mayfly_catalog::{Contents, SavedVolume, Writing};
+use mayfly_chunks::Hold;
+use mayfly_types::platform::Platform;
+use mayfly_types::{ByteCount, Code, Describe, Error, Mount, OrgId, Result, Sandbox};
+use mayfly_util::{KeyedGuard, KeyedMutex, blocking, failpoint};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+
+use crate::host::context::Host;
+use crate::host::paths;
+use crate::images::built_in::KeptBootFiles;
+use crate::images::library::Images;
+use crate::instance::handle::SandboxHandle;
+use crate::instance::published::Running;
+use crate::machine::Machine;
+use crate::machine::cancel::unless_cancelled;
+use crate::machine::capture::{Capture, set_aside};
+use crate::model::record::Origin;
+
+/// A guest in the store, which is held there until this is dropped.
+pub struct Captured {
+    pub contents: Contents,
+    /// How much saving the guest has added to the store.
+    pub added: ByteCount,
+    writing: Writing,
+    _boot_files: KeptBootFiles,
+}
+
+impl Captured {
+    /// Gives a hold on all of the guest's files that can outlast this.
+    pub fn share(&self) -> Arc<Hold> {
+        self.writing.hold.pin(&self.contents.files());
+        self.writing.hold.clone()
+    }
+}
+
+/// What becomes of a guest once it has been saved.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Afterwards {
+    /// The guest is left as it was found, so what is saved has a copy of each of its volumes.
+    GoesOn,
+    /// The guest is left stopped, whatever happens.
+    StaysStopped,
+}
+
+/// Saves guests, a few at a time, since each save takes a processor and room on the disk.
+pub struct Saver {
+    host: Arc<Host>,
+    images: Arc<Images>,
+    permits: Semaphore,
+    /// An organization has half as many lanes as there are permits, so that its hung guests hold up no other's.
+    lanes: KeyedMutex,
+    lanes_per_org: u64,
+}
+
+/// The right to save one guest now.
+struct SavePermit<'a> {
+    _lane: KeyedGuard,
+    _permit: SemaphorePermit<'a>,
+}
+
+/// A volume as it is to be saved, with the file to store for it if the saved guest has its own copy.
+struct VolumeCapture {
+    saved: SavedVolume,
+    file: Option<File>,
+}
+
+/// A stopped guest's state that has been copied aside, and all that is to be stored with it.
+struct Unstored {
+    capture: Capture,
+    volumes: Vec<VolumeCapture>,
+    sandbox: Sandbox,
+    origin: Origin,
+    /// The platform of this host. The guest's own software and accelerator are in its origin.
+    host_platform: Platform,
+    is_flushed: bool,
+    pause_ms: u64,
+}
+
+impl Saver {
+    pub fn new(host: Arc<Host>, images: Arc<Images>, processors: usize) -> Self {
+        let at_once = processors.clamp(2, 8);
+        let permits = Semaphore::new(at_once);
+        Self { host, images, permits, lanes: KeyedMutex::default(), lanes_per_org: at_once as u64 / 2 }
+    }
+
+    /// Saves a sandbox's guest. This must run as the sandbox's one task.
+    pub async fn save(
+        &self,
+        handle: &SandboxHandle,
+        afterwards: Afterwards,
+        cancel: &CancellationToken,
+    ) -> Result<Captured> {
+        let host = &self.host;
+        let Running { record, machine } = handle.require_running()?;
+        let too_old = "it was created by a version of Mayfly that could not save sandboxes";
+        let origin = record.origin.ok_or_else(|| Code::Unsupported.with(too_old))?;
+        let sandbox = record.sandbox;
+
+        let _permit = unless_cancelled(cancel, self.permit(handle)).await?;
+        let boot_files = self.images.built_in.keep(host, &handle.org, &origin).await?;
+        let is_flushed = match record.paused {
+            Some(paused) => paused.is_flushed,
+            None => machine.flush_if_it_can().await,
+        };
+
+        // Stop the guest, copy its state aside, and let it resume whether or not that worked.
+        let will_run = afterwards == Afterwards::GoesOn && record.paused.is_none();
+        let stopped_at = Instant::now();
+        let copied: Result<_> = async {
+            machine.vm.pause().await?;
+            let capture = Capture::take(host, &machine, sandbox.shape.memory_mb, will_run).await?;
+            let volumes = self.capture_volumes(&handle.org, &sandbox, &machine, afterwards, will_run).await?;
+            Ok((capture, volumes))
+        }
+        .await;
+        let pause_ms = stopped_at.elapsed().as_millis() as u64;
+        failpoint::passed("captured");
+        let resuming = if will_run { Some(machine.go_on(&host.clock, Vec::new()).await?) } else { None };
+        let (capture, volumes) = copied?;
+
+        failpoint::step("store").await?;
+        let writing = host.catalog.writing(&handle.org);
+        let host_platform = self.images.platform.clone();
+        let unstored = Unstored { capture, volumes, sandbox, origin, host_platform, is_flushed, pause_ms };
+        let storing = blocking(move || unstored.store(writing, boot_files));
+
+        // A guest that did not flush is unlikely to answer now either.
+        let confirming = resuming.filter(|_| is_flushed).map(|resuming| resuming.confirmed());
+        let (captured, confirmed) = tokio::join!(storing, OptionFuture::from(confirming));
+        if let Some(Err(error)) = confirmed {
+            tracing::warn!("after it was saved: {error:#}");
+        }
+        captured
+    }
+
+    async fn permit(&self, handle: &SandboxHandle) -> Result<SavePermit<'_>> {
+        let number = handle.id.as_str().bytes().map(u64::from).sum::<u64>() % self.lanes_per_org;
+        let lane = self.lanes.lock(&format!("{} {number}", handle.org)).await;
+        let permit = self.permits.acquire().await.map_err(Error::internal)?;
+        Ok(SavePermit { _lane: lane, _permit: permit })
+    }
+
+    /// Copies aside each volume that is to be saved with the guest, and makes the others durable where they are.
+    async fn capture_volumes(
+        &self,
+        org: &OrgId,
+        sandbox: &Sandbox,
+        machine: &Machine,
+        afterwards: Afterwards,
+        will_run: bool,
+    ) -> Result<Vec<VolumeCapture>> {
+        let catalog = &self.host.catalog;
+        let mut volumes = Vec::new();
+        for (index, mount) in sandbox.volumes.iter().cloned().enumerate() {
+            let file = if mount.copy {
+                File::open(paths::volume_copy(&machine.directory, index))?
+            } else {
+                catalog.read_volume(org, &mount.name, false).await?
+            };
+
+            if mount.copy || afterwards == Afterwards::GoesOn {
+                let store = catalog.store.clone();
+                let may_change = will_run && !mount.read_only;
+                let file = blocking(move || set_aside(&store, file, may_change)).await?;
+                let saved = SavedVolume { mount: Mount { copy: true, ..mount }, copy: None, writes: 0 };
+                volumes.push(VolumeCapture { saved, file: Some(file) });
+            } else {
+                let synced = blocking(move || file.sync_all()).await;
+                synced.describe_with(|| format!("cannot flush volume {:?}", mount.name))?;
+                let writes = catalog.writes(org, &mount.name).await?;
+                volumes.push(VolumeCapture { saved: SavedVolume { mount, copy: None, writes }, file: None });
+            }
+        }
+        Ok(volumes)
+    }
+}
+
+impl Unstored {
+    /// Puts everything in the store. This blocks.
+    fn store(self, writing: Writing, boot_files: KeptBootFiles) -> Result<Captured> {
+        let mut intake = writing.hold.intake();
+        let files = self.capture.store(&mut intake, self.origin.memory)?;
+        let mut volumes = Vec::new();
+        for VolumeCapture { mut saved, file } in self.volumes {
+            if let Some(file) = file {
+                saved.copy = Some(intake.file(&file)?);
+            }
+            volumes.push(saved);
+        }
+        let added = intake.finish()?;
+
+        let Origin { boot, software, accelerator, .. } = self.origin;
+        let contents = Contents {
+            template: self.sandbox.template,
+            shape: self.sandbox.shape,
+            network: self.sandbox.network,
+            run_as: self.sandbox.run_as,
+            platform: Platform { software, accelerator, ..self.host_platform },
+            boot: boot.into_array(),
+            memory: files.memory,
+            devices: files.devices,
+            disk: files.disk,
+            volumes,
+            synced: self.is_flushed,
+            pause_ms: self.pause_ms,
+        };
+        // What the guest shares with older files has not been read, and must at least be there.
+        writing.hold.size(&contents.files())?;
+        Ok(Captured { contents, added, writing, _boot_files: boot_files })
+    }
+}

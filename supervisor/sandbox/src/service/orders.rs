@@ -1,0 +1,83 @@
+//! Turns a request to create a sandbox into an admitted order, from a template or from a snapshot.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use mayfly_catalog::Class;
+use mayfly_tenancy::Caller;
+use mayfly_types::{CreateSandbox, Result};
+
+use crate::host::context::Host;
+use crate::images::library::Images;
+use crate::images::saved::Saved;
+use crate::images::templates::Chosen;
+use crate::model::draft::{InheritedSettings, check_snapshot_shape};
+use crate::service::internal::baker::TemplateBaker;
+use crate::service::lifecycle::admission::Admitter;
+use crate::service::lifecycle::order::{self, Order, Start};
+
+/// Validates, drafts and admits the sandboxes that callers ask for.
+pub struct Orders {
+    pub host: Arc<Host>,
+    pub images: Arc<Images>,
+    pub admitter: Admitter,
+    pub baker: Arc<TemplateBaker>,
+}
+
+impl Orders {
+    /// Orders a sandbox from the snapshot that the request names, or else from its template.
+    pub async fn for_request(&self, caller: &Caller, request: CreateSandbox) -> Result<Order> {
+        match request.from_snapshot.clone() {
+            Some(snapshot) => self.for_snapshot(caller, request, &snapshot).await,
+            None => self.for_template(caller, request, false).await,
+        }
+    }
+
+    /// Orders a sandbox from a template. With `in_memory`, nothing of its guest is written to the host's disk.
+    pub async fn for_template(&self, caller: &Caller, request: CreateSandbox, in_memory: bool) -> Result<Order> {
+        let began = Instant::now();
+        request.validate()?;
+
+        let chosen = self.images.choose(&caller.org.id, request.template()).await?;
+        let inherited = match &chosen {
+            Chosen::BuiltIn(template) => InheritedSettings::of_built_in(template.name),
+            Chosen::Own { item, .. } => InheritedSettings::of_template(item.built()?, &request)?,
+        };
+        let mut draft = order::draft(&self.host, caller, request, inherited)?;
+        draft.sandbox.in_memory = in_memory;
+
+        // A bake is admitted as a sandbox of the same size, so it comes first, and the two are not counted at once.
+        let start = match chosen {
+            Chosen::BuiltIn(template) => Start::Bake(template),
+            Chosen::Own { item, hold } => {
+                Start::Saved(self.baker.find_or_bake(caller, &item, hold, draft.sandbox.shape).await?)
+            }
+        };
+        let ticket = self.admitter.admit_new(&caller.org, &draft.sandbox).await?;
+        Ok(Order::new(caller, draft, start, ticket, began))
+    }
+
+    async fn for_snapshot(&self, caller: &Caller, request: CreateSandbox, id: &str) -> Result<Order> {
+        let began = Instant::now();
+        request.validate()?;
+        let catalog = &self.host.catalog;
+        let cold = request.cold == Some(true);
+
+        let item = catalog.find(&caller.org.id, Class::Snapshot, id).await?;
+        let contents = item.saved()?;
+        let environment = catalog.environment(&item).await?;
+        check_snapshot_shape(request.shape(contents.shape), contents.shape, cold)?;
+        if !cold {
+            self.images.require_resumable(contents, &format!("snapshot {id}"), "give `cold`")?;
+        }
+
+        let inherited = InheritedSettings::of_snapshot(contents, environment);
+        let draft = order::draft(&self.host, caller, request, inherited)?;
+        let ticket = self.admitter.admit_new(&caller.org, &draft.sandbox).await?;
+
+        // This may fetch the snapshot from the bucket, so it comes after everything that can refuse the request.
+        let (item, hold) = catalog.open_saved(&caller.org.id, Class::Snapshot, id).await?;
+        let saved = Saved { contents: Arc::new(item.saved()?.clone()), hold: Arc::new(hold), cold, is_fresh: false };
+        Ok(Order::new(caller, draft, Start::Saved(saved), ticket, began))
+    }
+}

@@ -1,0 +1,149 @@
+//! Lists, bills, expires and deletes what is kept: snapshots, hibernated sandboxes, volumes and templates.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use mayfly_catalog::{Class, Item};
+use mayfly_ledger::Connection;
+use mayfly_tenancy::Caller;
+use mayfly_types::platform::Software;
+use mayfly_types::{ByteCount, Durable, OrgId, Result, Sandbox, SandboxId, Tidied, Tier, limits, wire_name};
+
+use crate::db::kept::{bill, bill_store};
+use crate::model::accumulator::monthly_cost;
+use crate::service::upkeep::context::Upkeep;
+
+impl Upkeep {
+    /// Lists what one organization keeps, or what all do.
+    pub async fn kept(&self, org: Option<OrgId>) -> Result<Vec<Durable>> {
+        let items = self.host.catalog.items(org).await?;
+        Ok(items.into_iter().map(|item| self.describe(item)).collect())
+    }
+
+    fn describe(&self, item: Item) -> Durable {
+        Durable {
+            kind: wire_name(&item.class),
+            created_at: Some(item.created_at),
+            last_used_at: Some(item.used_at),
+            remote: item.remote_url(),
+            size_bytes: item.billed(),
+            monthly_cost_micros: monthly_cost(item.billed(), &self.host.config),
+            expires_at: item.expires_at(),
+            name: item.name,
+            org: item.org,
+            owner: item.owner,
+        }
+    }
+
+    /// Bills every item in the catalog up to now.
+    pub(super) async fn meter_kept(&self) -> Result<()> {
+        let items = self.host.catalog.items(None).await?;
+        if items.is_empty() {
+            return Ok(());
+        }
+
+        let prices = self.host.config.clone();
+        let now = self.host.now();
+        let bill_all = move |db: &Connection| items.iter().try_for_each(|item| bill(db, item, &prices, now));
+        Ok(self.host.ledger.write("usage", bill_all).await?)
+    }
+
+    /// Bills the built-in templates and their bakes to the host's own organization.
+    pub(super) async fn meter_store(&self) -> Result<()> {
+        let built_in = self.images.bakes.durable().await?;
+        let bytes = ByteCount(built_in.iter().map(|durable| durable.size_bytes.0).sum());
+
+        let prices = self.host.config.clone();
+        let now = self.host.now();
+        Ok(self.host.ledger.write("usage", move |db| bill_store(db, bytes, &prices, now)).await?)
+    }
+
+    /// Deletes a snapshot, a volume or a template's version, once it has been billed up to now.
+    pub async fn delete(&self, caller: &Caller, class: Class, name: &str, abandon: bool) -> Result<()> {
+        let prices = self.host.config.clone();
+        let now = self.host.now();
+        // An item that cannot be found may be half deleted. The catalog's `delete` finishes it, or gives the error.
+        if let Ok(item) = self.host.catalog.find(&caller.org.id, class, name).await {
+            self.host.ledger.write_even_if_full("usage", move |db| bill(db, &item, &prices, now)).await?;
+        }
+        self.host.catalog.delete(caller, class, name, abandon).await
+    }
+
+    /// Deletes what has expired, and has the drivers of hibernated sandboxes that have expired end them.
+    pub(super) async fn expire_kept(&self) -> Result<()> {
+        let in_use = self.sources_in_use();
+        let is_in_use = |item: &Item| in_use.contains(&(item.org.clone(), item.name.clone()));
+        let (hibernated, outcome) = self.host.catalog.expire(is_in_use).await;
+
+        for item in hibernated {
+            if let Some(handle) = self.registry.holder(&item.name) {
+                handle.expire_if_due();
+            }
+        }
+        outcome
+    }
+
+    /// Names the snapshots and templates' versions that a living sandbox was made from, or that have a pool.
+    fn sources_in_use(&self) -> HashSet<(OrgId, String)> {
+        let mut in_use = HashSet::new();
+        for handle in self.registry.all() {
+            if let Some(source) = handle.with_record(|record| source_of(&record.sandbox)) {
+                in_use.insert((handle.org.clone(), source));
+            }
+        }
+        in_use.extend(self.pools.versions());
+        in_use
+    }
+
+    /// Moves what has not been used for a while to the bucket. `is_asked` is false only for the timer's round.
+    pub async fn tier(&self, Tier { unused_seconds }: Tier, is_asked: bool) -> Result<Tidied> {
+        let seconds = unused_seconds.unwrap_or(self.host.config.tier_after_seconds);
+        limits::within("unused_seconds", seconds, 0..=*limits::SECONDS.end())?;
+        self.host.catalog.tier(Duration::from_secs(seconds), is_asked, self.tasks.stopping()).await
+    }
+
+    /// Collects the garbage of every organization.
+    pub async fn collect(&self) -> Result<Tidied> {
+        let freed_bytes = self.host.catalog.collect_due_garbage(true).await?;
+        Ok(Tidied { moved: Vec::new(), freed_bytes })
+    }
+
+    /// Collects the garbage of the organizations that are known to have some.
+    pub(super) async fn collect_due_garbage(&self) -> Result<()> {
+        self.host.catalog.collect_due_garbage(false).await?;
+        Ok(())
+    }
+
+    /// Lists the sandboxes that a reboot would leave hibernated and that this host can resume, with their software.
+    pub async fn resumable_after_reboot(&self) -> Result<Vec<(SandboxId, Software)>> {
+        let mut found = Vec::new();
+        for item in self.host.catalog.items(None).await? {
+            if item.class == Class::Hibernated
+                && let Some(id) = item.source
+                && let Some(contents) = item.contents
+            {
+                found.push((id, contents.platform.software));
+            }
+        }
+        for handle in self.registry.all() {
+            let record = handle.record();
+            if record.sandbox.persistent
+                && let Some(origin) = record.origin
+            {
+                found.push((record.sandbox.id, origin.software));
+            }
+        }
+
+        found.retain(|(_, software)| *software == self.images.platform.software);
+        Ok(found)
+    }
+}
+
+/// Gives the catalog's name for what a sandbox was made from, unless that is a built-in template.
+fn source_of(sandbox: &Sandbox) -> Option<String> {
+    if let Some(snapshot) = &sandbox.from_snapshot {
+        return Some(snapshot.clone());
+    }
+    let digest = sandbox.template_digest.as_ref()?;
+    Some(format!("{}@{digest}", sandbox.template))
+}

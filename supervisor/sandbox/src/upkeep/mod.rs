@@ -1,6 +1,0 @@
-//! TODO
-
-pub mod kept;
-pub mod doctor;
-pub mod reconciler;
-pub mod audit;
