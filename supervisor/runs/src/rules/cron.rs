@@ -6,7 +6,12 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use mayfly_types::{Error, PreviewSchedule, Result, limits};
 
-pub struct Pattern(Cron, TimeZone);
+const DEFAULT_PREVIEW_COUNT: u64 = 5;
+
+pub struct Pattern {
+    cron: Cron,
+    zone: TimeZone,
+}
 
 impl Pattern {
     pub fn parse(cron: &str, timezone: Option<&str>) -> Result<Self> {
@@ -16,21 +21,21 @@ impl Pattern {
         let parser = CronParser::builder()
             .seconds(Seconds::Optional)
             .year(Year::Disallowed)
-            .fixed_time_rule(FixedTimeRule::NoWildcard);
-        let cron = parser.build().parse(cron).map_err(|error| Error::invalid(format!("`cron`: {error}")))?;
-        let zone = TimeZone::get(timezone).ok().filter(|zone| !zone.is_unknown());
-        Ok(Self(
-            cron,
-            zone.ok_or_else(|| {
-                Error::invalid(format!("`timezone`: {timezone:?} is not a name such as Europe/Madrid"))
-            })?,
-        ))
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .build();
+        let cron = parser.parse(cron).map_err(|error| Error::invalid(format!("`cron`: {error}")))?;
+        match TimeZone::get(timezone) {
+            Ok(zone) if !zone.is_unknown() => Ok(Self { cron, zone }),
+            _ => Err(Error::invalid(format!("`timezone`: {timezone:?} is not a name such as Europe/Madrid"))),
+        }
     }
 
-    /// `None` if it has no more.
+    /// The first occurrence after `time`, or `None` if the pattern has no more.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
-        let time = Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.1.clone());
-        self.0.find_next_occurrence(&time, false).ok().map(|next| next.timestamp())
+        let whole_second = Timestamp::from_second(time.as_second()).ok()?;
+        let local = whole_second.to_zoned_datetime(self.zone.clone());
+        let next = self.cron.find_next_occurrence(&local, false).ok()?;
+        Some(next.timestamp())
     }
 
     pub fn require_after(&self, time: Timestamp) -> Result<Timestamp> {
@@ -38,15 +43,14 @@ impl Pattern {
     }
 }
 
-pub fn preview(
-    PreviewSchedule { cron, timezone, after, count }: PreviewSchedule,
-    now: Timestamp,
-) -> Result<Vec<Timestamp>> {
-    let pattern = Pattern::parse(&cron, timezone.as_deref())?;
-    let count = count.unwrap_or(5);
+/// The next times at which a schedule with this pattern would start a run.
+pub fn preview(request: PreviewSchedule, now: Timestamp) -> Result<Vec<Timestamp>> {
+    let pattern = Pattern::parse(&request.cron, request.timezone.as_deref())?;
+    let count = request.count.unwrap_or(DEFAULT_PREVIEW_COUNT);
     limits::within("count", count, 1..=1000)?;
-    let first = pattern.require_after(after.unwrap_or(now))?;
-    Ok(std::iter::successors(Some(first), |time| pattern.after(*time)).take(count as usize).collect())
+    let first = pattern.require_after(request.after.unwrap_or(now))?;
+    let times = std::iter::successors(Some(first), |time| pattern.after(*time));
+    Ok(times.take(count as usize).collect())
 }
 
 #[cfg(test)]
@@ -92,7 +96,7 @@ mod tests {
             let pattern = Pattern::parse(&format!("{minute} {hour} * * *"), Some(zone)).unwrap();
             let first = pattern.after(Timestamp::from_second(1_800_000_000 + day * 86_400).unwrap());
             let times = std::iter::successors(first, |time| pattern.after(*time)).take(20);
-            let days: Vec<_> = times.map(|time| time.to_zoned_datetime(pattern.1.clone()).date()).collect();
+            let days: Vec<_> = times.map(|time| time.to_zoned_datetime(pattern.zone.clone()).date()).collect();
             prop_assert!(days.len() == 20 && days.windows(2).all(|pair| pair[0].tomorrow().unwrap() == pair[1]), "{:?}", days);
         }
     }
