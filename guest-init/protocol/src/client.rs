@@ -73,9 +73,9 @@ impl Call {
         let receiver = match &mut self.receiver {
             Some(receiver) => receiver,
             empty => {
-let response = (&mut self.response).await?;
-empty.insert(Receiver::new(response.into_body(), MAX_DATA))
-}
+                let response = (&mut self.response).await?;
+                empty.insert(Receiver::new(response.into_body(), MAX_DATA))
+            }
         };
         match receiver.next().await? {
             Frame::Message(Reply::Fault(fault)) => Err(fault.into()),

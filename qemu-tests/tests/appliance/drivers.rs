@@ -71,7 +71,11 @@ fn network(host: &Host) {
     let listener = std::net::TcpListener::bind((Lab::ADDRESS, 0)).unwrap();
     let fetch =
         format!("bash -c 'timeout 10 cat </dev/tcp/{}/{}'", Lab::ADDRESS, listener.local_addr().unwrap().port());
-    std::thread::spawn(move || { for peer in listener.incoming() { peer.unwrap().write_all(b"reached").unwrap(); } });
+    std::thread::spawn(move || {
+        for peer in listener.incoming() {
+            peer.unwrap().write_all(b"reached").unwrap();
+        }
+    });
     let open = host.api.create(json!({"network": {"egress": "allow", "allow": [Lab::ADDRESS]}}));
     assert_eq!(open.sh(&fetch), "reached");
     assert_eq!(open.fork().sh(&fetch), "reached");
@@ -123,7 +127,9 @@ fn snapshots(host: &Host) {
 
 fn volumes(host: &Host) {
     let api = &host.api;
-    for name in ["db", "reference"] { api.create_volume(name, 16); }
+    for name in ["db", "reference"] {
+        api.create_volume(name, 16);
+    }
     let seeder = api.with_volume("reference", false);
     seeder.sh("echo first >/mnt/reference/file");
     assert_eq!(seeder.destroy()["notes"], json!([]));
@@ -192,7 +198,9 @@ fn conforms(vmm: &'static str, more: fn(&Host)) {
 
     let has_failed = |part: &&fn(&Host)| {
         let outcome = catch_unwind(AssertUnwindSafe(|| part(&host)));
-        for left in host.api.list("/v1/sandboxes") { host.api.sandbox(left).destroy(); }
+        for left in host.api.list("/v1/sandboxes") {
+            host.api.sandbox(left).destroy();
+        }
         outcome.is_err()
     };
     let failures = [lifecycle, network, snapshots, volumes, disposal, more].iter().filter(has_failed).count();
@@ -214,7 +222,9 @@ fn five_readers(host: &Host) -> mayfly_qemu_tests::Reply {
 #[test]
 #[ignore = "boots the appliance"]
 fn qemu_conforms() {
-    conforms("qemu", |host| { five_readers(host).expect(201); });
+    conforms("qemu", |host| {
+        five_readers(host).expect(201);
+    });
 }
 
 #[test]

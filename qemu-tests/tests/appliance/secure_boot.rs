@@ -26,7 +26,9 @@ fn the_image_boots_by_pxe_and_from_disk_and_a_root_with_a_flipped_byte_does_not_
     file.read_exact_at(&mut byte, at).unwrap();
     file.write_all_at(&[!byte[0]], at).unwrap();
     // With this order, the firmware goes on to the disk.
-    for argument in &mut server.arguments { *argument = argument.replace("bootindex=1", "bootindex=3"); }
+    for argument in &mut server.arguments {
+        *argument = argument.replace("bootindex=1", "bootindex=3");
+    }
     server.power_on();
     server.expect("Mayfly cannot boot: the root of version 1 is damaged");
     server.expect("BdsDxe");

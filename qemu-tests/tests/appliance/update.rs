@@ -97,7 +97,10 @@ fn a_hibernated_sandbox_wakes_after_an_update_and_after_a_rollback() {
         bundle("2"),
         Lab::image("2").with_file_name("keys/update.key")
     ));
-    host.refused(&["host", "update", "other-qemu.tar"], &format!("could not resume these sandboxes: {}", persistent.id));
+    host.refused(
+        &["host", "update", "other-qemu.tar"],
+        &format!("could not resume these sandboxes: {}", persistent.id),
+    );
     host.refused(&["host", "update", "--strand", "other-qemu.tar"], "cut short");
 
     // Each reboot hibernates it. Version 2 has a guest of its own, so version 1's must have been kept.

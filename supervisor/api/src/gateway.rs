@@ -13,8 +13,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use mayfly_types::{Code, SandboxId};
 use tokio::net::TcpStream;
 
-use crate::Services;
-use crate::reply::{self, Failure};
+use crate::backend::Services;
+use crate::http::reply::{self, Failure};
 
 pub struct GuestGateway(Weak<Services>);
 
@@ -35,7 +35,7 @@ async fn answer(
     } else if let Some(target) = target.strip_prefix("/git/") {
         // Git shows its user a refusal that is plain text.
         services
-            .templates
+            .builds
             .relay(&sandbox, target, request)
             .await
             .map_err(|error| (reply::status(error.code), error.error))
@@ -46,7 +46,7 @@ async fn answer(
 }
 
 #[async_trait]
-impl mayfly_sandbox::Gateway for GuestGateway {
+impl mayfly_interfaces::Gateway for GuestGateway {
     async fn serve(&self, sandbox: SandboxId, stream: TcpStream) {
         let Some(services) = self.0.upgrade() else { return };
         let service = hyper::service::service_fn(|request| answer(services.clone(), sandbox.clone(), request));

@@ -1,86 +1,26 @@
 //! The /v1 HTTP API. It translates and holds no state of its own.
+//!
+//! Each layer uses only those above it:
+//!
+//! | Layer | What it holds |
+//! |---|---|
+//! | `backend` | the services behind the routes |
+//! | `http` | what all routes share: authentication, reading requests, writing replies |
+//! | `host_agent` | the client of the appliance's privileged agent |
+//! | `v1` | the handlers, in a folder for each area, and the list of routes |
+//! | `mcp` | the MCP server, whose tools are operations of /v1, and its OAuth endpoints |
+//! | `listener` | accepts connections, and sends each request to its front door |
+//! | `gateway` | what guests are served |
 
-mod agent;
-mod appliance;
-mod archives;
-mod auth;
-mod disposal;
-mod divert;
-mod environments;
-mod exec;
-mod extract;
-mod files;
-mod form;
+mod backend;
 mod gateway;
-mod host;
-mod logs;
+mod host_agent;
+mod http;
+mod listener;
 mod mcp;
-mod oauth;
-mod ports;
-mod processes;
-mod repl;
-mod reply;
-mod reports;
-mod routes;
-mod runs;
-mod sandboxes;
-mod server;
-mod snapshots;
-mod sse;
-mod states;
-mod store;
-mod supplies;
-mod templates;
-mod tenancy;
-mod text;
-mod tied;
-mod volumes;
-mod workflows;
+mod v1;
 
-use std::sync::{Arc, OnceLock};
-
-use mayfly_broker::Broker;
-use mayfly_runs::Runs;
-use mayfly_sandbox::Sandboxes;
-use mayfly_templates::Templates;
-use mayfly_tenancy::Tenancy;
-use mayfly_types::{Code, Result};
-
+pub use backend::{Backend, Services};
 pub use gateway::GuestGateway;
-pub use routes::openapi;
-pub use server::serve;
-
-/// All that needs a host on which sandboxes can run.
-pub struct Services {
-    pub sandboxes: Arc<Sandboxes>,
-    pub templates: Arc<Templates>,
-    pub broker: Arc<Broker>,
-    pub runs: Arc<Runs>,
-    pub e2b: mayfly_e2b::E2b,
-}
-
-/// What the API is a front for.
-pub struct Backend {
-    pub ledger: mayfly_ledger::Ledger,
-    pub tenancy: Arc<Tenancy>,
-    pub previews: mayfly_preview::Previews,
-    /// Set once sandboxes can be created, or it is known why they cannot.
-    pub services: OnceLock<Result<Arc<Services>>>,
-    pub public_url: Option<String>,
-    /// On an appliance, the file whose key the console shows.
-    pub console_key: Option<std::path::PathBuf>,
-}
-
-impl Backend {
-    fn services(&self) -> Result<Arc<Services>> {
-        self.services.get().cloned().ok_or_else(|| Code::NotReady.with("the supervisor is still starting"))?
-    }
-
-    fn sandboxes(&self) -> Result<Arc<Sandboxes>> {
-        Ok(self.services()?.sandboxes.clone())
-    }
-
-    fn templates(&self) -> Result<Arc<Templates>> {
-        Ok(self.services()?.templates.clone())
-    }
-}
+pub use listener::server::serve;
+pub use v1::routes::openapi;

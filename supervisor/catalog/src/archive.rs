@@ -6,13 +6,12 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 
-use anyhow::{Context, Result, bail, ensure};
 use mayfly_chunks::{CHUNK_BYTES, sparse};
-use mayfly_types::{Code, Mib, SandboxId};
+use mayfly_types::{Code, Describe, Error, Mib, Result, SandboxId};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Contents, Environment};
+use crate::model::contents::{Contents, Environment};
 
 const FORMAT: u32 = 1;
 const HEADER: &str = "mayfly.json";
@@ -40,6 +39,15 @@ struct Versioned<T> {
     holds: T,
 }
 
+/// Says what is wrong with an archive. The code is `internal`, which an import turns into `invalid_request`.
+pub fn damaged(why: impl std::fmt::Display) -> Error {
+    Error::internal(why)
+}
+
+pub fn altered(how: impl std::fmt::Display) -> Error {
+    damaged(format!("it has been altered: {how}"))
+}
+
 fn absorb(hash: &mut Sha256, name: &str, bytes: &[u8]) {
     hash.update(format!("{name} {}\n", bytes.len()));
     hash.update(bytes);
@@ -55,7 +63,9 @@ impl<W: Write> Writer<W> {
         let mut compressed = zstd::Encoder::new(target, 1)?;
         compressed.include_checksum(true)?;
         let mut writer = Self { tar: tar::Builder::new(compressed), hash: Sha256::new() };
-        writer.add(HEADER, &serde_json::to_vec(&Versioned { format: FORMAT, holds: header })?).map(|()| writer)
+        let header = serde_json::to_vec(&Versioned { format: FORMAT, holds: header }).map_err(Error::internal)?;
+        writer.add(HEADER, &header)?;
+        Ok(writer)
     }
 
     pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -66,90 +76,129 @@ impl<W: Write> Writer<W> {
         Ok(self.tar.append_data(&mut head, name, bytes)?)
     }
 
-    /// As `NAME/size`, then `NAME/OFFSET` for each chunk that is not all zeros.
+    /// Adds a sparse file as `NAME/size`, then `NAME/OFFSET` for each chunk that is not all zeros.
     pub fn add_file(&mut self, name: &str, file: &File) -> Result<()> {
         let size = file.metadata()?.len();
         self.add(&format!("{name}/size"), size.to_string().as_bytes())?;
-        sparse::pieces(file, size).try_for_each(|piece| {
-            let (offset, bytes) = piece?;
-            self.add(&format!("{name}/{offset}"), &bytes)
-        })
+        for piece in sparse::pieces(file, size) {
+            let piece = piece?;
+            self.add(&format!("{name}/{}", piece.offset), &piece.bytes)?;
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<W> {
         self.add(TRAILER, hex::encode(self.hash.clone().finalize()).as_bytes())?;
         let mut target = self.tar.into_inner()?.finish()?;
-        target.flush().map(|()| target).map_err(Into::into)
+        target.flush()?;
+        Ok(target)
     }
 }
 
 pub struct Entries<'a, 'b> {
     tar: tar::Entries<'a, Box<dyn Read + 'b>>,
-    next: Option<(String, tar::Entry<'a, Box<dyn Read + 'b>>)>,
+    peeked: Option<tar::Entry<'a, Box<dyn Read + 'b>>>,
     hash: Sha256,
 }
 
-/// Succeeds only if `take` has had every entry, and the whole is as it was written.
-pub fn read<T>(source: impl Read, take: impl FnOnce(Header, &mut Entries<'_, '_>) -> Result<T>) -> Result<T> {
-    let mut archive = tar::Archive::new(Box::new(zstd::Decoder::new(source)?) as Box<dyn Read>);
-    // Otherwise a long name of any size would be read into memory.
-    let mut entries = Entries { tar: archive.entries()?.raw(true), next: None, hash: Sha256::new() };
-    let header = entries.take(HEADER, MAX_HEADER_BYTES).context("it is no archive of Mayfly's")?;
-    let Versioned { format, holds } = serde_json::from_slice::<Versioned<serde_json::Value>>(&header)?;
-    ensure!(format == FORMAT, "it has format {format}, which this version cannot read");
-    let value = take(serde_json::from_value(holds).context("its header is damaged")?, &mut entries)?;
+/// An entry, named without the prefix under which it was found.
+pub struct Entry {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
 
-    let expected = hex::encode(entries.hash.clone().finalize());
-    ensure!(entries.take(TRAILER, 64)? == expected.as_bytes(), "it has been altered: its checksum does not match");
-    ensure!(entries.tar.next().transpose()?.is_none(), "it has been altered: it goes on past its end");
-    let padding =
-        io::copy(&mut archive.into_inner().take(MAX_PADDING_BYTES), &mut io::sink()).context("it is cut short")?;
-    ensure!(padding < MAX_PADDING_BYTES, "it has been altered: it goes on past its end");
+/// Reads an archive. This succeeds only if `take` has taken every entry, and the whole is as it was written.
+pub fn read<T, E: From<Error>>(
+    source: impl Read,
+    take: impl FnOnce(Header, &mut Entries<'_, '_>) -> Result<T, E>,
+) -> Result<T, E> {
+    let decoder = zstd::Decoder::new(source).map_err(Error::from)?;
+    let mut archive = tar::Archive::new(Box::new(decoder) as Box<dyn Read>);
+    // Without `raw`, a long name of any size would be read into memory.
+    let tar = archive.entries().map_err(Error::from)?.raw(true);
+    let mut entries = Entries { tar, peeked: None, hash: Sha256::new() };
+    let header = entries.header()?;
+    let value = take(header, &mut entries)?;
+    entries.trailer()?;
+
+    let mut rest = archive.into_inner().take(MAX_PADDING_BYTES);
+    let padding = io::copy(&mut rest, &mut io::sink()).describe("it is cut short")?;
+    if padding >= MAX_PADDING_BYTES {
+        return Err(altered("it goes on past its end").into());
+    }
     Ok(value)
 }
 
-impl Entries<'_, '_> {
-    /// The name of the next entry.
-    pub fn peek(&mut self) -> Result<String> {
-        if self.next.is_none() {
-            let entry = self.tar.next().context("it is cut short")?.context("it is cut short or damaged")?;
-            let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-            self.next = Some((name, entry));
+impl<'a, 'b> Entries<'a, 'b> {
+    fn header(&mut self) -> Result<Header> {
+        let bytes = self.take(HEADER, MAX_HEADER_BYTES).describe("it is no archive of Mayfly's")?;
+        let Versioned::<serde_json::Value> { format, holds } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if format != FORMAT {
+            return Err(damaged(format!("it has format {format}, which this version cannot read")));
         }
-        Ok(self.next.as_ref().map(|(name, _)| name.clone()).unwrap_or_default())
+        serde_json::from_value(holds).map_err(|error| damaged(format!("its header is damaged: {error}")))
     }
 
-    pub fn peek_size(&mut self) -> Result<u64> {
-        self.peek().map(|_| self.next.as_ref().map_or(0, |(_, entry)| entry.size()))
-    }
-
-    pub fn take(&mut self, expected: &str, limit: u64) -> Result<Vec<u8>> {
-        let found = self.peek()?;
-        let Some((_, mut entry)) = self.next.take().filter(|_| found == expected) else {
-            bail!("it has been altered: {found:?} is where `{expected}` should be");
-        };
-        ensure!(entry.size() <= limit, Code::TooLarge.with(format!("its `{expected}` is over {limit} bytes")));
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes).context("it is cut short or damaged")?;
-        ensure!(bytes.len() as u64 == entry.size(), "it is cut short");
-        absorb(&mut self.hash, expected, &bytes);
-        Ok(bytes)
-    }
-
-    /// The next entry, if its name begins with `prefix`, and the rest of its name.
-    pub fn under(&mut self, prefix: &str, limit: u64) -> Result<Option<(String, Vec<u8>)>> {
-        let name = self.peek()?;
-        name.strip_prefix(prefix).map(|rest| Ok((rest.into(), self.take(&name, limit)?))).transpose()
-    }
-
-    pub fn chunks(&mut self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        while let Some((_, bytes)) = self.under("chunks/", CHUNK_BYTES)? {
-            visit(&bytes)?;
+    fn trailer(&mut self) -> Result<()> {
+        let expected = hex::encode(self.hash.clone().finalize());
+        if self.take(TRAILER, 64)? != expected.as_bytes() {
+            return Err(altered("its checksum does not match"));
+        }
+        if self.tar.next().transpose()?.is_some() {
+            return Err(altered("it goes on past its end"));
         }
         Ok(())
     }
 
-    /// Reads what `add_file` wrote into an empty file. `admit` is told how much has come so far.
+    fn next(&mut self) -> Result<tar::Entry<'a, Box<dyn Read + 'b>>> {
+        if let Some(entry) = self.peeked.take() {
+            return Ok(entry);
+        }
+        self.tar.next().ok_or_else(|| damaged("it is cut short"))?.describe("it is cut short or damaged")
+    }
+
+    /// Gives the name of the next entry.
+    pub fn peek(&mut self) -> Result<String> {
+        let entry = self.next()?;
+        Ok(String::from_utf8_lossy(&self.peeked.insert(entry).path_bytes()).into_owned())
+    }
+
+    pub fn peek_size(&mut self) -> Result<u64> {
+        let entry = self.next()?;
+        Ok(self.peeked.insert(entry).size())
+    }
+
+    pub fn take(&mut self, expected: &str, limit: u64) -> Result<Vec<u8>> {
+        let found = self.peek()?;
+        if found != expected {
+            return Err(altered(format!("{found:?} is where `{expected}` should be")));
+        }
+        let mut entry = self.next()?;
+        if entry.size() > limit {
+            return Err(Code::TooLarge.with(format!("its `{expected}` is over {limit} bytes")));
+        }
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes).describe("it is cut short or damaged")?;
+        if bytes.len() as u64 != entry.size() {
+            return Err(damaged("it is cut short"));
+        }
+        absorb(&mut self.hash, expected, &bytes);
+        Ok(bytes)
+    }
+
+    /// Takes the next entry if its name begins with `prefix`.
+    pub fn take_under(&mut self, prefix: &str, limit: u64) -> Result<Option<Entry>> {
+        let whole_name = self.peek()?;
+        let Some(name) = whole_name.strip_prefix(prefix) else { return Ok(None) };
+        Ok(Some(Entry { name: name.into(), bytes: self.take(&whole_name, limit)? }))
+    }
+
+    /// Takes the next entry if it is a chunk.
+    pub fn take_chunk(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(self.take_under("chunks/", CHUNK_BYTES)?.map(|entry| entry.bytes))
+    }
+
+    /// Reads what [`Writer::add_file`] wrote into an empty file. `admit` is told how much has come so far.
     pub fn file(
         &mut self,
         name: &str,
@@ -157,14 +206,17 @@ impl Entries<'_, '_> {
         limit: u64,
         mut admit: impl FnMut(u64) -> Result<()>,
     ) -> Result<()> {
-        let size: u64 = str::from_utf8(&self.take(&format!("{name}/size"), 20)?)?.parse()?;
-        ensure!(size <= limit, Code::TooLarge.with(format!("its `{name}` is over {limit} bytes")));
+        let digits = self.take(&format!("{name}/size"), 20)?;
+        let size: u64 = str::from_utf8(&digits).map_err(damaged)?.parse().map_err(damaged)?;
+        if size > limit {
+            return Err(Code::TooLarge.with(format!("its `{name}` is over {limit} bytes")));
+        }
         target.set_len(size)?;
         let mut end = 0;
         let mut total = 0;
-        while let Some((offset, bytes)) = self.under(&format!("{name}/"), CHUNK_BYTES)? {
+        while let Some(Entry { name: offset, bytes }) = self.take_under(&format!("{name}/"), CHUNK_BYTES)? {
             let fits = |offset: &u64| *offset >= end && offset.saturating_add(bytes.len() as u64) <= size;
-            let offset = offset.parse().ok().filter(fits).context("it has been altered: a piece is out of place")?;
+            let offset = offset.parse().ok().filter(fits).ok_or_else(|| altered("a piece is out of place"))?;
             end = offset + CHUNK_BYTES;
             total += bytes.len() as u64;
             admit(total)?;

@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Context;
 use bytes::{Buf, Bytes};
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit};
 use futures_util::{StreamExt, TryStreamExt};
 use mayfly_outbound::Outbound;
 use mayfly_types::config::Config;
-use mayfly_types::{Code, InstanceId};
+use mayfly_types::{Code, Error, InstanceId, Result};
 use mayfly_util::failpoint;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::client::{HttpClient, HttpConnector};
@@ -28,7 +28,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Used for one pack only, so a part's number can be its nonce.
+/// Each key is used for one pack only, so a part's number can be its nonce.
 pub type Key = [u8; 32];
 
 #[derive(Debug)]
@@ -43,13 +43,14 @@ impl HttpConnector for Connector {
 #[derive(Clone)]
 pub struct Bucket {
     objects: AmazonS3,
-    /// Of this supervisor's objects, as a path and as a URL.
+    /// The path under which this supervisor's objects are.
     prefix: String,
+    /// The URL of that path.
     url: String,
 }
 
-fn failed(error: impl std::fmt::Display) -> anyhow::Error {
-    Code::BucketFailed.with(format!("the bucket failed: {:.600}", error.to_string())).into()
+fn failed(error: impl std::fmt::Display) -> Error {
+    Code::BucketFailed.with(format!("the bucket failed: {:.600}", error.to_string()))
 }
 
 fn nonce(part: u64) -> chacha20poly1305::XNonce {
@@ -59,7 +60,7 @@ fn nonce(part: u64) -> chacha20poly1305::XNonce {
 }
 
 impl Bucket {
-    pub fn open(config: &Config, instance: &InstanceId, outbound: &Outbound) -> Result<Option<Self>> {
+    pub fn open(config: &Config, instance: &InstanceId, outbound: &Outbound) -> anyhow::Result<Option<Self>> {
         let Some([server, name, prefix]) = config.bucket()? else { return Ok(None) };
         // Without both, the client would go asking the metadata address for some.
         let credential = |key: &str, given: &Option<String>| {
@@ -88,9 +89,10 @@ impl Bucket {
     }
 
     fn path_of(&self, url: &str) -> Result<Path> {
-        let pack =
-            url.strip_prefix(&self.url).with_context(|| format!("`s3_url` now leads to {} instead", self.url))?;
-        Ok(Path::parse(format!("{}/{pack}", self.prefix))?)
+        let Some(pack) = url.strip_prefix(&self.url) else {
+            return Err(Error::internal(format!("`s3_url` now leads to {} instead", self.url)));
+        };
+        Path::parse(format!("{}/{pack}", self.prefix)).map_err(Error::internal)
     }
 
     async fn list(&self, prefix: &Path) -> Result<Vec<Path>> {
@@ -104,10 +106,11 @@ impl Bucket {
         Ok(paths)
     }
 
-    /// The URL of each pack. Anything else under the prefix is one by itself.
+    /// Lists the URL of each pack. Any other object under the prefix counts as a pack by itself.
     pub async fn packs(&self) -> Result<BTreeSet<String>> {
         let pack = |path: &Path| Some(self.url_of(path.as_ref().strip_prefix(&self.prefix)?.split('/').nth(1)?));
-        Ok(self.list(&Path::parse(&self.prefix)?).await?.iter().filter_map(pack).collect())
+        let prefix = Path::parse(&self.prefix).map_err(Error::internal)?;
+        Ok(self.list(&prefix).await?.iter().filter_map(pack).collect())
     }
 
     pub async fn parts(&self, url: &str) -> Result<Vec<Path>> {
@@ -119,15 +122,14 @@ impl Bucket {
         }
     }
 
-    /// Tells whether there was anything, and looks again afterwards.
+    /// Deletes a pack, and confirms that it is gone. Tells whether there was anything to delete.
     pub async fn delete(&self, url: &str) -> Result<bool> {
         let parts = self.parts(url).await?;
         let deletions = self.objects.delete_stream(futures_util::stream::iter(parts.clone()).map(Ok).boxed());
         deletions.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(failed)?;
-        ensure!(
-            parts.is_empty() || self.parts(url).await?.is_empty(),
-            "its objects are still listed after their deletion"
-        );
+        if !parts.is_empty() && !self.parts(url).await?.is_empty() {
+            return Err(Error::internal("its objects are still listed after their deletion"));
+        }
         Ok(!parts.is_empty())
     }
 
@@ -146,7 +148,7 @@ impl Bucket {
     }
 }
 
-/// Its calls block. Every part but the last is full.
+/// The parts of one pack, of which all but the last are full. Its methods block.
 struct Pack {
     objects: AmazonS3,
     path: Path,
@@ -163,9 +165,11 @@ impl Pack {
 
     fn put(&mut self, plain: &[u8]) -> Result<()> {
         let (path, nonce) = self.advance();
-        let sealed = self.cipher.encrypt(&nonce, plain).map_err(|error| anyhow!("cannot encrypt: {error}"))?;
+        let sealed =
+            self.cipher.encrypt(&nonce, plain).map_err(|error| Error::internal(format!("cannot encrypt: {error}")))?;
         self.runtime.block_on(failpoint::step("upload"))?;
-        self.runtime.block_on(self.objects.put(&path, sealed.into())).map(drop).map_err(failed)
+        self.runtime.block_on(self.objects.put(&path, sealed.into())).map_err(failed)?;
+        Ok(())
     }
 
     fn get(&mut self) -> Result<Vec<u8>> {
@@ -173,16 +177,14 @@ impl Pack {
         let get = async {
             failpoint::step("download").await?;
             let object = self.objects.get(&path).await.map_err(failed)?;
-            ensure!(object.meta.size <= (PART_BYTES + TAG_BYTES) as u64, failed(format!("{path} is too large")));
+            if object.meta.size > (PART_BYTES + TAG_BYTES) as u64 {
+                return Err(failed(format!("{path} is too large")));
+            }
             object.bytes().await.map_err(failed)
         };
         let sealed = self.runtime.block_on(get)?;
         self.cipher.decrypt(&nonce, &*sealed).map_err(|_| failed(format!("{path} is corrupt")))
     }
-}
-
-fn into_io(error: anyhow::Error) -> io::Error {
-    io::Error::other(crate::explain(error))
 }
 
 pub struct Upload {
@@ -194,14 +196,17 @@ pub struct Upload {
 
 impl Upload {
     fn send(&mut self) -> Result<()> {
-        ensure!(!self.cancel.is_cancelled(), "it is no longer wanted");
+        if self.cancel.is_cancelled() {
+            return Err(Error::internal("it is no longer wanted"));
+        }
         self.bytes += (self.part.len() + TAG_BYTES) as u64;
         self.pack.put(&std::mem::take(&mut self.part))
     }
 
-    /// Gives the size of its objects.
+    /// Sends the last part, and gives the size of the pack's objects.
     pub fn finish(mut self) -> Result<u64> {
-        self.send().map(|()| self.bytes)
+        self.send()?;
+        Ok(self.bytes)
     }
 }
 
@@ -211,7 +216,7 @@ impl Write for Upload {
         self.part.extend(&bytes[..length]);
         if self.part.len() == PART_BYTES {
             // After a failure the pack has a gap, so nothing more may be sent.
-            self.send().inspect_err(|_| self.cancel.cancel()).map_err(into_io)?;
+            self.send().inspect_err(|_| self.cancel.cancel()).map_err(io::Error::other)?;
         }
         Ok(length)
     }
@@ -230,7 +235,7 @@ pub struct Download {
 impl Read for Download {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.part.is_empty() && !self.is_last {
-            self.part = self.pack.get().map_err(into_io)?.into();
+            self.part = self.pack.get().map_err(io::Error::other)?.into();
             self.is_last = self.part.len() < PART_BYTES;
         }
         (&mut self.part).reader().read(buffer)

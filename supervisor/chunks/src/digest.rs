@@ -49,4 +49,3 @@ impl From<Digest> for String {
         digest.to_string()
     }
 }
-

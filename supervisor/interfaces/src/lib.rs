@@ -21,7 +21,6 @@ mod storage;
 pub use admin::{HostAdmin, ResourceRecords};
 pub use bundle::Interfaces;
 pub use guest::{GuestAccess, PreviewAccess, PreviewPolicy};
-pub use local::LocalHost;
 pub use mayfly_catalog::Export;
 pub use mayfly_sandbox::{Access, Console, Gateway, Output, OutputEvent, RunningCode, Sample, Spot, Tunnel};
 pub use reports::Reports;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use jiff::Timestamp;
 use mayfly_ledger::Ledger;
-use mayfly_sandbox::{Host, Sandboxes};
+use mayfly_sandbox::{HostParts, OpenedHost, Sandboxes, open_host};
 use mayfly_tenancy::{Caller, Tenancy};
 use mayfly_types::config::{AcceleratorChoice, Config, LauncherChoice, OnStop};
 use mayfly_types::{Finding, Key, Reason, Role};
@@ -55,9 +56,14 @@ pub async fn run(config: Config, scope: Scope) -> Result<()> {
     let clock = mayfly_util::system_clock();
     let tenancy = Tenancy::new(ledger.clone(), vault.clone(), clock.clone());
 
-    let host = Host::open(config, &data.instance, ledger.clone(), vault, clock).await?;
-    let mut problems = empty(&host, &tenancy, scope).await?;
-    problems.extend(host.close().await.err().map(|error| format!("{error:#}")));
+    let now = clock();
+    let parts =
+        HostParts { config: Arc::new(config), instance: data.instance.clone(), ledger: ledger.clone(), vault, clock };
+    let opened = open_host(parts).await?;
+    let mut problems = empty(&opened, &tenancy, scope, now).await?;
+    if let Err(error) = opened.host.close().await {
+        problems.push(format!("{error:#}"));
+    }
     let outside = mayfly_sandbox::outside_resources_left(&ledger).await?;
     note_outside(&data.path.join(OUTSIDE_NOTE), outside)?;
     if scope.all && outside > 0 {
@@ -84,7 +90,7 @@ fn for_disposal(mut config: Config) -> Result<Config> {
 }
 
 /// Gives all that went wrong. Once it has begun to destroy, one step's failure stops no other.
-async fn empty(host: &Arc<Host>, tenancy: &Tenancy, scope: Scope) -> Result<Vec<String>> {
+async fn empty(opened: &OpenedHost, tenancy: &Tenancy, scope: Scope, now: Timestamp) -> Result<Vec<String>> {
     // A supervisor makes this organization before it makes anything else.
     let Some(org) = tenancy.orgs().await?.into_iter().find(|org| org.operator) else { return Ok(Vec::new()) };
     // Root needs no key. The event log names this in the place of one.
@@ -95,22 +101,22 @@ async fn empty(host: &Arc<Host>, tenancy: &Tenancy, scope: Scope) -> Result<Vec<
         name,
         role: Role::Admin,
         sandbox: None,
-        created_at: host.now(),
+        created_at: now,
         expires_at: None,
         revoked_at: None,
     };
     let caller = Caller { org, key };
 
-    let sandboxes = Sandboxes::start(host.clone(), &CancellationToken::new()).await?;
+    let sandboxes = Sandboxes::start(opened.host.clone(), &CancellationToken::new()).await?;
     let mut steps: Vec<Result<()>> = Vec::new();
     if scope.all {
         sandboxes.end_all(Reason::Requested).await;
-        steps.push(sandboxes.catalog().delete_remote(&caller).await.context("cannot empty the bucket"));
+        steps.push(opened.catalog.delete_remote(&caller).await.context("cannot empty the bucket"));
     } else {
         sandboxes.hibernate_persistent().await.context("nothing was destroyed: make room, or give `--all`")?;
     }
     steps.push(sandboxes.repair(&caller).await.map(drop).context("cannot remove the orphans"));
-    steps.push(sandboxes.stop().await);
+    steps.push(sandboxes.stop().await.map_err(Into::into));
     let mut problems: Vec<_> = steps.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     match sandboxes.audit().await {
         Ok(mut audit) => {

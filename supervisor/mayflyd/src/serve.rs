@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use mayfly_api::Backend;
 use mayfly_ledger::Ledger;
-use mayfly_sandbox::{Host, Sandboxes};
+use mayfly_sandbox::{HostParts, Sandboxes, open_host};
 use mayfly_tenancy::Tenancy;
 use mayfly_types::Code;
 use mayfly_types::appliance::SupervisorState;
@@ -78,7 +78,9 @@ async fn serve(mut config: Config) -> Result<()> {
     let console_key = config.appliance.then(|| credentials::admin_key_file(&config));
     let previews = mayfly_preview::Previews::new(&config, &vault, clock.clone());
     let backend = Arc::new(Backend {
+        records: Arc::new(ledger.clone()),
         ledger: ledger.clone(),
+        clock: clock.clone(),
         tenancy,
         previews,
         services: OnceLock::new(),
@@ -86,9 +88,10 @@ async fn serve(mut config: Config) -> Result<()> {
         console_key,
     });
     let api = tokio::spawn(mayfly_api::serve(listener, tls, backend.clone(), stop.clone()));
-    let host = Host::open(config.clone(), &data.instance, ledger, vault, clock).await;
+    let parts = HostParts { config: Arc::new(config.clone()), instance: data.instance.clone(), ledger, vault, clock };
+    let host = open_host(parts.clone()).await;
     let started = match &host {
-        Ok(host) => Started::start(host, &backend.tenancy, &stop).await,
+        Ok(opened) => Started::start(&parts, opened, &backend.tenancy, &stop).await,
         Err(error) => Err(anyhow::anyhow!("{error:#}")),
     };
     backend.services.get_or_init(|| match &started {
@@ -123,7 +126,7 @@ async fn serve(mut config: Config) -> Result<()> {
     }
     .await;
     let closed = match host {
-        Ok(host) => host.close().await,
+        Ok(opened) => opened.host.close().await,
         Err(_) => Ok(()),
     };
     if let (Err(_), Err(error)) = (&served, &closed) {

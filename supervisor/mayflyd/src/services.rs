@@ -6,8 +6,9 @@ use anyhow::Result;
 use mayfly_api::{GuestGateway, Services};
 use mayfly_broker::{Broker, BrokerParts};
 use mayfly_e2b::E2b;
+use mayfly_interfaces::Interfaces;
 use mayfly_runs::{Runs, RunsParts};
-use mayfly_sandbox::{Host, Sandboxes};
+use mayfly_sandbox::{HostParts, OpenedHost, Sandboxes};
 use mayfly_templates::Templates;
 use mayfly_tenancy::Tenancy;
 use tokio_util::sync::CancellationToken;
@@ -21,60 +22,67 @@ pub struct Started {
 
 impl Started {
     /// Adopts what the last supervisor left, starts each service after those that it uses, and opens the gateway.
-    pub async fn start(host: &Arc<Host>, tenancy: &Arc<Tenancy>, stop: &CancellationToken) -> Result<Self> {
+    pub async fn start(
+        parts: &HostParts,
+        opened: &OpenedHost,
+        tenancy: &Arc<Tenancy>,
+        stop: &CancellationToken,
+    ) -> Result<Self> {
+        let HostParts { config, ledger, vault, clock, .. } = parts;
+        let OpenedHost { host, outbound, catalog } = opened;
         let sandboxes = Sandboxes::start(host.clone(), stop).await?;
 
         let templates = Templates::open(mayfly_templates::Dependencies {
             sandboxes: sandboxes.clone(),
             tenancy: tenancy.clone(),
-            catalog: host.catalog.clone(),
-            config: host.config.clone(),
-            ledger: host.ledger.clone(),
-            vault: host.vault.clone(),
-            outbound: host.outbound.clone(),
-            clock: host.clock.clone(),
+            catalog: catalog.clone(),
+            config: config.clone(),
+            ledger: ledger.clone(),
+            vault: vault.clone(),
+            outbound: outbound.clone(),
+            clock: clock.clone(),
         })
         .await?;
 
         let broker = Broker::from_parts(BrokerParts {
-            ledger: host.ledger.clone(),
-            vault: host.vault.clone(),
-            clock: host.clock.clone(),
-            outbound: host.outbound.clone(),
+            ledger: ledger.clone(),
+            vault: vault.clone(),
+            clock: clock.clone(),
+            outbound: outbound.clone(),
             sandboxes: sandboxes.clone(),
         });
 
+        let interfaces = Interfaces::local(sandboxes.clone(), catalog.clone());
         let e2b = E2b::open(mayfly_e2b::Dependencies {
-            sandboxes: sandboxes.clone(),
-            templates: templates.clone(),
+            host: interfaces.clone(),
+            builds: templates.clone(),
             tenancy: tenancy.clone(),
-            catalog: host.catalog.clone(),
-            config: host.config.clone(),
-            vault: host.vault.clone(),
-            clock: host.clock.clone(),
+            config: config.clone(),
+            vault: vault.clone(),
+            clock: clock.clone(),
         });
 
         let runs = Runs::open(RunsParts {
-            config: host.config.clone(),
-            ledger: host.ledger.clone(),
-            vault: host.vault.clone(),
-            clock: host.clock.clone(),
-            outbound: host.outbound.clone(),
-            catalog: host.catalog.clone(),
+            config: config.clone(),
+            ledger: ledger.clone(),
+            vault: vault.clone(),
+            clock: clock.clone(),
+            outbound: outbound.clone(),
+            catalog: catalog.clone(),
             sandboxes: sandboxes.clone(),
             tenancy: tenancy.clone(),
             broker: broker.clone(),
         })
         .await?;
 
-        let services = Arc::new(Services { sandboxes: sandboxes.clone(), templates, broker, runs, e2b });
+        let services = Arc::new(Services { host: interfaces, builds: templates, broker, runs, e2b });
         sandboxes.open_gateway(Arc::new(GuestGateway::new(&services)));
         Ok(Self { sandboxes, services })
     }
 
     /// Ends runs and builds first, because they dispose of their sandboxes as they end.
     pub async fn stop(&self) -> Result<()> {
-        tokio::join!(self.services.runs.stop(), self.services.templates.stop());
-        self.sandboxes.stop().await
+        tokio::join!(self.services.runs.stop(), self.services.builds.stop());
+        Ok(self.sandboxes.stop().await?)
     }
 }

@@ -331,7 +331,7 @@ impl Kind for Network {
             Some(link) if pooled => {
                 ensure!(!link.alias.is_empty(), "link {} is a spare of the pool", link.name);
                 self.site.netlink.set_alias(link.index, "").await?;
-Ok(Gone::Released)
+                Ok(Gone::Released)
             }
             link => self.destroy(link, index).await,
         }

@@ -160,8 +160,8 @@ impl Slot {
         let resolver = Resolver { name_servers: self.site.name_servers.clone(), egress: self.egress.clone() };
         let gateway = gateway::listen(listener, machine.clone(), self.site.gateway.clone());
         let serve = async {
-tokio::join!(resolver.serve(sockets), gateway);
-};
+            tokio::join!(resolver.serve(sockets), gateway);
+        };
         *lock(&self.servers) = Some(AbortOnDropHandle::new(tokio::spawn(serve)));
         Ok(())
     }

@@ -20,7 +20,7 @@ mod llm;
 mod rules;
 mod service;
 mod shared;
-mod shim;
 
 pub use rules::cron::preview;
 pub use service::front::{Runs, RunsParts};
+pub use shared::files::OpenedFile;

@@ -92,7 +92,8 @@ async fn only_an_operator_reaches_another_organization() {
     let again = tenancy.create_org(operator, request(), IdempotencyKey::default()).await;
     assert_eq!(again.unwrap_err().code, Code::Conflict);
 
-    let key = fixture.key(CreateKey { org: Some("tenant".into()), role: Some(Role::Admin), ..CreateKey::default() }).await;
+    let key =
+        fixture.key(CreateKey { org: Some("tenant".into()), role: Some(Role::Admin), ..CreateKey::default() }).await;
     let tenant = tenancy.authenticate(&key.key).await.unwrap();
     assert_eq!(tenancy.org_for(&tenant, Some("default".into())).await.unwrap_err().code, Code::Forbidden);
     assert_eq!(tenancy.revoke_key(&tenant, operator.key.id.to_string()).await.unwrap_err().code, Code::NotFound);

@@ -1,6 +1,7 @@
 //! Small tools that every supervisor crate may use. None of them knows about sandboxes, the ledger or the store.
 
 mod clock;
+pub mod convert;
 pub mod failpoint;
 mod keyed_mutex;
 mod mutex;

@@ -64,12 +64,21 @@ impl Port {
             Some(listener) => poll_fn(|cx| listener.poll_accept(cx)).await?,
             None => open_device().await?,
         };
-        Ok(Self { file, listener, successor: None, scratch: vec![0; 64 * 1024].into(), input: BytesMut::new(), payload: Bytes::new(), hello: None })
+        Ok(Self {
+            file,
+            listener,
+            successor: None,
+            scratch: vec![0; 64 * 1024].into(),
+            input: BytesMut::new(),
+            payload: Bytes::new(),
+            hello: None,
+        })
     }
 
     /// A snapshot breaks a connection without waking whoever waits on it, so the next one ends its session.
     fn is_superseded(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
-        if self.successor.is_none() && let Some(listener) = &self.listener
+        if self.successor.is_none()
+            && let Some(listener) = &self.listener
             && let Poll::Ready(accepted) = listener.poll_accept(cx)
         {
             self.successor = Some(accepted?);

@@ -82,9 +82,9 @@ async fn call(state: Rc<State>, mut receiver: Receiver, mut response: SendRespon
         Request::Freeze => {
             let freeze = state.disks.freeze();
             Box::new(move |call| {
-freeze().map_err(failure)?;
-call.reply(&Reply::Done)
-})
+                freeze().map_err(failure)?;
+                call.reply(&Reply::Done)
+            })
         }
         Request::Stat { path } => Box::new(move |call| call.stat(Path::new(&path))),
         Request::ListDir { path } => Box::new(move |call| call.list(Path::new(&path))),
@@ -103,8 +103,8 @@ call.reply(&Reply::Done)
                 // The reply goes out meanwhile.
                 tokio::time::sleep(REPLY_TIME).await;
                 if let Err(error) = state.disks.mount_pending() {
-eprintln!("mayfly-init: {error:#}");
-}
+                    eprintln!("mayfly-init: {error:#}");
+                }
             }
             return Ok(());
         }
@@ -206,9 +206,9 @@ async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: 
         Request::Resize { id, size } => table.get(&id)?.resize(size)?,
         Request::Processes { id } => {
             let processes = match id {
-Some(id) => vec![table.get(&id)?],
-None => table.all(),
-};
+                Some(id) => vec![table.get(&id)?],
+                None => table.all(),
+            };
             for process in processes {
                 sender.message(&process.describe()).await?;
             }

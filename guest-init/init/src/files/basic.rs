@@ -157,7 +157,9 @@ impl FileCall<'_> {
         fs::create_dir_all(directory).map_err(failed)?;
         let partial = Partial(directory.join(format!(".mayfly-upload-{}", gettid())));
         let mut file = File::create_new(&partial.0).map_err(failed)?;
-        if user.is_none() && let Some(old) = &old {
+        if user.is_none()
+            && let Some(old) = &old
+        {
             fchown(&file, Some(old.uid()), Some(old.gid())).map_err(failed)?;
         }
         if let Some(mode) = mode.or(old.map(|old| old.mode() & 0o7777)) {

@@ -80,7 +80,8 @@ fn entries(directory: &Path) -> io::Result<Vec<Entry>> {
 }
 
 fn is_ignored(name: &OsString, path: &Path) -> bool {
-    IGNORED_NAMES.iter().any(|ignored| name == ignored) || IGNORED_PATHS.iter().any(|ignored| path == Path::new(ignored))
+    IGNORED_NAMES.iter().any(|ignored| name == ignored)
+        || IGNORED_PATHS.iter().any(|ignored| path == Path::new(ignored))
 }
 
 /// Says what has happened to a file of the upper layer.

@@ -88,8 +88,8 @@ fn mount_over(target: &str) -> Result<File> {
     }
     if !path.exists() {
         if let Some(parent) = path.parent() {
-fs::create_dir_all(parent)?;
-}
+            fs::create_dir_all(parent)?;
+        }
         File::create(target).with_context(|| format!("cannot create {target}"))?;
     }
     let name = target.rsplit('/').next().unwrap_or(target);

@@ -19,8 +19,8 @@ pub fn configure() -> Result<()> {
     let change = |link: &str, request, value| {
         let mut message = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: value };
         for (character, byte) in message.ifr_name.iter_mut().zip(link.bytes()) {
-*character = byte as libc::c_char;
-}
+            *character = byte as libc::c_char;
+        }
         // SAFETY: each of these requests reads one `ifreq`.
         Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), request, &message) })
             .with_context(|| format!("cannot configure {link}"))

@@ -43,7 +43,8 @@ pub fn report(count: usize) -> anyhow::Result<()> {
         "image": "mayfly/base", "forwardPorts": [8000], "postStartCommand": "python -m http.server",
         "customizations": {"mayfly": {"ready": "curl --silent --fail localhost:8000"}},
     });
-    let prebuild = time_of(|| forge.release(&[(".devcontainer.json", &definition.to_string()), ("index.html", "hello")]));
+    let prebuild =
+        time_of(|| forge.release(&[(".devcontainer.json", &definition.to_string()), ("index.html", "hello")]));
     println!("\nfrom a push to its prebuild: {:.1} s", prebuild.as_secs_f64());
     report_rebuild(&rig);
 

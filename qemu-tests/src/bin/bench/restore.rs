@@ -47,7 +47,8 @@ fn report_snapshots(rig: &Rig, count: usize) {
     }
 
     println!("\n{:<36}{:>10}{:>10}", format!("snapshot of 10 MiB, median of {count}"), "512 MiB", "2048 MiB");
-    let rows = [("stored, MiB", "size_bytes", MIB), ("pause, ms", "pause_ms", 1.0), ("whole call, ms", "total_ms", 1.0)];
+    let rows =
+        [("stored, MiB", "size_bytes", MIB), ("pause, ms", "pause_ms", 1.0), ("whole call, ms", "total_ms", 1.0)];
     for (name, field, unit) in rows {
         let small = median(&of_small, field) / unit;
         let large = median(&of_large, field) / unit;

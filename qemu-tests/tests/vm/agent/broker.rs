@@ -149,8 +149,8 @@ fn a_hostile_model_gets_no_secret_writes_nothing_smuggles_nothing_and_is_stopped
     let run = api.result_of(&knowing);
     assert_eq!(run["output"], "It is [secret].");
     let pieces = api.events_of(&knowing, "text");
-let streamed: String = pieces.iter().map(|event| event["text"].as_str().unwrap()).collect();
-assert_eq!(streamed, "It is [secret].");
+    let streamed: String = pieces.iter().map(|event| event["text"].as_str().unwrap()).collect();
+    assert_eq!(streamed, "It is [secret].");
     assert_has_no_token(&api.get(&format!("/v1/files/{}", run["files"][0]["id"].as_str().unwrap())).text);
     for run in [path, knowing] {
         assert_has_no_token(

@@ -68,7 +68,8 @@ fn a_cut_stream_or_a_crash_is_never_free_and_leaves_no_hold_and_compute_counts()
     provider.script("sleep", [Turn::call("shell", json!({"command": "sleep 999", "timeout_seconds": 999}))]);
     let free = json!({"name": "free", "api": "openai", "base_url": format!("{}/v1", provider.server.url), "api_key": Provider::KEY});
     api.post("/v1/models", free).expect(201);
-    let sleeping_run = api.start_run(json!({"prompt": "sleep", "model": "free", "shell": true, "max_cost_micros": 1200}));
+    let sleeping_run =
+        api.start_run(json!({"prompt": "sleep", "model": "free", "shell": true, "max_cost_micros": 1200}));
     let run = api.result_of(&api.start_run(json!({"prompt": "cut", "model": "anthropic"})));
     // The first call could have been for 4,096 tokens at 5 micros each.
     assert_eq!(run["output"], "ok", "{run}");

@@ -22,7 +22,9 @@ fn spares(rig: &Rig, count: usize) -> Vec<String> {
 }
 
 fn make_busy(rig: &Rig, request: &Value, creates: usize) {
-    for _ in 0..creates { rig.api().create(request.clone()).destroy(); }
+    for _ in 0..creates {
+        rig.api().create(request.clone()).destroy();
+    }
 }
 
 #[track_caller]
@@ -74,7 +76,9 @@ fn a_spare_is_used_once_and_takes_its_identity_policy_and_bill_when_claimed() {
     // A spare that has died costs a create nothing but time.
     make_busy(&rig, &json!({}), 3);
     let machines = spares(&rig, 2);
-    for vmm in &rig.vmms() { rig.signal(vmm, "KILL"); }
+    for vmm in &rig.vmms() {
+        rig.signal(vmm, "KILL");
+    }
     let fresh = rig.create();
     assert_eq!(fresh.sh("echo served"), "served");
     assert!(machines.iter().all(|machine| !fresh.destroy()["resources"].to_string().contains(machine)));
@@ -103,7 +107,9 @@ fn spares_give_way_to_sandboxes_and_go_when_demand_does() {
         api.with_volume(name, false)
     });
     assert_holds_only(&rig, &all.each_ref());
-    for sandbox in &all { sandbox.destroy(); }
+    for sandbox in &all {
+        sandbox.destroy();
+    }
 
     rig.stop();
     rig.flags[3] = "8".into();

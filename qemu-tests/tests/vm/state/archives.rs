@@ -104,14 +104,18 @@ fn a_backup_taken_under_load_restores_with_its_secrets_and_volumes_whole() {
     let bucket = Bucket::attach(&mut rig);
     rig.serve();
     let api = rig.api();
-    for name in ["asleep", "busy"] { api.create_volume(name, 128); }
+    for name in ["asleep", "busy"] {
+        api.create_volume(name, 128);
+    }
     let hibernated = api.create(json!({"secret_env": {"TOKEN": "hunter2"}, "volumes": [{"name": "asleep"}]}));
     let destroy = json!({"url": "http://web.test/db", "headers": {"Authorization": "Bearer sealed"}});
     hibernated.post("/resources", json!({"name": "db", "destroy": destroy})).expect(201);
     hibernated.start_counter("/mnt/asleep/log");
     hibernated.count();
     hibernated.hibernate();
-    if bucket.is_some() { tier_now(&rig); }
+    if bucket.is_some() {
+        tier_now(&rig);
+    }
     let busy = api.with_volume("busy", false);
     let snapshot = busy.snapshot();
     busy.spawn(

@@ -38,7 +38,9 @@ fn five_rounds_of_hibernation_and_a_reboot_lose_nothing() {
             }
             1 => assert_eq!(sandbox.post("/wake", Value::Null).expect(200), json!({"status": "running"})),
             3 => assert_eq!(key.post(&sandbox.path("/exec"), json!({"cmd": "true"})).expect(200)["exit_code"], 0),
-            4 => { in_parallel(4, 4, |_| sandbox.get("/fs?path=/rounds/4").expect(200)); }
+            4 => {
+                in_parallel(4, 4, |_| sandbox.get("/fs?path=/rounds/4").expect(200));
+            }
             _ => {}
         }
         assert_eq!(sandbox.count(), round);

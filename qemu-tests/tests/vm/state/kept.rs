@@ -71,7 +71,9 @@ fn what_is_kept_is_listed_billed_and_bounded_by_the_quota() {
     assert_eq!(column(&json!(kept), "owner"), ["admin", "admin", "admin", "ci"]);
     assert_eq!(audit["clean"], true);
     assert!(kept.iter().all(|one| one["monthly_cost_micros"] == one["size_bytes"] && one["last_used_at"].is_string()));
-    assert!(["MONTHLY COST", "UNUSED", &newer, &hibernated.id].iter().all(|part| mayfly(&rig, &["audit"]).contains(part)));
+    assert!(
+        ["MONTHLY COST", "UNUSED", &newer, &hibernated.id].iter().all(|part| mayfly(&rig, &["audit"]).contains(part))
+    );
     let stored = || hibernated.get("/metrics").expect(200)["storage_mib_seconds"].as_u64().unwrap();
     let before = stored();
     until("each has been billed", || {
@@ -98,7 +100,9 @@ fn what_is_kept_is_listed_billed_and_bounded_by_the_quota() {
     hibernated.sh("head -c 40M /dev/urandom >/dev/shm/file");
     mayfly(&rig, &["snapshot", "rm", &newer]);
     mayfly(&rig, &["org", "quota", "default", "--storage-mb", "5136"]);
-    for _ in 0..2 { hibernated.post("/snapshots", Value::Null).refused(429, "quota_exceeded", "`storage_mb`"); }
+    for _ in 0..2 {
+        hibernated.post("/snapshots", Value::Null).refused(429, "quota_exceeded", "`storage_mb`");
+    }
 }
 
 #[test]

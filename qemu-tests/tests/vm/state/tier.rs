@@ -18,8 +18,14 @@ fn cold_state_goes_to_the_bucket_encrypted_comes_back_and_leaves_nothing() {
     hibernated.start_counter("/log");
     hibernated.sh("head -c 6M /dev/urandom >/file");
     // Random bytes would show through compression.
-    let marker =
-        hibernated.api.request("GET", &hibernated.path("/fs?path=/file")).send().unwrap().bytes().unwrap().slice(9000..9032);
+    let marker = hibernated
+        .api
+        .request("GET", &hibernated.path("/fs?path=/file"))
+        .send()
+        .unwrap()
+        .bytes()
+        .unwrap()
+        .slice(9000..9032);
     let snapshot = hibernated.snapshot();
     hibernated.count();
     hibernated.hibernate();
@@ -98,7 +104,9 @@ fn the_audit_lists_the_bucket_itself_and_a_changed_object_is_never_run() {
     let object = bucket.objects().remove(0);
     let own = format!("/buckets/cold/tier/{}", rig.instance());
     let neighbour = "/buckets/cold/tier/0therone/pack/1";
-    for path in [&format!("{own}/forgotten/1"), &format!("{own}/loose"), neighbour] { bucket.write(path, vec![1]); }
+    for path in [&format!("{own}/forgotten/1"), &format!("{own}/loose"), neighbour] {
+        bucket.write(path, vec![1]);
+    }
     assert_eq!(column(&api.get("/v1/audit").expect(200)["orphans"], "kind"), ["remote_object"; 2]);
     assert_eq!(api.post("/v1/audit/repair", Value::Null).expect(200)["clean"], true);
     assert_eq!(bucket.objects().iter().filter(|path| !path.contains("/pack") || *path == neighbour).count(), 1);

@@ -27,7 +27,9 @@ fn a_volume_has_one_writer_or_many_readers_and_is_flushed_before_its_release() {
     let attach = |read_only| api.post("/v1/sandboxes", json!({"volumes": [{"name": "data", "read_only": read_only}]}));
     let mut racers = in_parallel(3, 3, |_| attach(false));
     racers.sort_by_key(|reply| reply.status);
-    for reply in &racers[1..] { reply.refused(409, "conflict", "one writer"); }
+    for reply in &racers[1..] {
+        reply.refused(409, "conflict", "one writer");
+    }
     let writer = api.sandbox(racers[0].expect(201));
     assert_eq!(writer.created["boot_mode"], "snapshot");
     attach(true).refused(409, "conflict", &writer.id);
@@ -95,7 +97,9 @@ fn a_snapshot_or_fork_has_its_own_copy_of_each_volume() {
     let rig = Rig::start(&[]);
     let api = rig.api();
     let first_size = rig.stored_files();
-    for name in ["db", "reference"] { api.create_volume(name, 64); }
+    for name in ["db", "reference"] {
+        api.create_volume(name, 64);
+    }
     let seeder = api.with_volume("reference", false);
     seeder.sh("echo first >/mnt/reference/file");
     seeder.destroy();
@@ -148,10 +152,14 @@ fn what_a_writer_synced_survives_its_death_and_no_second_writer_starts_beside_a_
     }
 
     let writer = api.with_volume("data", false);
-    for step in ["release.vmm", "release.cgroup"] { rig.arm(step, "fail"); }
+    for step in ["release.vmm", "release.cgroup"] {
+        rig.arm(step, "fail");
+    }
     writer.delete("").refused(502, "draining", "volume_attachment");
     api.post("/v1/sandboxes", json!({"volumes": [{"name": "data"}]})).refused(409, "conflict", &writer.id);
-    for step in ["release.vmm", "release.cgroup"] { rig.disarm(step); }
+    for step in ["release.vmm", "release.cgroup"] {
+        rig.disarm(step);
+    }
     writer.await_receipt();
     api.with_volume("data", false).destroy();
 

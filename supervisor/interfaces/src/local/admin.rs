@@ -40,7 +40,7 @@ impl HostAdmin for LocalHost {
     }
 
     async fn resumable_after_reboot(&self) -> Result<Vec<(SandboxId, Software)>> {
-        self.sandboxes.sleepers().await
+        self.sandboxes.resumable_after_reboot().await
     }
 
     async fn audit(&self) -> Result<Audit> {
@@ -52,7 +52,7 @@ impl HostAdmin for LocalHost {
     }
 
     async fn verify_store(&self) -> Result<Verification> {
-        self.sandboxes.catalog().verify().await
+        self.catalog.verify().await
     }
 
     async fn collect_store(&self) -> Result<Tidied> {
@@ -65,7 +65,7 @@ impl HostAdmin for LocalHost {
     }
 
     async fn empty_bucket(&self, caller: &Caller) -> Result<()> {
-        self.sandboxes.catalog().delete_remote(caller).await
+        self.catalog.delete_remote(caller).await
     }
 }
 

@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 
+use mayfly_catalog::Catalog;
 use mayfly_sandbox::Sandboxes;
 
 /// Stands behind the front doors when the supervisor serves its own host alone.
 pub struct LocalHost {
     pub(super) sandboxes: Arc<Sandboxes>,
-}
-
-impl LocalHost {
-    pub fn new(sandboxes: Arc<Sandboxes>) -> Self {
-        Self { sandboxes }
-    }
+    pub(super) catalog: Arc<Catalog>,
 }

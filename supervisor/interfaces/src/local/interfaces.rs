@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mayfly_catalog::Catalog;
 use mayfly_sandbox::Sandboxes;
 
 use crate::bundle::Interfaces;
@@ -9,8 +10,8 @@ use crate::local::host::LocalHost;
 
 impl Interfaces {
     /// Gives interfaces that all lead to the sandboxes of this host.
-    pub fn local(sandboxes: Arc<Sandboxes>) -> Self {
-        let host = Arc::new(LocalHost::new(sandboxes));
+    pub fn local(sandboxes: Arc<Sandboxes>, catalog: Arc<Catalog>) -> Self {
+        let host = Arc::new(LocalHost { sandboxes, catalog });
         Self {
             sandboxes: host.clone(),
             leases: host.clone(),

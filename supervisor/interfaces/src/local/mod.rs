@@ -9,5 +9,3 @@ mod interfaces;
 mod reports;
 mod sandboxes;
 mod storage;
-
-pub use host::LocalHost;

@@ -107,7 +107,7 @@ impl Leases for LocalHost {
     }
 
     async fn hibernation_expiry(&self, org: &OrgId, id: &SandboxId) -> Result<Option<Timestamp>> {
-        let saved = self.sandboxes.catalog().find(org, Class::Hibernated, id.as_str()).await?;
+        let saved = self.catalog.find(org, Class::Hibernated, id.as_str()).await?;
         Ok(saved.expires_at())
     }
 

@@ -46,7 +46,7 @@ impl VolumeStore for LocalHost {
     async fn create(&self, caller: &Caller, request: CreateVolume, idempotency_key: IdempotencyKey) -> Result<Volume> {
         let allowance = self.sandboxes.allowance(&caller.org);
         let writers = self.sandboxes.clone();
-        self.sandboxes.catalog().create_volume(caller, request, allowance, writers, idempotency_key).await
+        self.catalog.create_volume(caller, request, allowance, writers, idempotency_key).await
     }
 
     async fn create_for(
@@ -58,20 +58,20 @@ impl VolumeStore for LocalHost {
     ) -> Result<Volume> {
         let allowance = self.sandboxes.allowance(&caller.org);
         let writers = self.sandboxes.clone();
-        self.sandboxes.catalog().create_volume_for(uid, caller, request, allowance, writers, idempotency_key).await
+        self.catalog.create_volume_for(uid, caller, request, allowance, writers, idempotency_key).await
     }
 
     async fn list(&self, caller: &Caller, filter: VolumeFilter) -> Result<Vec<Volume>> {
-        self.sandboxes.catalog().volumes(caller, filter).await
+        self.catalog.volumes(caller, filter).await
     }
 
     async fn get(&self, caller: &Caller, name: String) -> Result<Volume> {
-        self.sandboxes.catalog().volume(caller, name).await
+        self.catalog.volume(caller, name).await
     }
 
     async fn change(&self, caller: &Caller, name: String, change: ChangeVolume) -> Result<Volume> {
         let allowance = self.sandboxes.allowance(&caller.org);
-        self.sandboxes.catalog().change_volume(caller, name, change, allowance).await
+        self.catalog.change_volume(caller, name, change, allowance).await
     }
 
     async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
@@ -101,31 +101,31 @@ impl TemplateStore for LocalHost {
 #[async_trait]
 impl Archives for LocalHost {
     async fn export_snapshot(&self, caller: &Caller, id: &str) -> Result<Export> {
-        self.sandboxes.catalog().export_snapshot(caller, id).await
+        self.catalog.export_snapshot(caller, id).await
     }
 
     async fn export_volume(&self, caller: &Caller, name: &str) -> Result<Export> {
-        self.sandboxes.catalog().export_volume(caller, name, &*self.sandboxes).await
+        self.catalog.export_volume(caller, name, &*self.sandboxes).await
     }
 
     fn check_import_size(&self, bytes: u64) -> Result<()> {
-        self.sandboxes.catalog().admit_archive(bytes)
+        self.catalog.admit_archive(bytes)
     }
 
     async fn import_snapshot(&self, archive: IncomingArchive) -> Result<Snapshot> {
-        self.sandboxes.catalog().import_snapshot(self.with_allowance(archive), self.sandboxes.platform()).await
+        self.catalog.import_snapshot(self.with_allowance(archive), self.sandboxes.platform()).await
     }
 
     async fn import_volume(&self, archive: IncomingArchive, name: Option<String>) -> Result<Volume> {
-        self.sandboxes.catalog().import_volume(self.with_allowance(archive), name).await
+        self.catalog.import_volume(self.with_allowance(archive), name).await
     }
 
     async fn backup(&self) -> Result<Export> {
-        self.sandboxes.catalog().backup(self.sandboxes.clone()).await
+        self.catalog.backup(self.sandboxes.clone()).await
     }
 
     fn master_key(&self) -> String {
-        self.sandboxes.catalog().master_key()
+        self.catalog.master_key()
     }
 }
 

@@ -41,7 +41,7 @@ impl From<LinkMessage> for Link {
                 LinkAttribute::IfAlias(alias) => link.alias = alias,
                 LinkAttribute::Stats64(stats) => {
                     link.received_bytes = stats.rx_bytes;
-link.sent_bytes = stats.tx_bytes;
+                    link.sent_bytes = stats.tx_bytes;
                 }
                 _ => {}
             }

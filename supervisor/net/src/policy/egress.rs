@@ -98,7 +98,8 @@ impl Egress {
             if rules.allows_address(address) {
                 continue;
             }
-            let is_replaced = |known: &Learned| known.address == address && (known.name == *name || known.name.is_root());
+            let is_replaced =
+                |known: &Learned| known.address == address && (known.name == *name || known.name.is_root());
             learned.retain(|known| !is_replaced(known));
             learned.push_back(Learned { address, name: name.clone() });
             self.open(address.into()).await?;

@@ -31,7 +31,8 @@ pub fn register(db: &Connection, vault: &Vault, run: &str, callback: Callback) -
 
 /// Returns `None` if the run has no callback, or it has been closed.
 pub fn find(db: &Connection, vault: &Vault, run: &str) -> Result<Option<Delivery>> {
-    let mut found = rows(db, "SELECT sealed FROM callbacks WHERE run = ? AND sealed NOT NULL", [run], |row| row.get(0))?;
+    let mut found =
+        rows(db, "SELECT sealed FROM callbacks WHERE run = ? AND sealed NOT NULL", [run], |row| row.get(0))?;
     let Some(Json(sealed)) = found.pop() else { return Ok(None) };
     let stored: StoredDelivery = vault.open(db, &key_owner(run), &sealed)?;
     Ok(Some(Delivery { callback: stored.callback.into(), body: stored.body }))

@@ -150,7 +150,10 @@ mod tests {
             let index = which % open_runs.len().max(1);
             let mut ended = Vec::new();
             match (step, open_runs.get_mut(index)) {
-                (Step::Grant(more), _) => { grant(db, org, Micros(more), at)?; granted += more; }
+                (Step::Grant(more), _) => {
+                    grant(db, org, Micros(more), at)?;
+                    granted += more;
+                }
                 (Step::Start(max, percent), _) => {
                     let is_covered = balance(db, org)?.balance_micros.0 >= max;
                     assert_eq!(reserve(db, org, "run", Micros(max), at).is_ok(), is_covered);
@@ -164,7 +167,9 @@ mod tests {
                 (_, None) => {}
                 (Step::End, _) => ended.push(open_runs.remove(index)),
                 (Step::Call(input), Some(run)) => {
-                    if let Some(PrepaidCall { max_output_tokens: output, charged }) = run.budget.charge_call(model, input, 4096, which as u64 * 100) {
+                    if let Some(PrepaidCall { max_output_tokens: output, charged }) =
+                        run.budget.charge_call(model, input, 4096, which as u64 * 100)
+                    {
                         assert!((16..=4096).contains(&output) && charged == price(model, input, output));
                         run.calls.push((input, output, charged));
                         run.floor += charged;
@@ -177,11 +182,15 @@ mod tests {
                         run.floor -= charged.saturating_sub(cost);
                     }
                 }
-                (Step::Cut, Some(run)) => { run.calls.pop(); }
+                (Step::Cut, Some(run)) => {
+                    run.calls.pop();
+                }
                 (Step::Tool(cost), Some(run)) => {
                     assert_eq!(run.budget.left() >= cost, run.budget.charge(Expense::Tools, cost))
                 }
-                (Step::Compute(cost), Some(run)) => { run.budget.set_compute(cost); }
+                (Step::Compute(cost), Some(run)) => {
+                    run.budget.set_compute(cost);
+                }
             }
             for OpenRun { budget, floor, .. } in open_runs.iter().chain(&ended) {
                 assert!(budget.total().0 <= budget.max && budget.cost().model_micros.0 >= *floor);
@@ -197,7 +206,9 @@ mod tests {
             );
         }
         let mut sums = BTreeMap::<u64, i64>::new();
-        for posting in postings(db, org)? { *sums.entry(posting.transaction).or_default() += posting.amount_micros; }
+        for posting in postings(db, org)? {
+            *sums.entry(posting.transaction).or_default() += posting.amount_micros;
+        }
         assert!(sums.values().all(|sum| *sum == 0));
         Ok(())
     }

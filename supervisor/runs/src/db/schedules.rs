@@ -80,7 +80,8 @@ pub fn names_using(db: &Connection, org: &OrgId, workflow: &str) -> Result<Vec<S
 pub fn save(db: &Connection, vault: &Vault, record: &ScheduleRecord) -> Result<()> {
     let Schedule { definition, next_at, .. } = &record.schedule;
     let sealed = vault.seal(db, &record.id, &StoredScheduleRecord::from(record.clone()))?;
-    let sql = "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET sealed = ?5, next_at = ?6";
+    let sql =
+        "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET sealed = ?5, next_at = ?6";
     let row =
         (&record.id, record.org.as_str(), &definition.name, &definition.workflow, Json(sealed), next_at.map(Time));
     change(db, sql, row)?;

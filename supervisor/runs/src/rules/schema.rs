@@ -55,7 +55,9 @@ mod tests {
     #[test]
     fn a_mismatch_is_placed_and_nothing_outside_is_fetched() {
         let schema = json!({"properties": {"total": {"type": "number"}}});
-        let error = check("schema", &schema, Some(Instance { name: "the output", value: json!({"total": "private"}) })).unwrap_err().error;
+        let error = check("schema", &schema, Some(Instance { name: "the output", value: json!({"total": "private"}) }))
+            .unwrap_err()
+            .error;
         assert!(error.contains("at /total") && !error.contains("private"), "{error}");
         for schema in [json!({"$ref": "file:///schema.json"}), json!({"$ref": "http://a.test/"}), json!({"type": 1})] {
             assert!(check("schema", &schema, None).is_err(), "{schema}");

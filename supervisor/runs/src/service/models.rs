@@ -1,42 +1,25 @@
-//! The host's models. Only its operator registers one, so its server may have any address, and its prices bind all.
+//! The host's models. Only the operator registers one, so its server may have any address, and all pay its prices.
 
-use mayfly_ledger::vault::Vault;
-use mayfly_ledger::{Connection, Json, change, rows};
+use mayfly_ledger::Connection;
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Caller, IdempotencyKey};
-use mayfly_types::{Code, Error, Model, RegisterModel, Result, limits};
+use mayfly_types::{Error, Model, RegisterModel, Result, limits};
 use reqwest::Url;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::Runs;
+use crate::db::models::{self, Endpoint, RegisteredModel};
+use crate::service::front::Runs;
 
 const DEFAULT_CONTEXT_TOKENS: u64 = 128_000;
 const DEFAULT_OUTPUT_TOKENS: u64 = 4096;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub base_url: String,
-    pub api_key: Option<String>,
-}
-
-fn key_owner(name: &str) -> String {
-    format!("model:{name}")
-}
-
-fn all(db: &Connection) -> mayfly_ledger::Result<Vec<Model>> {
-    rows(db, "SELECT record FROM models ORDER BY name", [], |row| Ok(row.get::<_, Json<_>>(0)?.0))
-}
-
-fn no_such_model(name: &str) -> Error {
-    Code::NotFound.with(format!("there is no model {:?}: `mayfly model ls` lists them", format!("{name:.128}")))
-}
 
 fn check(model: &Model, Endpoint { base_url, api_key }: &Endpoint) -> Result<()> {
     limits::filled("name", &model.name, limits::NAME_BYTES)?;
     limits::filled("model", &model.model, limits::RESOURCE_NAME_BYTES)?;
     limits::filled("base_url", base_url, limits::URL_BYTES)?;
-    api_key.iter().try_for_each(|key| limits::text("api_key", key, limits::URL_BYTES))?;
+    if let Some(key) = api_key {
+        limits::text("api_key", key, limits::URL_BYTES)?;
+    }
     if !Url::parse(base_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty()) {
         return Err(Error::invalid("`base_url` must begin with http:// or https://, and have no user"));
     }
@@ -56,8 +39,8 @@ impl Runs {
         request: RegisterModel,
         idempotency_key: IdempotencyKey,
     ) -> Result<Model> {
-        let act = Act::by(caller, self.host.now());
-        let vault = self.host.vault.clone();
+        let act = Act::by(caller, self.context.now());
+        let vault = self.context.vault.clone();
         let endpoint = Endpoint { base_url: request.base_url, api_key: request.api_key.filter(|key| !key.is_empty()) };
         let model = Model {
             model: request.model.unwrap_or(request.name.clone()),
@@ -73,42 +56,30 @@ impl Runs {
         };
         check(&model, &endpoint)?;
         let insert = move |db: &Connection| {
-            limits::at_most("the host", all(db)?.len() + 1, limits::DEFINITIONS_PER_ORG, "models")?;
-            let sealed = Json(vault.seal(db, &key_owner(&model.name), &endpoint)?);
-            if !change(db, "INSERT OR IGNORE INTO models VALUES (?, ?, ?)", (&model.name, Json(&model), sealed))? {
-                return Err(Code::Conflict.with(format!("there is a model {:?} already", model.name)).into());
-            }
+            limits::at_most("the host", models::list(db)?.len() + 1, limits::DEFINITIONS_PER_ORG, "models")?;
+            models::insert(db, &vault, &model, &endpoint)?;
             act.record(db, "model.registered", &model.name, json!(model))?;
             idempotency_key.remember(db, model)
         };
-        Ok(self.host.ledger.write("model", insert).await?)
+        Ok(self.context.ledger.write("model", insert).await?)
     }
 
     pub async fn models(&self) -> Result<Vec<Model>> {
-        Ok(self.host.ledger.read(all).await?)
+        Ok(self.context.ledger.read(models::list).await?)
     }
 
-    /// Runs that have started on it go on.
+    /// Removes a model. Runs that have started on it go on.
     pub async fn remove_model(&self, caller: &Caller, name: String) -> Result<()> {
-        let act = Act::by(caller, self.host.now());
+        let act = Act::by(caller, self.context.now());
         let remove = move |db: &Connection| {
-            if !change(db, "DELETE FROM models WHERE name = ?", [&name])? {
-                return Err(no_such_model(&name).into());
-            }
-            Vault::destroy_key(db, &key_owner(&name))?;
+            models::delete(db, &name)?;
             act.record(db, "model.removed", &name, json!({}))
         };
-        Ok(self.host.ledger.write_even_if_full("model_removed", remove).await?)
+        Ok(self.context.ledger.write_even_if_full("model_removed", remove).await?)
     }
 
-    pub(crate) async fn open_model(&self, name: String) -> Result<(Model, Endpoint)> {
-        let vault = self.host.vault.clone();
-        let open = move |db: &Connection| {
-            let read = |row: &rusqlite::Row<'_>| Ok((row.get::<_, Json<Model>>(0)?, row.get::<_, Json<_>>(1)?));
-            let found = rows(db, "SELECT record, sealed FROM models WHERE name = ?", [&name], read)?.pop();
-            let (Json(model), Json(sealed)) = found.ok_or_else(|| no_such_model(&name))?;
-            Ok((model, vault.open(db, &key_owner(&name), &sealed)?))
-        };
-        Ok(self.host.ledger.read(open).await?)
+    pub(super) async fn open_model(&self, name: String) -> Result<RegisteredModel> {
+        let vault = self.context.vault.clone();
+        Ok(self.context.ledger.read(move |db| models::find(db, &vault, &name)).await?)
     }
 }

@@ -1,95 +1,43 @@
-//! From a request to a plan. All that can be refused is refused here, before any credit is reserved.
+//! Turns a request into a plan. All that can be refused is refused here, before any credit is reserved.
 
 use std::collections::BTreeSet;
 
 use base64::Engine;
-use bytes::Bytes;
+use base64::engine::general_purpose::STANDARD;
 use mayfly_broker::{Granted, Scrubber};
 use mayfly_tenancy::Caller;
-use mayfly_types::{CreateRun, DEFAULT_TEMPLATE, Encoding, Error, InputFile, Micros, Model, Result, limits};
+use mayfly_types::{CreateRun, DEFAULT_TEMPLATE, Encoding, Error, InputFile, Result, limits};
 
-use crate::models::Endpoint;
-use crate::{Runs, files};
+use crate::agent::plan::{FileSource, Plan, PlannedFile};
+use crate::db::models::{Endpoint, RegisteredModel};
+use crate::rules::file_name;
+use crate::service::front::Runs;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 900;
 const DEFAULT_STEPS: u64 = 50;
-
-pub enum Source {
-    Given(Bytes),
-    /// It is read only once the run starts.
-    Uploaded(String),
-}
-
-pub struct Plan {
-    /// Less its files.
-    pub request: CreateRun,
-    pub max_cost: Micros,
-    pub timeout_seconds: u64,
-    pub max_steps: u64,
-    pub model: Model,
-    pub endpoint: Endpoint,
-    pub files: Vec<(String, Source)>,
-    pub connections: Vec<Granted>,
-    pub scrubber: Scrubber,
-}
+/// A shorter key is not masked. A local server may take a word such as `none`, which would be masked everywhere.
+const MIN_MASKED_BYTES: usize = 8;
 
 fn required<T>(field: &str, value: Option<T>) -> Result<T> {
     value.ok_or_else(|| Error::invalid(format!("`{field}` is missing")))
 }
 
+/// Makes the scrubber that masks the model's key, the callback's secret and the connections' credentials.
+fn scrubber_for(request: &CreateRun, endpoint: &Endpoint, connections: &[Granted]) -> Result<Scrubber> {
+    let mut secrets = Vec::from_iter(&endpoint.api_key);
+    secrets.extend(request.callback.as_ref().map(|callback| &callback.secret));
+    secrets.retain(|secret| secret.len() >= MIN_MASKED_BYTES);
+    secrets.extend(connections.iter().flat_map(|granted| &granted.secrets));
+    Scrubber::new(secrets)
+}
+
 impl Runs {
-    /// Gives its name and size too.
-    async fn source(
-        &self,
-        caller: &Caller,
-        InputFile { name, id, content, encoding }: InputFile,
-    ) -> Result<(String, usize, Source)> {
-        match (id, content) {
-            (Some(id), None) => {
-                let (file, is_once) = self.describe_file(&caller.org.id, id).await?;
-                if is_once {
-                    return Err(Error::invalid("a zero-retention run's file can only be downloaded"));
-                }
-                Ok((name.unwrap_or(file.name), file.size_bytes.0 as usize, Source::Uploaded(file.id)))
-            }
-            (None, Some(content)) => {
-                let bytes = match encoding.unwrap_or_default() {
-                    Encoding::Utf8 => Ok(content.into()),
-                    Encoding::Base64 => base64::engine::general_purpose::STANDARD.decode(content),
-                };
-                let bytes: Vec<u8> = bytes.map_err(|_| Error::invalid("a file's `content` is not base64"))?;
-                Ok((required("files[].name", name)?, bytes.len(), Source::Given(bytes.into())))
-            }
-            _ => Err(Error::invalid("a file takes either `id` or `content`")),
-        }
-    }
-
-    async fn sources(&self, caller: &Caller, given: Vec<InputFile>) -> Result<Vec<(String, Source)>> {
-        limits::at_most("files", given.len(), limits::FILES_PER_RUN, "entries")?;
-        let mut sources = Vec::new();
-        let mut names = BTreeSet::<String>::new();
-        let mut total = 0;
-        for file in given {
-            let (name, size, source) = self.source(caller, file).await?;
-            files::check_name(&name)?;
-            let path = format!("{name}/");
-            if names.iter().any(|other| other.starts_with(&path) || path.starts_with(other)) {
-                return Err(Error::invalid(format!("`files` has {name:?} twice, or as both a file and a directory")));
-            }
-            total += size;
-            names.insert(path);
-            sources.push((name, source));
-        }
-        limits::at_most("files", total, limits::FILE_BYTES_PER_RUN, "bytes").map(|()| sources)
-    }
-
-    /// A workflow has been put in already.
-    pub(crate) async fn plan(&self, caller: &Caller, mut request: CreateRun) -> Result<Plan> {
+    /// Checks a request whose workflow, if it names one, has been applied.
+    pub(super) async fn plan(&self, caller: &Caller, mut request: CreateRun) -> Result<Plan> {
         limits::filled("prompt", required("prompt", request.prompt.as_ref())?, limits::PROMPT_BYTES)?;
-        request
-            .input
-            .iter()
-            .try_for_each(|input| limits::at_most("input", input.to_string().len(), limits::PROMPT_BYTES, "bytes"))?;
+        if let Some(input) = &request.input {
+            limits::at_most("input", input.to_string().len(), limits::PROMPT_BYTES, "bytes")?;
+        }
         let max_cost = required("max_cost_micros", request.max_cost_micros)?;
         let timeout_seconds = request.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
         let max_steps = request.max_steps.unwrap_or(DEFAULT_STEPS);
@@ -97,11 +45,12 @@ impl Runs {
         limits::within("timeout_seconds", timeout_seconds, limits::RUN_SECONDS)?;
         limits::within("max_steps", max_steps, limits::RUN_STEPS)?;
         limits::metadata(&request.metadata)?;
-        request.web.iter().try_for_each(mayfly_broker::check_web)?;
-        let template = request.template.as_deref().unwrap_or(DEFAULT_TEMPLATE);
-        limits::filled("template", template, limits::NAME_BYTES)?;
-        self.sandboxes.require_possible(&caller.org, self.sandboxes.template(caller, template).await?.defaults)?;
-        let (model, endpoint) = self.open_model(required("model", request.model.clone())?).await?;
+        if let Some(web) = &request.web {
+            mayfly_broker::check_web(web)?;
+        }
+        self.check_template(caller, request.template.as_deref().unwrap_or(DEFAULT_TEMPLATE)).await?;
+
+        let RegisteredModel { model, endpoint } = self.open_model(required("model", request.model.clone())?).await?;
         if request.zero_data_retention == Some(true) && !model.zero_retention {
             return Err(Error::invalid(format!(
                 "`zero_data_retention` needs a model marked `zero_retention`, and {:?} is not",
@@ -109,17 +58,68 @@ impl Runs {
             )));
         }
         if let Some(schema) = &request.output_schema {
-            self.check_schema(&caller.org.id, "output_schema", schema, None).await?;
+            self.schemas.check(&caller.org.id, "output_schema", schema, None).await?;
         }
         if let Some(callback) = &request.callback {
             self.check_callback(callback).await?;
         }
-        let files = self.sources(caller, std::mem::take(&mut request.files)).await?;
+        let files = self.plan_files(caller, std::mem::take(&mut request.files)).await?;
         let connections = self.broker.open_all(&caller.org.id, &request.connections).await?;
-        let own = endpoint.api_key.iter().chain(request.callback.as_ref().map(|callback| &callback.secret));
-        // A word such as `none`, which a local server takes for a key, would be masked wherever it stood.
-        let own = own.filter(|secret| secret.len() >= 8);
-        let scrubber = Scrubber::new(own.chain(connections.iter().flat_map(|granted| &granted.secrets)))?;
+        let scrubber = scrubber_for(&request, &endpoint, &connections)?;
         Ok(Plan { request, max_cost, timeout_seconds, max_steps, model, endpoint, files, connections, scrubber })
+    }
+
+    /// Refuses a template that does not exist, or that this host could never start.
+    async fn check_template(&self, caller: &Caller, name: &str) -> Result<()> {
+        limits::filled("template", name, limits::NAME_BYTES)?;
+        let template = self.sandboxes.template(caller, name).await?;
+        self.sandboxes.require_possible(&caller.org, template.defaults)
+    }
+
+    async fn plan_files(&self, caller: &Caller, given: Vec<InputFile>) -> Result<Vec<PlannedFile>> {
+        limits::at_most("files", given.len(), limits::FILES_PER_RUN, "entries")?;
+        let mut files = Vec::new();
+        let mut paths = BTreeSet::<String>::new();
+        for file in given {
+            let file = self.plan_file(caller, file).await?;
+            let name = &file.name;
+            file_name::check(name)?;
+            let path = format!("{name}/");
+            if paths.iter().any(|other| other.starts_with(&path) || path.starts_with(other)) {
+                return Err(Error::invalid(format!("`files` has {name:?} twice, or as both a file and a directory")));
+            }
+            paths.insert(path);
+            files.push(file);
+        }
+        let total = files.iter().map(|file| file.size).sum();
+        limits::at_most("files", total, limits::FILE_BYTES_PER_RUN, "bytes")?;
+        Ok(files)
+    }
+
+    async fn plan_file(&self, caller: &Caller, given: InputFile) -> Result<PlannedFile> {
+        match (given.id, given.content) {
+            (Some(id), None) => {
+                let record = self.file_store.describe(&caller.org.id, id).await?;
+                if record.is_read_once {
+                    return Err(Error::invalid("a zero-retention run's file can only be downloaded"));
+                }
+                Ok(PlannedFile {
+                    name: given.name.unwrap_or(record.file.name),
+                    size: record.file.size_bytes.0 as usize,
+                    source: FileSource::Uploaded(record.file.id),
+                })
+            }
+            (None, Some(content)) => {
+                let bytes = match given.encoding.unwrap_or_default() {
+                    Encoding::Utf8 => content.into_bytes(),
+                    Encoding::Base64 => {
+                        STANDARD.decode(content).map_err(|_| Error::invalid("a file's `content` is not base64"))?
+                    }
+                };
+                let name = required("files[].name", given.name)?;
+                Ok(PlannedFile { name, size: bytes.len(), source: FileSource::Inline(bytes.into()) })
+            }
+            _ => Err(Error::invalid("a file takes either `id` or `content`")),
+        }
     }
 }

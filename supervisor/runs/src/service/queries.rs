@@ -1,112 +1,140 @@
 //! Looking at runs, waiting for them, and cancelling them.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, stream};
 use mayfly_ledger::Connection;
 use mayfly_tenancy::{Caller, Need};
-use mayfly_types::{Error, OrgId, Result, Run, RunContent, RunEvent, RunFilter, limits, wire_name};
+use mayfly_types::{Error, OrgId, Result, Run, RunContent, RunEvent, RunFilter, limits};
 use mayfly_util::lock;
+use tokio::sync::watch;
 
-use crate::journal::Journal;
-use crate::{Runs, records};
+use crate::db::runs::{self, RunRecord};
+use crate::service::front::Runs;
+use crate::shared::context::Context;
+use crate::shared::journal::Journal;
 
-const BATCH: u32 = 200;
-const WAIT_SECONDS: std::ops::RangeInclusive<u64> = 0..=600;
+const EVENTS_PER_READ: u32 = 200;
+const WAIT_SECONDS: RangeInclusive<u64> = 0..=600;
 
 impl Runs {
-    fn journal(&self, org: &OrgId, id: &str) -> Option<Arc<Journal>> {
-        lock(&self.live).get(id).filter(|journal| journal.org == *org).cloned()
-    }
+    /// Gives a run, after waiting up to `wait_seconds` for its end.
+    ///
+    /// A zero-retention run gives its output once, to the first caller who may start runs.
+    pub async fn get(&self, caller: &Caller, id: &str, wait_seconds: u64) -> Result<Run> {
+        limits::within("wait", wait_seconds, WAIT_SECONDS)?;
+        let wait = Duration::from_secs(wait_seconds);
+        if let Ok(ended) = tokio::time::timeout(wait, self.until_ended(&caller.org.id, id)).await {
+            ended?;
+        }
 
-    async fn until_ended(&self, org: &OrgId, id: &str) -> Result<()> {
-        let Some(journal) = self.journal(org, id) else { return Ok(()) };
-        journal.progress.subscribe().wait_for(|has_ended| *has_ended).await.map(drop).map_err(Error::internal)
-    }
-
-    /// Waits up to `wait` seconds for its end. A zero-retention run gives its output to the first who may start runs.
-    pub async fn get(&self, caller: &Caller, id: &str, wait: u64) -> Result<Run> {
-        limits::within("wait", wait, WAIT_SECONDS)?;
-        tokio::time::timeout(Duration::from_secs(wait), self.until_ended(&caller.org.id, id))
-            .await
-            .unwrap_or(Ok(()))?;
         let org = caller.org.id.clone();
         let id = id.to_owned();
-        let vault = self.host.vault.clone();
+        let vault = self.context.vault.clone();
         let read = move |db: &Connection| {
-            let record = records::find(db, &org, &id)?;
-            record.content(db, &vault).map(|content| (record, content))
+            let record = runs::find(db, &org, &id)?;
+            let content = record.content(db, &vault)?;
+            Ok((record, content))
         };
-        let (record, content) = self.host.ledger.read(read.clone()).await?;
+        let (record, content) = self.context.ledger.read(read.clone()).await?;
         if !record.run.zero_data_retention || content == RunContent::default() {
-            return Ok(record.with(content));
+            return Ok(record.with_content(content));
         }
         if caller.require(Need::Manage).is_err() {
-            return Ok(record.with(RunContent::default()));
+            return Ok(record.without_content());
         }
         let take = move |db: &Connection| {
             let (record, content) = read(db)?;
-            record.forget_content(db).map(|()| record.with(content))
+            record.delete_content(db)?;
+            Ok(record.with_content(content))
         };
-        Ok(self.host.ledger.write_even_if_full("run_read", take).await?)
+        Ok(self.context.ledger.write_even_if_full("run_read", take).await?)
     }
 
-    /// Newest first, and without their content.
-    pub async fn list(
-        &self,
-        caller: &Caller,
-        RunFilter { status, workflow, limit, after }: RunFilter,
-    ) -> Result<Vec<Run>> {
+    /// Lists runs, newest first and without their content.
+    pub async fn list(&self, caller: &Caller, filter: RunFilter) -> Result<Vec<Run>> {
         let org = caller.org.id.clone();
-        let page = i64::try_from(limits::page(limit)?).unwrap_or(-1);
-        let read = move |db: &Connection| {
-            after.iter().try_for_each(|id| records::find(db, &org, id).map(drop))?;
-            let condition = "org = ? AND coalesce(rowid < (SELECT rowid FROM runs WHERE id = ?), 1) \
-                             AND (?3 IS NULL OR record ->> '$.run.status' = ?3) \
-                             AND (?4 IS NULL OR record ->> '$.run.workflow' = ?4) ORDER BY rowid DESC LIMIT ?5";
-            records::select(db, condition, (org.as_str(), after, status.as_ref().map(wire_name), workflow, page))
-        };
-        Ok(self.host.ledger.read(read).await?.into_iter().map(|record| record.with(RunContent::default())).collect())
+        let page_size = limits::page(filter.limit)?;
+        let records = self.context.ledger.read(move |db| runs::list(db, &org, &filter, page_size)).await?;
+        Ok(records.into_iter().map(RunRecord::without_content).collect())
     }
 
-    /// Returns once it has ended, which it may have done already. That does not use up a zero-retention run's output.
+    /// Cancels a run, and returns once it has ended. This does not use up a zero-retention run's output.
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<Run> {
-        self.journal(&caller.org.id, id).iter().for_each(|journal| journal.cancel.cancel());
+        if let Some(journal) = self.live_journal(&caller.org.id, id) {
+            journal.cancel.cancel();
+        }
         self.until_ended(&caller.org.id, id).await?;
-        let org = caller.org.id.clone();
-        let id = id.to_owned();
-        Ok(self.host.ledger.read(move |db| records::find(db, &org, &id)).await?.with(RunContent::default()))
+        Ok(self.find(&caller.org.id, id).await?.without_content())
     }
 
-    /// Those after `after`, up to the run's end.
+    /// Streams the events whose ids come after `after`, up to the run's end.
     pub async fn events(
         &self,
         caller: &Caller,
         id: &str,
         after: u64,
     ) -> Result<impl Stream<Item = Result<RunEvent>> + use<>> {
-        let host = self.host.clone();
-        let progress = self.journal(&caller.org.id, id).map(|journal| journal.progress.subscribe());
         let org = caller.org.id.clone();
-        let id = id.to_owned();
-        let find = move |db: &Connection| records::find(db, &org, &id);
-        if self.host.ledger.read(find.clone()).await?.run.zero_data_retention {
+        let progress = self.live_journal(&org, id).map(|journal| journal.progress.subscribe());
+        if self.find(&org, id).await?.run.zero_data_retention {
             caller.require(Need::Manage)?;
         }
-        let batches = stream::try_unfold((after, progress), move |(after, mut progress)| {
-            let (host, find, vault) = (host.clone(), find.clone(), host.vault.clone());
-            async move {
-                let is_going = progress.as_mut().is_some_and(|progress| !*progress.borrow_and_update());
-                let batch = host.ledger.read(move |db| find(db)?.events_after(db, &vault, after, BATCH)).await?;
-                if batch.is_empty() {
-                    let Some(changes) = progress.as_mut().filter(|_| is_going) else { return Ok::<_, Error>(None) };
-                    changes.changed().await.map_err(Error::internal)?;
-                }
-                let after = batch.last().map_or(after, |last| last.id);
-                Ok(Some((stream::iter(batch.into_iter().map(Ok)), (after, progress))))
-            }
+        let cursor = EventCursor { context: self.context.clone(), org, run: id.to_owned(), after, progress };
+        let batches = stream::try_unfold(cursor, |mut cursor| async move {
+            let Some(batch) = cursor.next_batch().await? else { return Ok::<_, Error>(None) };
+            Ok(Some((stream::iter(batch.into_iter().map(Ok)), cursor)))
         });
         Ok(batches.try_flatten())
+    }
+
+    pub(super) async fn find(&self, org: &OrgId, id: &str) -> Result<RunRecord> {
+        let org = org.clone();
+        let id = id.to_owned();
+        Ok(self.context.ledger.read(move |db| runs::find(db, &org, &id)).await?)
+    }
+
+    fn live_journal(&self, org: &OrgId, id: &str) -> Option<Arc<Journal>> {
+        lock(&self.live).get(id).filter(|journal| journal.org == *org).cloned()
+    }
+
+    async fn until_ended(&self, org: &OrgId, id: &str) -> Result<()> {
+        let Some(journal) = self.live_journal(org, id) else { return Ok(()) };
+        journal.progress.subscribe().wait_for(|has_ended| *has_ended).await.map_err(Error::internal)?;
+        Ok(())
+    }
+}
+
+/// A reader's place in the events of one run.
+struct EventCursor {
+    context: Arc<Context>,
+    org: OrgId,
+    run: String,
+    after: u64,
+    /// This is `None` if the run had ended when the reader came.
+    progress: Option<watch::Receiver<bool>>,
+}
+
+impl EventCursor {
+    /// Gives the next events, or `None` after the last. With none to read, it waits for one and gives an empty batch.
+    async fn next_batch(&mut self) -> Result<Option<Vec<RunEvent>>> {
+        let is_going = self.progress.as_mut().is_some_and(|progress| !*progress.borrow_and_update());
+        let org = self.org.clone();
+        let run = self.run.clone();
+        let vault = self.context.vault.clone();
+        let after = self.after;
+        let read = move |db: &Connection| runs::find(db, &org, &run)?.events_after(db, &vault, after, EVENTS_PER_READ);
+        let batch = self.context.ledger.read(read).await?;
+
+        if let Some(last) = batch.last() {
+            self.after = last.id;
+        } else if is_going && let Some(progress) = &mut self.progress {
+            progress.changed().await.map_err(Error::internal)?;
+        } else {
+            return Ok(None);
+        }
+        Ok(Some(batch))
     }
 }

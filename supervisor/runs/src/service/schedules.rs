@@ -5,87 +5,43 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use mayfly_ledger::vault::{Sealed, Vault};
-use mayfly_ledger::{Connection, Json, Time, change, rows};
+use mayfly_ledger::Connection;
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Caller, IdempotencyKey, Need};
 use mayfly_types::{
-    Code, CreateRun, CreateSchedule, KeyId, Missed, OrgId, Overlap, Result, Run, Schedule, ScheduledStart,
-    StartOutcome, check_volume_name, limits, new_id,
+    Code, CreateRun, CreateSchedule, Missed, OrgId, Overlap, Result, Run, Schedule, ScheduledStart, StartOutcome,
+    check_volume_name, limits, new_id,
 };
-use mayfly_util::KeyedGuard;
-use serde::{Deserialize, Serialize};
+use mayfly_util::{KeyedGuard, detached};
 use serde_json::json;
 
-use crate::cron::Pattern;
-use crate::{Runs, records, workflows};
+use crate::db::schedules::{self, DueSchedule, ScheduleRecord};
+use crate::db::{runs, workflows};
+use crate::rules::cron::Pattern;
+use crate::service::front::Runs;
+use crate::service::start::{ScheduledBy, scheduled_start};
 
-/// A start that was due longer than this before the supervisor started has been missed.
+/// A start has been missed if it was due longer than this before the supervisor started.
 const GRACE: Duration = Duration::from_secs(60);
-const KEPT_STARTS: u32 = 1000;
-const AT_ONCE: u32 = 32;
+const STARTS_AT_ONCE: u32 = 32;
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Stored {
-    id: String,
-    org: OrgId,
-    /// It acts as the key that made it, or last resumed it.
-    key: KeyId,
-    schedule: Schedule,
+/// A schedule that nothing else changes until this is dropped.
+struct LockedSchedule {
+    record: ScheduleRecord,
+    _guard: KeyedGuard,
 }
 
-fn select(
-    db: &Connection,
-    vault: &Vault,
-    condition: &str,
-    parameters: impl rusqlite::Params,
-) -> mayfly_ledger::Result<Vec<Stored>> {
-    let sql = format!("SELECT id, sealed, next_at FROM schedules WHERE {condition}");
-    let found = rows(db, &sql, parameters, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
-    let open = |(id, Json(sealed), next_at): (String, Json<Sealed>, Option<Time>)| {
-        let mut stored: Stored = vault.open(db, &id, &sealed)?;
-        // The restore of a backup takes its time away.
-        stored.schedule.paused |= stored.schedule.next_at.is_some() && next_at.is_none();
-        stored.schedule.next_at = next_at.map(|Time(at)| at);
-        Ok(stored)
-    };
-    found.into_iter().map(open).collect()
+fn pattern_of(definition: &CreateSchedule) -> Result<Pattern> {
+    Pattern::parse(&definition.cron, definition.timezone.as_deref())
 }
 
-fn start_of(due_at: Timestamp, outcome: StartOutcome) -> ScheduledStart {
-    ScheduledStart { due_at, outcome, error: None, run: None, status: None, cost_micros: None }
-}
-
-impl Stored {
-    fn pattern(&self) -> Result<Pattern> {
-        Pattern::parse(&self.schedule.definition.cron, self.schedule.definition.timezone.as_deref())
+fn request_of(definition: &CreateSchedule) -> CreateRun {
+    CreateRun {
+        workflow: Some(definition.workflow.clone()),
+        input: definition.input.clone(),
+        max_cost_micros: definition.max_cost_micros,
+        ..CreateRun::default()
     }
-
-    fn save(&self, db: &Connection, vault: &Vault, start: Option<ScheduledStart>) -> mayfly_ledger::Result<()> {
-        let Schedule { definition: CreateSchedule { name, workflow, .. }, next_at, .. } = &self.schedule;
-        let sql =
-            "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET sealed = ?5, next_at = ?6";
-        change(
-            db,
-            sql,
-            (&self.id, self.org.as_str(), name, workflow, Json(vault.seal(db, &self.id, self)?), next_at.map(Time)),
-        )?;
-        start.into_iter().try_for_each(|start| {
-            change(db, "INSERT INTO schedule_starts VALUES (?, ?)", (&self.id, Json(start)))?;
-            let forget = "DELETE FROM schedule_starts WHERE rowid IN
-                          (SELECT rowid FROM schedule_starts WHERE schedule = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
-            change(db, forget, (&self.id, KEPT_STARTS)).map(drop)
-        })
-    }
-
-    fn has_run_going(&self, db: &Connection) -> mayfly_ledger::Result<bool> {
-        let condition = "org = ? AND ended_at IS NULL AND record ->> '$.run.schedule' = ?";
-        Ok(!records::select(db, condition, [self.org.as_str(), &self.schedule.definition.name])?.is_empty())
-    }
-}
-
-fn request_of(CreateSchedule { workflow, input, max_cost_micros, .. }: CreateSchedule) -> CreateRun {
-    CreateRun { workflow: Some(workflow), input, max_cost_micros, ..CreateRun::default() }
 }
 
 impl Runs {
@@ -97,129 +53,87 @@ impl Runs {
     ) -> Result<Schedule> {
         check_volume_name("name", &definition.name)?;
         limits::filled("workflow", &definition.workflow, limits::NAME_BYTES)?;
-        let act = Act::by(caller, self.host.now());
-        let vault = self.host.vault.clone();
-        let next_at = Some(Pattern::parse(&definition.cron, definition.timezone.as_deref())?.require_after(act.at)?);
-        self.plan(caller, self.apply_workflow(caller, request_of(definition.clone())).await?).await?;
+        let act = Act::by(caller, self.context.now());
+        let next_at = Some(pattern_of(&definition)?.require_after(act.at)?);
+        let request = self.apply_workflow(caller, request_of(&definition)).await?;
+        self.plan(caller, request).await?;
+
         let schedule = Schedule { definition, paused: false, next_at, owner: caller.name(), created_at: act.at };
-        let stored = Stored { id: new_id("schedule"), org: act.org.clone(), key: caller.key.id.clone(), schedule };
+        let record =
+            ScheduleRecord { id: new_id("schedule"), org: act.org.clone(), key: caller.key.id.clone(), schedule };
+        let vault = self.context.vault.clone();
         let insert = move |db: &Connection| {
-            let CreateSchedule { name, workflow, cron, .. } = &stored.schedule.definition;
-            let names: Vec<String> =
-                rows(db, "SELECT name FROM schedules WHERE org = ?", [act.org.as_str()], |row| row.get(0))?;
+            let CreateSchedule { name, workflow, cron, .. } = &record.schedule.definition;
+            let names = schedules::names(db, &act.org)?;
             if names.contains(name) {
                 return Err(Code::Conflict.with(format!("there is a schedule {name:?} already")).into());
             }
             limits::at_most("the organization", names.len() + 1, limits::DEFINITIONS_PER_ORG, "schedules")?;
             workflows::find(db, &vault, &act.org, workflow)?;
-            stored.save(db, &vault, None)?;
+            schedules::save(db, &vault, &record)?;
             act.record(db, "schedule.created", name, json!({"workflow": workflow, "cron": cron}))?;
-            idempotency_key.remember(db, stored.schedule)
+            idempotency_key.remember(db, record.schedule)
         };
-        let schedule = self.host.ledger.write("schedule", insert).await?;
-        self.nudges.send_replace(());
+        let schedule = self.context.ledger.write("schedule", insert).await?;
+        self.context.wake_upkeep();
         Ok(schedule)
     }
 
     pub async fn schedules(&self, caller: &Caller) -> Result<Vec<Schedule>> {
         let org = caller.org.id.clone();
-        let vault = self.host.vault.clone();
-        let all = self.host.ledger.read(move |db| select(db, &vault, "org = ? ORDER BY name", [org.as_str()])).await?;
-        Ok(all.into_iter().map(|stored| stored.schedule).collect())
-    }
-
-    /// Nothing else changes it while its turn is held.
-    async fn take_schedule(&self, org: &OrgId, name: &str) -> Result<(Stored, KeyedGuard)> {
-        let turn = self.turns.lock(&format!("{org}/{name}")).await;
-        let org = org.clone();
-        let name = name.to_owned();
-        let vault = self.host.vault.clone();
-        let absent = Code::NotFound.with(format!("there is no schedule {name:?}"));
-        // The writer looks, since the last holder may have left with its commit still under way.
-        let find = move |db: &Connection| select(db, &vault, "org = ? AND name = ?", [org.as_str(), &name]);
-        Ok((self.host.ledger.write_even_if_full("lookup", find).await?.pop().ok_or(absent)?, turn))
+        let vault = self.context.vault.clone();
+        let records = self.context.ledger.read(move |db| schedules::list(db, &vault, &org)).await?;
+        Ok(records.into_iter().map(|record| record.schedule).collect())
     }
 
     pub async fn schedule(&self, caller: &Caller, name: &str) -> Result<Schedule> {
-        Ok(self.take_schedule(&caller.org.id, name).await?.0.schedule)
+        Ok(self.lock_schedule(&caller.org.id, name).await?.record.schedule)
     }
 
-    /// What was due while it was paused is not made up for.
+    /// Pauses or resumes a schedule. What was due while it was paused is not made up for.
     pub async fn set_paused(&self, caller: &Caller, name: &str, paused: bool) -> Result<Schedule> {
-        let (mut stored, _turn) = self.take_schedule(&caller.org.id, name).await?;
-        let act = Act::by(caller, self.host.now());
-        let next_at = stored.schedule.next_at.or(stored.pattern()?.after(act.at)).filter(|_| !paused);
-        stored.schedule.paused = paused;
-        stored.schedule.next_at = next_at;
-        if !paused {
-            stored.key = caller.key.id.clone();
-            stored.schedule.owner = caller.name();
+        let LockedSchedule { mut record, _guard } = self.lock_schedule(&caller.org.id, name).await?;
+        let act = Act::by(caller, self.context.now());
+        let pattern = pattern_of(&record.schedule.definition)?;
+        record.schedule.paused = paused;
+        if paused {
+            record.schedule.next_at = None;
+        } else {
+            record.schedule.next_at = record.schedule.next_at.or(pattern.after(act.at));
+            record.schedule.owner = caller.name();
+            record.key = caller.key.id.clone();
         }
-        let vault = self.host.vault.clone();
+
+        let vault = self.context.vault.clone();
         let save = move |db: &Connection| {
-            act.record(
-                db,
-                if paused { "schedule.paused" } else { "schedule.resumed" },
-                &stored.schedule.definition.name,
-                json!({}),
-            )?;
-            stored.save(db, &vault, None).map(|()| stored.schedule)
+            let event = if paused { "schedule.paused" } else { "schedule.resumed" };
+            act.record(db, event, &record.schedule.definition.name, json!({}))?;
+            schedules::save(db, &vault, &record)?;
+            Ok(record.schedule)
         };
-        let schedule = self.host.ledger.write_even_if_full("schedule", save).await?;
-        self.nudges.send_replace(());
+        let schedule = self.context.ledger.write_even_if_full("schedule", save).await?;
+        self.context.wake_upkeep();
         Ok(schedule)
     }
 
-    /// Its runs go on.
+    /// Deletes a schedule. The runs that it has started go on.
     pub async fn delete_schedule(&self, caller: &Caller, name: &str) -> Result<()> {
-        let (stored, _turn) = self.take_schedule(&caller.org.id, name).await?;
-        let act = Act::by(caller, self.host.now());
+        let LockedSchedule { record, _guard } = self.lock_schedule(&caller.org.id, name).await?;
+        let act = Act::by(caller, self.context.now());
         let delete = move |db: &Connection| {
-            change(db, "DELETE FROM schedules WHERE id = ?", [&stored.id])?;
-            Vault::destroy_key(db, &stored.id)?;
-            act.record(db, "schedule.deleted", &stored.schedule.definition.name, json!({}))
+            schedules::delete(db, &record.id)?;
+            act.record(db, "schedule.deleted", &record.schedule.definition.name, json!({}))
         };
-        Ok(self.host.ledger.write_even_if_full("schedule_deleted", delete).await?)
+        Ok(self.context.ledger.write_even_if_full("schedule_deleted", delete).await?)
     }
 
-    /// Newest first.
+    /// Gives a schedule's history, newest first.
     pub async fn starts(&self, caller: &Caller, name: &str) -> Result<Vec<ScheduledStart>> {
-        let Stored { id, .. } = self.take_schedule(&caller.org.id, name).await?.0;
-        let sql = "SELECT start.record, runs.record FROM schedule_starts start LEFT JOIN runs ON runs.id = start.record ->> 'run'
-                   WHERE schedule = ? ORDER BY start.rowid DESC";
-        let start = |row: &rusqlite::Row<'_>| {
-            let (Json(start), run): (Json<ScheduledStart>, Option<Json<records::Record>>) = (row.get(0)?, row.get(1)?);
-            let (status, cost_micros) = run.map(|Json(record)| (record.run.status, record.run.cost_micros)).unzip();
-            Ok(ScheduledStart { status, cost_micros, ..start })
-        };
-        Ok(self.host.ledger.read(move |db| rows(db, sql, [id], start)).await?)
+        let id = self.lock_schedule(&caller.org.id, name).await?.record.id;
+        Ok(self.context.ledger.read(move |db| schedules::starts(db, &id)).await?)
     }
 
-    /// `stored` is saved with the run.
-    async fn start_run(
-        self: &Arc<Self>,
-        caller: &Caller,
-        stored: Stored,
-        due_at: Timestamp,
-        idempotency_key: IdempotencyKey,
-    ) -> Result<Run> {
-        let mut definition = stored.schedule.definition.clone();
-        let vault = self.host.vault.clone();
-        // The workflow's may have been lowered since.
-        let most = self.workflow(caller, definition.workflow.clone()).await?.definition.run.max_cost_micros;
-        definition.max_cost_micros = definition.max_cost_micros.into_iter().chain(most).min();
-        let record = move |db: &Connection, run: &Run| {
-            stored.save(
-                db,
-                &vault,
-                Some(ScheduledStart { run: Some(run.id.clone()), ..start_of(due_at, StartOutcome::Started) }),
-            )
-        };
-        self.submit(caller, request_of(definition.clone()), Some((definition.name, Box::new(record))), idempotency_key)
-            .await
-    }
-
-    /// Even if it is paused, or has a run going.
+    /// Starts a schedule's run at once, even if the schedule is paused or has a run going.
     pub async fn run_now(
         self: &Arc<Self>,
         caller: &Caller,
@@ -229,54 +143,89 @@ impl Runs {
         let runs = self.clone();
         let caller = caller.clone();
         let name = name.to_owned();
-        mayfly_util::detached(async move {
-            let (stored, _turn) = runs.take_schedule(&caller.org.id, &name).await?;
-            runs.start_run(&caller, stored, runs.host.now(), idempotency_key).await
+        detached(async move {
+            let LockedSchedule { record, _guard } = runs.lock_schedule(&caller.org.id, &name).await?;
+            let scheduled_by = ScheduledBy { schedule: record, due_at: runs.context.now() };
+            runs.start_scheduled(&caller, scheduled_by, idempotency_key).await
         })
         .await
     }
 
-    async fn fire(self: &Arc<Self>, org: OrgId, name: String) -> Result<()> {
-        let (mut stored, _turn) = self.take_schedule(&org, &name).await?;
-        let now = self.host.now();
-        let Some(due_at) = stored.schedule.next_at.filter(|at| *at <= now) else { return Ok(()) };
-        let CreateSchedule { overlap, missed, .. } = &stored.schedule.definition;
-        let pattern = stored.pattern()?;
-        let is_missed = due_at + GRACE < self.started_at && *missed == Missed::Skip;
-        let skips = *overlap == Overlap::Skip;
-        let own = stored.clone();
-        // Of those that were missed, the last may still be within its grace.
-        stored.schedule.next_at = pattern.after(if is_missed { self.started_at - GRACE } else { now });
-        let start = if is_missed {
-            start_of(due_at, StartOutcome::Missed)
-        } else if skips && self.host.ledger.read(move |db| own.has_run_going(db)).await? {
-            start_of(due_at, StartOutcome::Overlapped)
-        } else {
-            let started = async {
-                let lapsed = |error| Code::Forbidden.with(format!("{error}: resume the schedule with another"));
-                let caller = self.tenancy.caller(stored.key.clone()).await.map_err(lapsed)?;
-                caller.require(Need::Manage)?;
-                self.start_run(&caller, stored.clone(), due_at, IdempotencyKey::default()).await
-            };
-            let Err(error) = started.await else { return Ok(()) };
-            ScheduledStart { error: Some(error.error), ..start_of(due_at, StartOutcome::Refused) }
-        };
-        let vault = self.host.vault.clone();
-        Ok(self
-            .host
-            .ledger
-            .write_even_if_full("schedule_skipped", move |db| stored.save(db, &vault, Some(start)))
-            .await?)
+    /// Fires one due schedule of each organization, so that none holds up the others for long.
+    pub(super) async fn fire_due_schedules(self: &Arc<Self>) -> Result<()> {
+        let now = self.context.now();
+        let due = self.context.ledger.read(move |db| schedules::due(db, now, STARTS_AT_ONCE)).await?;
+        let firings: Vec<_> = due.into_iter().map(|schedule| self.fire(schedule)).collect();
+        join_all(firings).await.into_iter().collect()
     }
 
-    /// One for each organization, so that none holds up the others for long.
-    pub(crate) async fn start_due(self: &Arc<Self>) -> Result<()> {
-        let sql = "SELECT org, name, min(next_at) FROM schedules WHERE next_at <= ? GROUP BY org ORDER BY 3 LIMIT ?";
-        let now = self.host.now();
-        let read = move |db: &Connection| {
-            rows(db, sql, (Time(now), AT_ONCE), |row| Ok((row.get::<_, String>(0)?, row.get(1)?)))
+    /// Starts a due schedule's run or records why not, and moves the schedule on to its next time.
+    async fn fire(self: &Arc<Self>, due: DueSchedule) -> Result<()> {
+        let LockedSchedule { mut record, _guard } = self.lock_schedule(&due.org, &due.name).await?;
+        let now = self.context.now();
+        let Some(due_at) = record.schedule.next_at.filter(|at| *at <= now) else { return Ok(()) };
+        let definition = &record.schedule.definition;
+        let is_missed = due_at + GRACE < self.started_at && definition.missed == Missed::Skip;
+        let skips_overlap = definition.overlap == Overlap::Skip;
+        // The last of the starts that were missed may still be within its grace.
+        let counted_from = if is_missed { self.started_at - GRACE } else { now };
+        record.schedule.next_at = pattern_of(definition)?.after(counted_from);
+
+        let skipped = if is_missed {
+            scheduled_start(due_at, StartOutcome::Missed)
+        } else if skips_overlap && self.has_run_going(due).await? {
+            scheduled_start(due_at, StartOutcome::Overlapped)
+        } else {
+            let Err(error) = self.start_as_owner(record.clone(), due_at).await else { return Ok(()) };
+            ScheduledStart { error: Some(error.error), ..scheduled_start(due_at, StartOutcome::Refused) }
         };
-        let due = self.host.ledger.read(read).await?.into_iter().map(|(org, name)| self.fire(org.into(), name));
-        join_all(due.collect::<Vec<_>>()).await.into_iter().collect()
+        let vault = self.context.vault.clone();
+        let save = move |db: &Connection| {
+            schedules::save(db, &vault, &record)?;
+            schedules::add_start(db, &record.id, skipped)
+        };
+        Ok(self.context.ledger.write_even_if_full("schedule_skipped", save).await?)
+    }
+
+    async fn has_run_going(&self, schedule: DueSchedule) -> Result<bool> {
+        let read = move |db: &Connection| runs::is_any_open_for_schedule(db, &schedule.org, &schedule.name);
+        Ok(self.context.ledger.read(read).await?)
+    }
+
+    /// Starts a run as the key that created the schedule, or last resumed it.
+    async fn start_as_owner(self: &Arc<Self>, schedule: ScheduleRecord, due_at: Timestamp) -> Result<Run> {
+        let caller = match self.tenancy.caller(schedule.key.clone()).await {
+            Ok(caller) => caller,
+            Err(error) => return Err(Code::Forbidden.with(format!("{error}: resume the schedule with another"))),
+        };
+        caller.require(Need::Manage)?;
+        self.start_scheduled(&caller, ScheduledBy { schedule, due_at }, IdempotencyKey::default()).await
+    }
+
+    async fn start_scheduled(
+        self: &Arc<Self>,
+        caller: &Caller,
+        scheduled_by: ScheduledBy,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Run> {
+        let definition = &scheduled_by.schedule.schedule.definition;
+        let mut request = request_of(definition);
+        // The workflow's budget may have been lowered since the schedule was made.
+        let workflow = self.workflow(caller, definition.workflow.clone()).await?;
+        let budgets = [request.max_cost_micros, workflow.definition.run.max_cost_micros];
+        request.max_cost_micros = budgets.into_iter().flatten().min();
+        self.start(caller, request, Some(scheduled_by), idempotency_key).await
+    }
+
+    async fn lock_schedule(&self, org: &OrgId, name: &str) -> Result<LockedSchedule> {
+        let guard = self.lock_per_schedule.lock(&format!("{org}/{name}")).await;
+        let not_found = Code::NotFound.with(format!("there is no schedule {name:?}"));
+        let org = org.clone();
+        let name = name.to_owned();
+        let vault = self.context.vault.clone();
+        // This reads on the writer's connection, since the lock's last holder may have left with a commit under way.
+        let find = move |db: &Connection| schedules::find(db, &vault, &org, &name);
+        let record = self.context.ledger.write_even_if_full("lookup", find).await?.ok_or(not_found)?;
+        Ok(LockedSchedule { record, _guard: guard })
     }
 }

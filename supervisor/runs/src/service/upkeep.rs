@@ -1,20 +1,23 @@
-//! What happens by the clock: schedules, callbacks, and forgetting. Each sleeps until its next time in the ledger.
+//! What happens by the clock: schedules, callbacks and expiry. Each duty sleeps until its next time in the ledger.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mayfly_ledger::{Connection, Time, change};
+use mayfly_ledger::Connection;
 use mayfly_types::Result;
 
-use crate::records::{self, Record};
-use crate::{Runs, callbacks, files};
+use crate::db::runs::{self, RunRecord};
+use crate::db::{callbacks, files, schedules};
+use crate::rules::retention::Retention;
+use crate::service::front::Runs;
 
-/// The clock may be set while it sleeps.
-const LONGEST_SLEEP: Duration = Duration::from_secs(30);
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// No duty sleeps longer than this, because the clock may be set meanwhile.
+const MAX_SLEEP: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
+/// How often an ended run asks whether its sandbox has been confirmed gone.
 const DRAINING_POLL: Duration = Duration::from_secs(5);
-const BATCH: u32 = 100;
+const RUNS_PER_BATCH: u32 = 100;
 
 #[derive(Debug, Clone, Copy)]
 enum Duty {
@@ -25,103 +28,97 @@ enum Duty {
     Contents,
 }
 
+impl Duty {
+    const ALL: [Self; 5] = [Self::Schedules, Self::Callbacks, Self::Runs, Self::Files, Self::Contents];
+
+    fn next_due(self, db: &Connection) -> mayfly_ledger::Result<Option<Timestamp>> {
+        match self {
+            Self::Schedules => schedules::next_due(db),
+            Self::Callbacks => callbacks::next_due(db),
+            Self::Runs => runs::next_due(db),
+            Self::Files => files::next_expiry(db),
+            Self::Contents => files::next_erasure(db),
+        }
+    }
+}
+
 impl Runs {
-    pub(crate) fn start_upkeep(self: &Arc<Self>) {
-        for duty in [Duty::Schedules, Duty::Callbacks, Duty::Runs, Duty::Files, Duty::Contents] {
+    pub(super) fn start_upkeep(self: &Arc<Self>) {
+        for duty in Duty::ALL {
             let runs = self.clone();
             self.tasks.spawn(async move { runs.stopping.run_until_cancelled(runs.keep_up(duty)).await });
         }
     }
 
     async fn keep_up(self: &Arc<Self>, duty: Duty) {
-        let mut nudges = self.nudges.subscribe();
+        let mut deadlines = self.context.deadlines_changed.subscribe();
         loop {
-            nudges.mark_unchanged();
+            deadlines.mark_unchanged();
             let pause = self.do_if_due(duty).await.unwrap_or_else(|error| {
                 tracing::warn!("the upkeep of {duty:?} failed: {error}");
-                AFTER_FAILURE
+                RETRY_DELAY
             });
             tokio::select! {
-                () = tokio::time::sleep(pause.min(LONGEST_SLEEP)) => {}
-                Ok(()) = nudges.changed() => {}
+                () = tokio::time::sleep(pause.min(MAX_SLEEP)) => {}
+                Ok(()) = deadlines.changed() => {}
             }
         }
     }
 
-    /// Gives the time until it is next due.
+    /// Does a duty if it is due, and gives how long to sleep before looking again.
     async fn do_if_due(self: &Arc<Self>, duty: Duty) -> Result<Duration> {
-        let sql = match duty {
-            Duty::Schedules => "SELECT min(next_at) FROM schedules",
-            Duty::Callbacks => "SELECT min(next_at) FROM callbacks",
-            Duty::Runs => "SELECT min(due_at) FROM runs",
-            Duty::Files => "SELECT min(expires_at) FROM files",
-            Duty::Contents => "SELECT min(0) FROM deleted_files",
-        };
-        let next =
-            self.host.ledger.read(move |db| Ok(db.query_row(sql, [], |row| row.get::<_, Option<Time>>(0))?)).await?;
-        let now = self.host.now();
-        match (next, duty) {
-            (None, _) => return Ok(LONGEST_SLEEP),
-            (Some(Time(next)), _) if next > now => return Ok(next.duration_since(now).unsigned_abs()),
-            (_, Duty::Schedules) => self.start_due().await?,
-            (_, Duty::Callbacks) => self.deliver_due().await?,
-            (_, Duty::Runs) => self.tend_due(now).await?,
-            (_, Duty::Contents) => self.erase_one().await?,
-            (_, Duty::Files) => {
-                let condition = "id IN (SELECT id FROM files WHERE expires_at <= ? LIMIT 100)";
-                let delete = move |db: &Connection| files::delete_where(db, condition, [Time(now)]).map(drop);
-                self.host.ledger.write_even_if_full("files.expiry", delete).await?;
-            }
+        let Some(due_at) = self.context.ledger.read(move |db| duty.next_due(db)).await? else { return Ok(MAX_SLEEP) };
+        let now = self.context.now();
+        if due_at > now {
+            return Ok(due_at.duration_since(now).unsigned_abs());
+        }
+        match duty {
+            Duty::Schedules => self.fire_due_schedules().await?,
+            Duty::Callbacks => self.deliver_due_callbacks().await?,
+            Duty::Runs => self.expire_due_runs(now).await?,
+            Duty::Files => self.file_store.delete_expired(now).await?,
+            Duty::Contents => self.file_store.erase_one().await?,
         }
         Ok(Duration::ZERO)
     }
 
-    async fn tend_due(&self, now: Timestamp) -> Result<()> {
-        let mut due =
-            self.host.ledger.read(move |db| records::select(db, "due_at <= ? LIMIT ?", (Time(now), BATCH))).await?;
-        for Record { run, .. } in due.iter_mut().filter(|record| record.run.destroyed_at.is_none()) {
-            if let Some(sandbox) = run.sandbox_id.clone() {
-                run.destroyed_at = self.sandboxes.account_of(sandbox).await?.1;
+    async fn expire_due_runs(&self, now: Timestamp) -> Result<()> {
+        let mut due = self.context.ledger.read(move |db| runs::due(db, now, RUNS_PER_BATCH)).await?;
+        for RunRecord { run, .. } in &mut due {
+            if run.destroyed_at.is_none()
+                && let Some(sandbox) = run.sandbox_id.clone()
+            {
+                run.destroyed_at = self.sandboxes.account_of(sandbox).await?.destroyed_at;
             }
         }
-        let config = &self.host.config;
-        let brief =
-            [config.zero_retention_events_seconds, config.zero_retention_output_seconds].map(Duration::from_secs);
-        let retention = self.retention();
-        let tend =
-            move |db: &Connection| due.into_iter().try_for_each(|record| tend(db, record, now, brief, retention));
-        Ok(self.host.ledger.write_even_if_full("runs.expiry", tend).await?)
+        let retention = self.context.retention();
+        let expire_all = move |db: &Connection| {
+            for record in due {
+                expire(db, record, retention, now)?;
+            }
+            Ok(())
+        };
+        Ok(self.context.ledger.write_even_if_full("runs.expiry", expire_all).await?)
     }
 }
 
-/// For a run that has ended. `brief` is how long one with zero retention keeps its events and its output.
-fn tend(
-    db: &Connection,
-    mut record: Record,
-    now: Timestamp,
-    brief: [Duration; 2],
-    retention: Duration,
-) -> mayfly_ledger::Result<()> {
-    let ended = record.run.ended_at.unwrap_or(now);
-    let id = record.run.id.clone();
-    let [events, content] =
-        brief.map(|time| ended + if record.run.zero_data_retention { time.min(retention) } else { retention });
-    if events <= now {
-        record.forget_events(db)?;
+/// Deletes the parts of an ended run that have expired, and sets when to look at it again.
+fn expire(db: &Connection, mut record: RunRecord, retention: Retention, now: Timestamp) -> mayfly_ledger::Result<()> {
+    let expiry = retention.expiry(record.run.ended_at.unwrap_or(now), record.run.zero_data_retention);
+    if expiry.events <= now {
+        record.delete_events(db)?;
     }
-    if content <= now {
-        record.forget_content(db)?;
+    if expiry.content <= now {
+        record.delete_content(db)?;
     }
+    let Some(mut next) = expiry.next_after(now) else {
+        callbacks::close(db, &record.run.id)?;
+        return runs::delete(db, &record.run.id);
+    };
     let is_draining = record.run.sandbox_id.is_some() && record.run.destroyed_at.is_none();
-    let times = [events, content, ended + retention].into_iter().filter(|at| *at > now);
-    match times.min() {
-        Some(next) => {
-            record.save(db)?;
-            records::set_due(db, &id, if is_draining { next.min(now + DRAINING_POLL) } else { next })
-        }
-        None => {
-            callbacks::close(db, &id)?;
-            change(db, "DELETE FROM runs WHERE id = ?", [&id]).map(drop)
-        }
+    if is_draining {
+        next = next.min(now + DRAINING_POLL);
     }
+    record.save(db)?;
+    runs::set_due(db, &record.run.id, next)
 }

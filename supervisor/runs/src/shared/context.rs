@@ -1,4 +1,4 @@
-//! What every part of this crate shares.
+//! The supervisor's facilities that runs use.
 
 use std::sync::Arc;
 
@@ -9,8 +9,10 @@ use mayfly_ledger::vault::Vault;
 use mayfly_outbound::Outbound;
 use mayfly_types::config::Config;
 use mayfly_util::Clock;
+use tokio::sync::watch;
 
-/// The supervisor's facilities that runs use.
+use crate::rules::retention::Retention;
+
 pub struct Context {
     pub config: Arc<Config>,
     pub ledger: Ledger,
@@ -18,10 +20,21 @@ pub struct Context {
     pub clock: Clock,
     pub outbound: Arc<Outbound>,
     pub catalog: Arc<Catalog>,
+    /// Changes whenever a commit may have moved one of upkeep's deadlines.
+    pub deadlines_changed: watch::Sender<()>,
 }
 
 impl Context {
     pub fn now(&self) -> Timestamp {
         (self.clock)()
+    }
+
+    pub fn retention(&self) -> Retention {
+        Retention::of(&self.config)
+    }
+
+    /// Tells upkeep that something may be due sooner than it thought.
+    pub fn wake_upkeep(&self) {
+        self.deadlines_changed.send_replace(());
     }
 }

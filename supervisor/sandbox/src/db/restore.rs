@@ -1,8 +1,8 @@
 //! Makes the ledger of a backup into that of a new supervisor.
 
 use jiff::Timestamp;
-use mayfly_ledger::resource::{self, Row};
 use mayfly_ledger::Connection;
+use mayfly_ledger::resource::{self, Row};
 
 /// In one commit, forgets what was true only of the supervisor that was backed up, and abandons the resources that
 /// are `left_behind` with it.

@@ -15,38 +15,12 @@ use mayfly_types::{
     Accelerator, BootMode, ByteCount, Grant, GuestUsage, Kept, KeyId, Lease, MachineId, Metrics, Micros, Mount,
     NetworkPolicy, Reason, RunAs, Sandbox, SandboxId, Shape, Source, Status, Usage, Visibility,
 };
+use mayfly_util::convert::{each, one, optional};
+use mayfly_util::convert_fields;
 use serde::{Deserialize, Serialize};
 
 use crate::model::accumulator::UsageAccumulator;
 use crate::model::record::{Ending, MachineRecord, Origin, Paused, Record, Woken};
-
-/// Converts both ways between a type and its stored twin, which have the same fields. A field that is followed by
-/// `: function` goes through that function.
-macro_rules! convert_fields {
-    ($live:ident <=> $stored:ident { $($field:ident $(: $convert:ident)?),* $(,)? }) => {
-        convert_fields!($live => $stored { $($field $(: $convert)?),* });
-        convert_fields!($stored => $live { $($field $(: $convert)?),* });
-    };
-    ($from:ident => $to:ident { $($field:ident $(: $convert:ident)?),* }) => {
-        impl From<$from> for $to {
-            fn from($from { $($field),* }: $from) -> Self {
-                Self { $($field: $($convert)?($field)),* }
-            }
-        }
-    };
-}
-
-fn one<T, U: From<T>>(value: T) -> U {
-    value.into()
-}
-
-fn optional<T, U: From<T>>(value: Option<T>) -> Option<U> {
-    value.map(U::from)
-}
-
-fn each<T, U: From<T>>(values: Vec<T>) -> Vec<U> {
-    values.into_iter().map(U::from).collect()
-}
 
 /// The column `sandboxes.record`.
 #[derive(Serialize, Deserialize)]

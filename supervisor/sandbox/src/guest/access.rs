@@ -7,7 +7,7 @@ use mayfly_protocol::frame::{Frame, Sender};
 use mayfly_protocol::{Call, FaultKind, Reply, Request};
 use mayfly_tenancy::IdempotencyKey;
 use mayfly_tenancy::events::Act;
-use mayfly_types::{Code, Error, Process, Result, limits};
+use mayfly_types::{Circumstance, Code, Error, Process, Result, limits};
 use serde::Serialize;
 
 use crate::instance::handle::{Activity, SandboxHandle};
@@ -34,10 +34,6 @@ pub(super) struct OpenCall {
 /// Gives the error that a caller sees for a guest's. The guest wrote the message, so it is kept short.
 fn translate(error: mayfly_protocol::Error) -> Error {
     let mayfly_protocol::Error::Refused(fault) = error else { return Code::GuestUnresponsive.with(error) };
-    if fault.is_unknown_request() {
-        return Code::Unsupported.with("the sandbox was saved with a guest-init that is too old for this call");
-    }
-
     let code = match fault.kind {
         FaultKind::NotFound => Code::NotFound,
         FaultKind::CommandNotFound => Code::CommandNotFound,
@@ -106,7 +102,8 @@ impl Access {
     }
 
     fn hibernated(&self) -> Error {
-        Code::Conflict.with(format!("sandbox {} was hibernated during the call", self.handle().id))
+        let message = format!("sandbox {} was hibernated during the call", self.handle().id);
+        Code::Conflict.with(message).because(Circumstance::HibernatedDuringCall)
     }
 
     /// Gives the sandbox's ending in place of a broken channel's error, if the ending follows shortly.

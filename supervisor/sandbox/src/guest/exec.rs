@@ -137,7 +137,9 @@ impl Access {
     fn hold_stdin(&self, bytes: Bytes) -> Result<HeldStdin> {
         match self.handle().stdin_room.clone().try_acquire_many_owned(bytes.len() as u32) {
             Ok(room) => Ok(HeldStdin { bytes, room }),
-            Err(_) => Err(Code::TooManyCalls.with("the sandbox's commands have too much `stdin` that they have not read")),
+            Err(_) => {
+                Err(Code::TooManyCalls.with("the sandbox's commands have too much `stdin` that they have not read"))
+            }
         }
     }
 
@@ -237,7 +239,8 @@ mod tests {
 
     #[test]
     fn a_directory_is_relative_to_the_templates() {
-        let directory = |cwd: Option<&str>| with_defaults(Exec { cwd: cwd.map(Into::into), ..Exec::default() }, run_as()).cwd;
+        let directory =
+            |cwd: Option<&str>| with_defaults(Exec { cwd: cwd.map(Into::into), ..Exec::default() }, run_as()).cwd;
 
         assert_eq!(directory(None).unwrap(), "/srv");
         assert_eq!(directory(Some("web")).unwrap(), "/srv/web");

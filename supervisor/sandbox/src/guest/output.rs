@@ -52,7 +52,7 @@ pub struct Output {
 }
 
 /// How one of the supervisor's own commands ended, and what it printed on both its streams.
-pub(crate) struct Gathered {
+pub struct Gathered {
     pub exit: Exit,
     pub text: String,
 }

@@ -76,7 +76,12 @@ impl Capacity {
     }
 
     /// Promises a share if the host has room for it, and `check_quota` accepts what the organization holds already.
-    pub fn reserve(&self, org: &OrgId, shape: Shape, check_quota: impl FnOnce(Promised) -> Result<()>) -> Result<Ticket> {
+    pub fn reserve(
+        &self,
+        org: &OrgId,
+        shape: Shape,
+        check_quota: impl FnOnce(Promised) -> Result<()>,
+    ) -> Result<Ticket> {
         let room = self.room().map_err(Error::internal)?;
         self.admission.admit(org, shape, |promised, held| {
             check_quota(held)?;

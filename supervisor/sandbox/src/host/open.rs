@@ -25,6 +25,7 @@ use crate::host::paths::{self, Directories, Disks};
 use crate::host::site::{self, Site};
 
 /// What a host is opened with.
+#[derive(Clone)]
 pub struct HostParts {
     pub config: Arc<Config>,
     pub instance: InstanceId,

@@ -170,7 +170,8 @@ impl Bakes {
 
         tracing::info!(template = template.name, ?shape, "baking");
         let job = Job::new("bake", Recipe::new(template.files(), shape, self.accelerator), TIMEOUT);
-        let saved = job.run(&self.host, self.tasks.stopping(), |machine| self.save(machine, template, shape, key)).await;
+        let saved =
+            job.run(&self.host, self.tasks.stopping(), |machine| self.save(machine, template, shape, key)).await;
 
         // This also clears away what a failed bake had stored.
         if let Err(error) = self.collect().await {
@@ -224,7 +225,13 @@ fn has_waiters(pending: &Pending) -> bool {
     pending.strong_count() > Some(1)
 }
 
-async fn unpack(template: &Template, hold: Hold, files: CapturedFiles, key: String, is_fresh: bool) -> Result<Arc<Bake>> {
+async fn unpack(
+    template: &Template,
+    hold: Hold,
+    files: CapturedFiles,
+    key: String,
+    is_fresh: bool,
+) -> Result<Arc<Bake>> {
     let boot = template.files();
     run_blocking(move || {
         // A good cached image would hide the loss of a chunk.

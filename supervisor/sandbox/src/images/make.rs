@@ -86,7 +86,7 @@ impl Images {
     /// Replays the journal that a writer's crash left in a volume, if any. A reader cannot, so a job does.
     async fn replay_journal(&self, org: &OrgId, name: &str, cancel: &CancellationToken) -> Result<()> {
         let catalog = &self.host.catalog;
-        let lock_replay = async { Ok::<_, Error>(catalog.mending_turn(org, name).await) };
+        let lock_replay = async { Ok::<_, Error>(catalog.lock_for_replay(org, name).await) };
         let _replaying = unless_cancelled(cancel, lock_replay).await?;
         // The reader's lock on the volume ends with this statement, so that the writer's can be taken.
         let needs_replay = unless_cancelled(cancel, catalog.lock_volume(org, name, false)).await?.needs_replay;

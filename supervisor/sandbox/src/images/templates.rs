@@ -15,7 +15,10 @@ use crate::machine::interpreter;
 pub enum Chosen {
     BuiltIn(Arc<Template>),
     /// A version of an organization's template, and a hold on its files.
-    Own { item: Box<Item>, hold: Arc<Hold> },
+    Own {
+        item: Box<Item>,
+        hold: Arc<Hold>,
+    },
 }
 
 /// A root filesystem that a guest can boot.

@@ -183,7 +183,7 @@ impl EndingCommit {
     fn write(self, db: &Connection, prices: &Config) -> mayfly_ledger::Result<()> {
         let Self { id, act, mut ending, reading, snapshots, void_reply } = self;
 
-        let hibernated = Catalog::sleep_of(db, &id)?;
+        let hibernated = Catalog::hibernated_state_of(db, &id)?;
         let taken = Catalog::snapshots_of(db, &act.org, &id)?;
         for item in hibernated.iter().chain(&taken) {
             kept::bill(db, item, prices, act.at)?;

@@ -11,6 +11,7 @@ use mayfly_net::{Reservation, ReserveError, Slot, Traffic};
 use mayfly_types::{Accelerator, Error, MachineId, Mib, Shape};
 use mayfly_util::{blocking, failpoint};
 use mayfly_vmm::enclosure::Limits;
+use mayfly_vmm::enclosure::Opening;
 use mayfly_vmm::launcher::Confinement;
 use mayfly_vmm::{Spec, Vm, monitor_of};
 use tokio_util::sync::CancellationToken;
@@ -142,7 +143,8 @@ impl Plan {
 
         before_making(&self.enclosure, cancel).await?;
         let enclosure = host.enclosures.among(&self.resources())?;
-        let (door, admit) = enclosure.open(limits(shape, in_memory, host.driver.overhead(accelerator)))?;
+        let Opening { attach: cgroup, supervise } =
+            enclosure.open(limits(shape, in_memory, host.driver.overhead(accelerator)))?;
         trace.lap("cgroup");
 
         before_making(&self.vmm, cancel).await?;
@@ -157,10 +159,10 @@ impl Plan {
             in_memory,
             disks,
             tap,
-            confinement: Confinement { uid, network, door, largest_file },
+            confinement: Confinement { uid, network, cgroup, largest_file },
         };
-        let (launched, admitted) = tokio::join!(blocking(move || launch.run()), admit);
-        admitted?;
+        let (launched, supervised) = tokio::join!(blocking(move || launch.run()), supervise);
+        supervised?;
         launched?;
         trace.lap("launch");
 

@@ -142,7 +142,10 @@ mod tests {
         Reading {
             usage,
             guest: None,
-            stored: Some(DiskReading { bytes: ByteCount(123_456_789), at: Timestamp::from_millisecond(ms as i64).unwrap() }),
+            stored: Some(DiskReading {
+                bytes: ByteCount(123_456_789),
+                at: Timestamp::from_millisecond(ms as i64).unwrap(),
+            }),
         }
     }
 

@@ -64,7 +64,10 @@ mod tests {
 
         assert_eq!(Fate::of(&running, alive()), Fate::IsAdopted);
         assert_eq!(Fate::of(&running, Evidence::default()), Fate::Ends(Reason::VmmDied));
-        assert_eq!(Fate::of(&running, Evidence { host_has_rebooted: true, ..alive() }), Fate::Ends(Reason::HostRebooted));
+        assert_eq!(
+            Fate::of(&running, Evidence { host_has_rebooted: true, ..alive() }),
+            Fate::Ends(Reason::HostRebooted)
+        );
     }
 
     #[test]

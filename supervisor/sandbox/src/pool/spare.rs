@@ -96,7 +96,12 @@ pub struct Spare {
 
 impl Spare {
     /// Makes a spare. If this fails, all that it had made is released.
-    pub async fn make(host: &Arc<Host>, images: &Images, pattern: &Pattern, cancel: &CancellationToken) -> Result<Self> {
+    pub async fn make(
+        host: &Arc<Host>,
+        images: &Images,
+        pattern: &Pattern,
+        cancel: &CancellationToken,
+    ) -> Result<Self> {
         let (files, origin, bake) = match &pattern.source {
             Source::Own(saved) => {
                 let files = unless_cancelled(cancel, images.unpack(saved)).await?;

@@ -46,14 +46,14 @@ impl Sandboxes {
     }
 
     /// Lists the sandboxes that a reboot would leave hibernated and that this host can resume, with their software.
-    pub async fn sleepers(&self) -> Result<Vec<(SandboxId, Software)>> {
+    pub async fn resumable_after_reboot(&self) -> Result<Vec<(SandboxId, Software)>> {
         self.upkeep.resumable_after_reboot().await
     }
 }
 
 #[async_trait]
 impl Writers for Sandboxes {
-    async fn hold_still(&self, sandbox: &SandboxId) -> Option<Box<dyn Send>> {
+    async fn quiesce(&self, sandbox: &SandboxId) -> Option<Box<dyn Send>> {
         let handle = self.registry.get(sandbox)?;
         let quiesced = writers::quiesce(handle, self.host.clock.clone()).await?;
         Some(Box::new(quiesced))

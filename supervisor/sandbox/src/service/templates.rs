@@ -69,7 +69,7 @@ impl Templates {
     pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
         let org = caller.org.id.clone();
         let named = name.to_owned();
-        let half_deleted = self.host.ledger.read(move |db| Catalog::doomed_versions(db, &org, &named)).await?;
+        let half_deleted = self.host.ledger.read(move |db| Catalog::versions_being_deleted(db, &org, &named)).await?;
         let ready = match self.own_versions(caller, name).await {
             Err(error) if error.code == Code::UnknownTemplate && !half_deleted.is_empty() => Vec::new(),
             ready => ready?,

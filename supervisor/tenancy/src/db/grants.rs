@@ -40,7 +40,9 @@ impl StoredGrant {
             client: self.client,
             unused: self.next,
             last_used: self.used.map(timed),
-            challenge: self.challenge.map(|(verifier_digest, redirect_uri)| Challenge { verifier_digest, redirect_uri }),
+            challenge: self
+                .challenge
+                .map(|(verifier_digest, redirect_uri)| Challenge { verifier_digest, redirect_uri }),
             access: self.access.into_iter().map(timed).collect(),
         }
     }

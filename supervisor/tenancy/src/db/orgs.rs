@@ -26,7 +26,11 @@ impl From<Quota> for StoredQuota {
 
 impl From<StoredQuota> for Quota {
     fn from(stored: StoredQuota) -> Self {
-        Self { sandboxes: stored.sandboxes, memory_mb: stored.memory_mb.map(Mib), storage_mb: stored.storage_mb.map(Mib) }
+        Self {
+            sandboxes: stored.sandboxes,
+            memory_mb: stored.memory_mb.map(Mib),
+            storage_mb: stored.storage_mb.map(Mib),
+        }
     }
 }
 

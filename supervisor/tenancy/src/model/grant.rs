@@ -170,7 +170,11 @@ mod tests {
     }
 
     fn code(verifier: &str, redirect_uri: Option<&str>) -> Proof {
-        Proof::Code { code: "oauth1.code".into(), verifier: verifier.into(), redirect_uri: redirect_uri.map(Into::into) }
+        Proof::Code {
+            code: "oauth1.code".into(),
+            verifier: verifier.into(),
+            redirect_uri: redirect_uri.map(Into::into),
+        }
     }
 
     #[track_caller]

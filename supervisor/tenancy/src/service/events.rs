@@ -95,7 +95,8 @@ impl Tenancy {
         subject: Option<String>,
         follow: bool,
     ) -> impl Stream<Item = Result<Event, Error>> + use<> {
-        let cursor = Cursor { ledger: self.ledger.clone(), commits: self.ledger.commits(), org, after, subject, follow };
+        let cursor =
+            Cursor { ledger: self.ledger.clone(), commits: self.ledger.commits(), org, after, subject, follow };
         let pages = stream::try_unfold(cursor, |mut cursor| async move {
             let Some(page) = cursor.next_page().await? else { return Ok::<_, Error>(None) };
             let events = stream::iter(page.into_iter().map(Ok));

@@ -55,7 +55,12 @@ impl Tenancy {
         Ok(self.ledger.read(orgs::all).await?)
     }
 
-    pub async fn create_org(&self, caller: &Caller, request: CreateOrg, idempotency_key: IdempotencyKey) -> Result<Org> {
+    pub async fn create_org(
+        &self,
+        caller: &Caller,
+        request: CreateOrg,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Org> {
         let CreateOrg { name, quota } = request;
         check_name(&name)?;
         let act = Act::by(caller, self.now());

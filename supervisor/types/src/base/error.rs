@@ -14,6 +14,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub error: String,
     pub code: Code,
+    /// Sets apart some errors that share a code. It is never sent or stored.
+    #[serde(skip)]
+    pub circumstance: Option<Circumstance>,
+}
+
+/// What one part of the supervisor must know of an error beyond its [`Code`], which released clients rely on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Circumstance {
+    /// The sandbox was hibernated while the call was under way.
+    HibernatedDuringCall,
+    /// The call never began, because the sandbox was not running.
+    NotRunning,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -95,13 +107,17 @@ impl Code {
     }
 
     pub fn with(self, message: impl Display) -> Error {
-        Error { error: format!("{message:#}"), code: self }
+        Error { error: format!("{message:#}"), code: self, circumstance: None }
     }
 }
 
 impl Error {
     pub fn invalid(message: impl Display) -> Self {
         Code::InvalidRequest.with(message)
+    }
+
+    pub fn because(self, circumstance: Circumstance) -> Self {
+        Self { circumstance: Some(circumstance), ..self }
     }
 
     pub fn internal(cause: impl Display) -> Self {
@@ -147,7 +163,7 @@ impl<T, E: Into<Error>> Describe<T> for Result<T, E> {
     fn describe_with<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|error| {
             let cause: Error = error.into();
-            cause.code.with(format!("{}: {cause}", what()))
+            Error { error: format!("{}: {cause}", what()), ..cause }
         })
     }
 }

@@ -266,7 +266,7 @@ mod tests {
 
     #[test]
     fn a_vmms_name_follows_its_flag() {
-        assert_eq!(name_argument(b"qemu\0-name\0mf-1\0-m\0256M\0"), Some(&b"mf-1"[..]));
+        assert_eq!(name_argument(b"qemu\0-name\0mf-1\0-m\x00256M\0"), Some(&b"mf-1"[..]));
         assert_eq!(name_argument(b"firecracker\0--id\0mf-2\0"), Some(&b"mf-2"[..]));
         assert_eq!(name_argument(b"sleep\0mf-3\0"), None);
     }

@@ -132,8 +132,8 @@ impl Console {
         let task = tokio::spawn(async move {
             match reader.read_until_ending().await {
                 Ok(ending) => {
-ending_sender.send_replace(Some(ending));
-}
+                    ending_sender.send_replace(Some(ending));
+                }
                 Err(error) => tracing::error!("cannot read a console: {error}"),
             }
         });

@@ -121,7 +121,8 @@ impl Firecracker {
         setup.put("/machine-config", machine);
         setup.put("/cpu-config", cpu_config());
         let arguments = format!("{KERNEL_ARGUMENTS} {CONTROL_VARIABLE}=1");
-        let source = json!({"kernel_image_path": directory::KERNEL, "initrd_path": "initramfs", "boot_args": arguments});
+        let source =
+            json!({"kernel_image_path": directory::KERNEL, "initrd_path": "initramfs", "boot_args": arguments});
         setup.put("/boot-source", source);
 
         self.configure_drive(setup, "root", true);

@@ -33,7 +33,7 @@ async fn retry<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl Fn() 
         match attempt().await {
             Err(_) if began.elapsed() < START_TIMEOUT => {
                 let pause = (began.elapsed() / 8).clamp(Duration::from_millis(1), LONGEST_PAUSE);
-tokio::time::sleep(pause).await;
+                tokio::time::sleep(pause).await;
             }
             outcome => return outcome.with_context(|| format!("{what} does not listen")),
         }
@@ -130,7 +130,8 @@ impl FirecrackerVm {
     /// Takes a snapshot, which adds the pages that have changed since the last. The pages of a restored guest are read
     /// from outside the VMM, so Firecracker's copy of them is thrown away.
     async fn snapshot(&self) -> Result<()> {
-        let files = json!({"snapshot_type": "Diff", "snapshot_path": directory::DEVICES, "mem_file_path": directory::PAGES});
+        let files =
+            json!({"snapshot_type": "Diff", "snapshot_path": directory::DEVICES, "mem_file_path": directory::PAGES});
         self.call("PUT", "/snapshot/create", files).await?;
         self.is_saved.store(true, Ordering::Relaxed);
         if self.is_restored {

@@ -65,7 +65,8 @@ impl Qemu {
 
         let bytes = Mib(config.vm_disk_mb_per_second).bytes().0;
         let operations = config.vm_disk_iops;
-        let throttle = format!("throttling.bps-total={bytes},throttling.iops-total={operations},throttling.group=disks");
+        let throttle =
+            format!("throttling.bps-total={bytes},throttling.iops-total={operations},throttling.group=disks");
         let drive_options = format!("if=none,format=raw,file.locking=off,{throttle}");
         let software = software(&version, &files::kernel_version()?);
         Ok(Self { program, version, software, drive_options, clock_rate: ClockRate::measure() })
@@ -81,7 +82,8 @@ impl Qemu {
 
         let size = spec.shape.memory_mb.0;
         let memory = inherit_by_path(qemu, spec.memory)?;
-        let backend = format!("memory-backend-file,id=ram,size={size}M,mem-path={memory},share=off,readonly=on,rom=off");
+        let backend =
+            format!("memory-backend-file,id=ram,size={size}M,mem-path={memory},share=off,readonly=on,rom=off");
         qemu.option("-m", format!("{size}M"));
         qemu.option("-object", backend);
         Ok(())

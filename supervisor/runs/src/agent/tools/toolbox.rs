@@ -1,65 +1,51 @@
-//! The tools that a run offers its model, and what calling one does.
+//! Carries out the tool calls that a model asks for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use mayfly_broker::{Broker, Browser, Fetched, Granted, HttpRequest, McpSession};
-use mayfly_types::{Code, ConnectionType, Error, Result, limits};
+use mayfly_broker::{Broker, Browser, Fetched, Granted, HttpRequest};
+use mayfly_sandbox::Gathered;
+use mayfly_types::{Code, Error, Result, limits};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::desk::{Desk, INPUT, MAX_RESULT_BYTES, OUTPUT, SCRATCH};
-use crate::dialect::{ToolCall, ToolResult, ToolSpec};
-use crate::journal::Journal;
+use crate::agent::tools::offer::{McpServer, Tool};
+use crate::agent::workspace::{MAX_RESULT_BYTES, Workspace};
+use crate::llm::dialect::{ToolCall, ToolResult};
+use crate::rules::text::truncate;
+use crate::shared::journal::Journal;
 
-/// OpenAI takes no more.
-const MAX_TOOLS: usize = 128;
 const MAX_CALLS_PER_STEP: usize = 128;
-const AT_ONCE: usize = 8;
+/// How many calls to connections and web sites run side by side.
+const REMOTE_CALLS_AT_ONCE: usize = 8;
 const MAX_REDIRECTS: usize = 5;
 const DEFAULT_SHELL_SECONDS: u64 = 120;
-const CONNECTION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
-/// Of a call's arguments, and of its result, in an event.
-const MAX_TOLD_BYTES: usize = 4096;
-
-enum Tool<'a> {
-    Read,
-    Write,
-    Shell,
-    Http,
-    Web(&'a Browser),
-    Mcp(&'a Granted, &'a McpSession, &'a str),
-}
-
-pub struct Toolbox<'a> {
-    journal: &'a Journal,
-    broker: &'a Broker,
-    desk: &'a Desk,
-    connections: &'a [Granted],
-    tools: BTreeMap<String, Tool<'a>>,
-}
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(300);
+/// The most that an event shows of a call's arguments, and of its result.
+const MAX_EVENT_BYTES: usize = 4096;
 
 #[derive(Deserialize)]
-struct Read {
+struct ReadArguments {
     path: String,
     offset: Option<u64>,
 }
 
 #[derive(Deserialize)]
-struct Write {
+struct WriteArguments {
     path: String,
     content: String,
 }
 
 #[derive(Deserialize)]
-struct Shell {
+struct ShellArguments {
     command: String,
     timeout_seconds: Option<u64>,
 }
 
 #[derive(Deserialize)]
-struct Http {
+struct HttpArguments {
     connection: String,
     method: Option<String>,
     path: String,
@@ -68,7 +54,7 @@ struct Http {
 }
 
 #[derive(Deserialize)]
-struct Fetch {
+struct FetchArguments {
     url: String,
     offset: Option<usize>,
 }
@@ -78,233 +64,188 @@ fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T> {
     serde_json::from_str(text).map_err(|error| Error::invalid(format!("the arguments: {error}")))
 }
 
-/// Each parameter has its name, with `?` if it can be left out, its type and its meaning.
-fn spec(name: &str, description: String, parameters: &[(&str, &str, &str)]) -> ToolSpec {
-    let property = |(name, kind, meaning): &(&str, &str, &str)| {
-        (name.trim_end_matches('?').to_owned(), json!({"type": kind, "description": meaning}))
-    };
-    let required: Vec<_> = parameters.iter().map(|(name, ..)| name).filter(|name| !name.ends_with('?')).collect();
-    let schema = json!({"type": "object", "properties": parameters.iter().map(property).collect::<Value>(), "required": required});
-    ToolSpec { name: name.into(), description, schema }
+struct ToolOutput {
+    text: String,
+    is_error: bool,
 }
 
-fn describe_api(Granted { saved, grants, .. }: &Granted) -> String {
-    let lists = grants.iter().flat_map(|grant| [("methods", &grant.methods), ("paths", &grant.paths)]);
-    let limits = lists.filter_map(|(what, list)| Some(format!("; only the {what} {}", list.as_ref()?.join(", "))));
-    format!(
-        "\n- {}: {}{}",
-        saved.name,
-        saved.description.as_deref().unwrap_or("an HTTP API"),
-        limits.collect::<String>()
-    )
+pub struct Toolbox<'a> {
+    pub journal: &'a Journal,
+    pub broker: &'a Broker,
+    pub workspace: &'a Workspace,
+    pub connections: &'a [Granted],
+    pub tools: BTreeMap<String, Tool<'a>>,
 }
 
-pub fn shorten(mut text: String, limit: usize) -> String {
-    if text.len() > limit {
-        text.truncate((0..=limit).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0));
-        text += &format!("\n[Cut after {} bytes.]", text.len());
-    }
-    text
-}
+impl Toolbox<'_> {
+    /// Gives a result for each call. Calls in the sandbox run in their order, and the others beside them.
+    pub async fn call_all(&self, calls: &[ToolCall]) -> Result<Vec<ToolResult>> {
+        let (calls, excess) = calls.split_at(calls.len().min(MAX_CALLS_PER_STEP));
+        let is_local =
+            |index: &usize| matches!(self.tools.get(&calls[*index].name), Some(Tool::Read | Tool::Write | Tool::Shell));
+        let (local, remote) = (0..calls.len()).partition(is_local);
+        let (mut by_index, remote_results) =
+            tokio::try_join!(self.call_some(calls, local, 1), self.call_some(calls, remote, REMOTE_CALLS_AT_ONCE))?;
+        by_index.extend(remote_results);
 
-/// Whether it failed, and its text.
-fn mcp_outcome(result: &Value) -> (bool, String) {
-    let text = |block: &Value| {
-        let text = block["text"].as_str().or(block["resource"]["text"].as_str()).or(block["uri"].as_str());
-        text.map_or_else(|| format!("[{} left out]", block["type"].as_str().unwrap_or("content")), Into::into)
-    };
-    let texts: Vec<String> = result["content"].as_array().into_iter().flatten().map(text).collect();
-    (
-        result["isError"] == true,
-        if texts.is_empty() { result["structuredContent"].to_string() } else { texts.join("\n") },
-    )
-}
-
-impl<'a> Toolbox<'a> {
-    pub fn new(journal: &'a Journal, broker: &'a Broker, desk: &'a Desk, connections: &'a [Granted]) -> Self {
-        Self { journal, broker, desk, connections, tools: BTreeMap::new() }
+        let mut results: Vec<_> = by_index.into_values().collect();
+        for call in excess {
+            let text = format!("Refused: a reply can have only {MAX_CALLS_PER_STEP} calls");
+            results.push(ToolResult { id: call.id.clone(), text, is_error: true });
+        }
+        Ok(results)
     }
 
-    /// Stocks it, and gives what the model is told of that. `web` has the sites that are allowed.
-    pub fn stock(
-        &mut self,
-        shell: bool,
-        web: Option<(&'a Browser, &[String])>,
-        servers: &'a [(&'a Granted, McpSession)],
-    ) -> Result<Vec<ToolSpec>> {
-        let path = ("path", "string", "An absolute path");
-        let offset = ("offset?", "integer", "The byte to start at");
-        let read = format!("Read a file, or list a directory. The task's files are in {INPUT}.");
-        let write = format!("Write a text file in {SCRATCH}, or in {OUTPUT} to hand it back.");
-        let mut all = vec![
-            (Tool::Read, spec("read_file", read, &[path, offset])),
-            (Tool::Write, spec("write_file", write, &[path, ("content", "string", "All of its text")])),
-        ];
-        if shell {
-            let parameters =
-                [("command", "string", "A shell script"), ("timeout_seconds?", "integer", "120 by default")];
-            all.push((
-                Tool::Shell,
-                spec("shell", format!("Run a command in {SCRATCH}, on Linux with no network."), &parameters),
-            ));
-        }
-        let apis: String =
-            self.connections.iter().filter(|one| one.saved.kind == ConnectionType::Http).map(describe_api).collect();
-        if !apis.is_empty() {
-            let parameters = [
-                ("connection", "string", "Its name"),
-                ("method?", "string", "GET by default"),
-                ("path", "string", "Begins with /, and may have a query"),
-                ("headers?", "object", "Such as Accept and Content-Type"),
-                ("body?", "string", "JSON, unless Content-Type says otherwise"),
-            ];
-            let description =
-                format!("Call an API. Its address and credentials are added for you. The connections:{apis}");
-            all.push((Tool::Http, spec("http_request", description, &parameters)));
-        }
-        if let Some((browser, sites)) = web {
-            let description = format!("Read a web page as text. Only these sites are allowed: {}", sites.join(", "));
-            all.push((
-                Tool::Web(browser),
-                spec("web_fetch", description, &[("url", "string", "Its whole URL"), offset]),
-            ));
-        }
-        for (granted, session) in servers {
-            for tool in &session.tools {
-                let name = format!("{}__{}", granted.saved.name, tool.name)
-                    .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-                let is_unfit = name.len() > 64 || all.iter().any(|(_, other)| other.name == name);
-                let name = if is_unfit { format!("{name:.56}_{}", all.len()) } else { name };
-                let description = shorten(tool.description.clone(), limits::DESCRIPTION_BYTES);
-                let schema = tool.input_schema.clone();
-                all.push((Tool::Mcp(granted, session, &tool.name), ToolSpec { name, description, schema }));
+    /// Makes the calls at `indices`, and gives their results by index.
+    async fn call_some(
+        &self,
+        calls: &[ToolCall],
+        indices: Vec<usize>,
+        at_once: usize,
+    ) -> Result<BTreeMap<usize, ToolResult>> {
+        let results = stream::iter(indices).map(|index| async move {
+            let result = self.call(&calls[index]).await?;
+            Ok::<_, Error>((index, result))
+        });
+        results.buffer_unordered(at_once).try_collect().await
+    }
+
+    /// Makes one call and reports it. A tool's failure goes to the model; an error here ends the run.
+    async fn call(&self, call: &ToolCall) -> Result<ToolResult> {
+        let id = self.masked(&call.id, limits::NAME_BYTES);
+        let name = self.masked(&call.name, limits::NAME_BYTES);
+        let arguments = self.masked(&call.arguments, MAX_EVENT_BYTES);
+        self.journal.report("tool_call", json!({"id": id, "name": name, "arguments": arguments})).await?;
+
+        let output = match self.perform(call).await {
+            Ok(output) => output,
+            Err(error) if matches!(error.code, Code::SandboxEnded | Code::GuestUnresponsive) => return Err(error),
+            Err(error) if error.code == Code::Forbidden => {
+                let why = self.masked(&error.error, MAX_EVENT_BYTES);
+                self.journal.report("tool_refused", json!({"id": id, "name": name, "why": why})).await?;
+                let text = format!("Refused: {}", self.masked(&error.error, MAX_RESULT_BYTES));
+                return Ok(ToolResult { id: call.id.clone(), text, is_error: true });
             }
-        }
-        limits::at_most("the run", all.len(), MAX_TOOLS, "tools, so give its connections `tools`")?;
-        let keep = |(tool, spec): (Tool<'a>, ToolSpec)| {
-            self.tools.insert(spec.name.clone(), tool);
-            spec
+            Err(error) => ToolOutput { text: error.error, is_error: true },
         };
-        Ok(all.into_iter().map(keep).collect())
-    }
 
-    async fn http(&self, Http { connection, method, path, headers, body }: Http) -> Result<(bool, String)> {
-        let granted = self.connections.iter().find(|one| one.saved.name == connection);
-        let granted = granted
-            .ok_or_else(|| Code::Forbidden.with(format!("this run was not given the connection {connection:.100}")))?;
-        let body = body.map(|body| body.as_str().map_or_else(|| body.to_string(), Into::into)).unwrap_or_default();
-        let mut headers = Vec::from_iter(headers.unwrap_or_default());
-        if !body.is_empty() && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
-            headers.push(("content-type".into(), "application/json".into()));
+        let shown = self.masked(&output.text, MAX_EVENT_BYTES);
+        let event = json!({"id": id, "name": name, "is_error": output.is_error, "output": shown});
+        self.journal.report("tool_result", event).await?;
+        let mut text = self.masked(&output.text, MAX_RESULT_BYTES);
+        if text.is_empty() {
+            text = "(nothing)".into();
         }
-        let request = HttpRequest { method: method.unwrap_or("GET".into()), target: path, headers, body: body.into() };
-        let permit = self.broker.permit(granted, request).await?;
-        self.journal.charge_tool(self.journal.host.config.price_connection_call.0).await?;
-        let mut answer = permit.send().await?;
-        let (body, _) = answer.start(MAX_RESULT_BYTES).await?;
-        let headers: String = answer.headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
-        Ok((answer.status >= 400, format!("HTTP {}\n{headers}\n{}", answer.status, String::from_utf8_lossy(&body))))
+        Ok(ToolResult { id: call.id.clone(), text, is_error: output.is_error })
     }
 
-    async fn web(&self, browser: &Browser, Fetch { url, offset }: Fetch) -> Result<(bool, String)> {
-        let mut url = url.parse().map_err(|error| Error::invalid(format!("`url` is not a URL: {error}")))?;
+    /// Masks secrets and then truncates. The other order could leave a part of a secret.
+    fn masked(&self, text: &str, limit: usize) -> String {
+        truncate(self.journal.scrubber.text(text), limit)
+    }
+
+    /// If this fails with `forbidden`, the call was not made.
+    async fn perform(&self, call: &ToolCall) -> Result<ToolOutput> {
+        match self.tools.get(&call.name) {
+            None => Err(Code::Forbidden.with("this run was not given such a tool")),
+            Some(Tool::Read) => {
+                let ReadArguments { path, offset } = arguments(call)?;
+                let text = self.workspace.read(&path, offset.unwrap_or(0)).await?;
+                Ok(ToolOutput { text, is_error: false })
+            }
+            Some(Tool::Write) => {
+                let WriteArguments { path, content } = arguments(call)?;
+                self.workspace.write(&path, content).await?;
+                Ok(ToolOutput { text: "Written.".into(), is_error: false })
+            }
+            Some(Tool::Shell) => self.shell(arguments(call)?).await,
+            Some(Tool::Http) => in_time(self.http(arguments(call)?)).await,
+            Some(Tool::Web(browser)) => self.web(browser, arguments(call)?).await,
+            Some(Tool::Mcp { server, name }) => self.mcp(server, name, call).await,
+        }
+    }
+
+    async fn shell(&self, arguments: ShellArguments) -> Result<ToolOutput> {
+        let seconds = arguments.timeout_seconds.unwrap_or(DEFAULT_SHELL_SECONDS);
+        let Gathered { exit, text } = self.workspace.shell(arguments.command, seconds).await?;
+        let ending = if exit.timed_out { "It timed out".into() } else { format!("Exit code {}", exit.exit_code) };
+        Ok(ToolOutput { text: format!("{ending}\n{text}"), is_error: exit.exit_code != 0 })
+    }
+
+    async fn http(&self, arguments: HttpArguments) -> Result<ToolOutput> {
+        let connection = &arguments.connection;
+        let Some(granted) = self.connections.iter().find(|granted| granted.saved.name == *connection) else {
+            return Err(Code::Forbidden.with(format!("this run was not given the connection {connection:.100}")));
+        };
+        let permit = self.broker.permit(granted, http_request(arguments)).await?;
+        self.journal.charge_tool(self.journal.context.config.price_connection_call.0).await?;
+
+        let mut answer = permit.send().await?;
+        let body = answer.read_start(MAX_RESULT_BYTES).await?;
+        let headers: String = answer.headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
+        let text = format!("HTTP {}\n{headers}\n{}", answer.status, String::from_utf8_lossy(&body));
+        Ok(ToolOutput { text, is_error: answer.status >= 400 })
+    }
+
+    /// Fetches a page. Each redirect is checked and charged as a request of its own.
+    async fn web(&self, browser: &Browser, arguments: FetchArguments) -> Result<ToolOutput> {
+        let mut url = arguments.url.parse().map_err(|error| Error::invalid(format!("`url` is not a URL: {error}")))?;
         for redirects in 0..=MAX_REDIRECTS {
-            let redirected = |error: Error| {
-                if redirects > 0 { error.code.with(format!("the site redirects, and {error}")) } else { error }
+            let permit = match browser.permit(url, redirects == 0).await {
+                Err(error) if redirects > 0 => return Err(error.code.with(format!("the site redirects, and {error}"))),
+                permit => permit?,
             };
-            let permit = browser.permit(url, redirects == 0).await.map_err(redirected)?;
-            self.journal.charge_tool(self.journal.host.config.price_web_request.0).await?;
+            self.journal.charge_tool(self.journal.context.config.price_web_request.0).await?;
             match browser.fetch(permit).await? {
                 Fetched::Redirect(next) => url = next,
                 Fetched::Page { status, text } => {
-                    let rest = String::from_utf8_lossy(text.as_bytes().get(offset.unwrap_or(0)..).unwrap_or_default());
-                    return Ok((status >= 400, format!("HTTP {status}\n\n{rest}")));
+                    let rest = text.as_bytes().get(arguments.offset.unwrap_or(0)..).unwrap_or_default();
+                    let text = format!("HTTP {status}\n\n{}", String::from_utf8_lossy(rest));
+                    return Ok(ToolOutput { text, is_error: status >= 400 });
                 }
             }
         }
         Err(Code::Forbidden.with(format!("the site redirects more than {MAX_REDIRECTS} times")))
     }
 
-    /// Gives whether it failed, and its text. What is forbidden has not been done.
-    async fn perform(&self, call: &ToolCall) -> Result<(bool, String)> {
-        let late = |_| Code::Timeout.with(format!("no answer came within {CONNECTION_TIMEOUT:?}"));
-        match self.tools.get(&call.name).ok_or_else(|| Code::Forbidden.with("this run was not given such a tool"))? {
-            Tool::Read => {
-                let Read { path, offset } = arguments(call)?;
-                Ok((false, self.desk.read(&path, offset.unwrap_or(0)).await?))
-            }
-            Tool::Write => {
-                let Write { path, content } = arguments(call)?;
-                self.desk.write(&path, content).await.map(|()| (false, "Written.".into()))
-            }
-            Tool::Shell => {
-                let Shell { command, timeout_seconds } = arguments(call)?;
-                let (exit, said) = self.desk.shell(command, timeout_seconds.unwrap_or(DEFAULT_SHELL_SECONDS)).await?;
-                let ending =
-                    if exit.timed_out { "It timed out".into() } else { format!("Exit code {}", exit.exit_code) };
-                Ok((exit.exit_code != 0, format!("{ending}\n{said}")))
-            }
-            Tool::Http => tokio::time::timeout(CONNECTION_TIMEOUT, self.http(arguments(call)?)).await.map_err(late)?,
-            Tool::Web(browser) => self.web(browser, arguments(call)?).await,
-            Tool::Mcp(granted, session, name) => {
-                let arguments = arguments(call)?;
-                self.broker.permit_tool(granted, name).await?;
-                self.journal.charge_tool(self.journal.host.config.price_connection_call.0).await?;
-                let result = tokio::time::timeout(CONNECTION_TIMEOUT, session.call(granted, name, arguments)).await;
-                Ok(mcp_outcome(&result.map_err(late)??))
-            }
+    async fn mcp(&self, server: &McpServer<'_>, name: &str, call: &ToolCall) -> Result<ToolOutput> {
+        let arguments = arguments(call)?;
+        self.broker.permit_tool(server.granted, name).await?;
+        self.journal.charge_tool(self.journal.context.config.price_connection_call.0).await?;
+        let result = in_time(server.session.call(server.granted, name, arguments)).await?;
+        Ok(mcp_output(&result))
+    }
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    match tokio::time::timeout(CONNECTION_TIMEOUT, call).await {
+        Ok(answer) => answer,
+        Err(_) => Err(Code::Timeout.with(format!("no answer came within {CONNECTION_TIMEOUT:?}"))),
+    }
+}
+
+fn http_request(arguments: HttpArguments) -> HttpRequest {
+    let body = match arguments.body {
+        None => String::new(),
+        Some(Value::String(text)) => text,
+        Some(json) => json.to_string(),
+    };
+    let mut headers = Vec::from_iter(arguments.headers.unwrap_or_default());
+    if !body.is_empty() && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
+        headers.push(("content-type".into(), "application/json".into()));
+    }
+    HttpRequest { method: arguments.method.unwrap_or("GET".into()), target: arguments.path, headers, body: body.into() }
+}
+
+/// Turns an MCP tool's result into text. Images and other binary content are left out.
+fn mcp_output(result: &Value) -> ToolOutput {
+    let mut texts = Vec::new();
+    for block in result["content"].as_array().into_iter().flatten() {
+        match block["text"].as_str().or(block["resource"]["text"].as_str()).or(block["uri"].as_str()) {
+            Some(text) => texts.push(text.to_owned()),
+            None => texts.push(format!("[{} left out]", block["type"].as_str().unwrap_or("content"))),
         }
     }
-
-    /// It fails only if the run cannot go on.
-    async fn call(&self, call: &ToolCall) -> Result<ToolResult> {
-        // A secret is masked before the cut, which could leave a part of it.
-        let brief = |text: &str, limit| shorten(self.journal.scrubber.text(text), limit);
-        let id = brief(&call.id, limits::NAME_BYTES);
-        let name = brief(&call.name, limits::NAME_BYTES);
-        self.journal
-            .tell("tool_call", json!({"id": id, "name": name, "arguments": brief(&call.arguments, MAX_TOLD_BYTES)}))
-            .await?;
-        let (is_refused, (is_error, text)) = match self.perform(call).await {
-            Ok(outcome) => (false, outcome),
-            Err(error) if matches!(error.code, Code::SandboxEnded | Code::GuestUnresponsive) => return Err(error),
-            Err(error) => (error.code == Code::Forbidden, (true, error.error)),
-        };
-        let told = brief(&text, MAX_TOLD_BYTES);
-        match is_refused {
-            true => self.journal.tell("tool_refused", json!({"id": id, "name": name, "why": told})).await?,
-            false => {
-                self.journal
-                    .tell("tool_result", json!({"id": id, "name": name, "is_error": is_error, "output": told}))
-                    .await?
-            }
-        }
-        let text = brief(&text, MAX_RESULT_BYTES);
-        let text = if is_refused {
-            format!("Refused: {text}")
-        } else if text.is_empty() {
-            "(nothing)".into()
-        } else {
-            text
-        };
-        Ok(ToolResult { id: call.id.clone(), text, is_error })
-    }
-
-    /// Calls in the sandbox go in their order, and the others beside them.
-    pub async fn call_all(&self, calls: &[ToolCall]) -> Result<Vec<ToolResult>> {
-        let (calls, excess) = calls.split_at(calls.len().min(MAX_CALLS_PER_STEP));
-        let is_local =
-            |index: &usize| matches!(self.tools.get(&calls[*index].name), Some(Tool::Read | Tool::Write | Tool::Shell));
-        let run = |indices: Vec<usize>, at_once| {
-            let results = stream::iter(indices)
-                .map(move |index| async move { Ok::<_, Error>((index, self.call(&calls[index]).await?)) });
-            results.buffer_unordered(at_once).try_collect::<BTreeMap<_, _>>()
-        };
-        let (local, remote) = (0..calls.len()).partition(is_local);
-        let (mut results, others) = tokio::try_join!(run(local, 1), run(remote, AT_ONCE))?;
-        results.extend(others);
-        let text = format!("Refused: a reply can have only {MAX_CALLS_PER_STEP} calls");
-        let refused = excess.iter().map(|call| ToolResult { id: call.id.clone(), text: text.clone(), is_error: true });
-        Ok(results.into_values().chain(refused).collect())
-    }
+    let text = if texts.is_empty() { result["structuredContent"].to_string() } else { texts.join("\n") };
+    ToolOutput { text, is_error: result["isError"] == true }
 }

@@ -21,19 +21,13 @@ pub struct StoredCallback {
 
 impl From<Callback> for StoredCallback {
     fn from(callback: Callback) -> Self {
-        Self {
-            url: callback.url,
-            secret: callback.secret,
-        }
+        Self { url: callback.url, secret: callback.secret }
     }
 }
 
 impl From<StoredCallback> for Callback {
     fn from(stored: StoredCallback) -> Self {
-        Self {
-            url: stored.url,
-            secret: stored.secret,
-        }
+        Self { url: stored.url, secret: stored.secret }
     }
 }
 

@@ -178,25 +178,13 @@ pub struct StoredEvent {
 
 impl From<RunEvent> for StoredEvent {
     fn from(event: RunEvent) -> Self {
-        Self {
-            id: event.id,
-            at: event.at,
-            kind: event.kind,
-            data: event.data,
-            cost_micros: event.cost_micros,
-        }
+        Self { id: event.id, at: event.at, kind: event.kind, data: event.data, cost_micros: event.cost_micros }
     }
 }
 
 impl From<StoredEvent> for RunEvent {
     fn from(stored: StoredEvent) -> Self {
-        Self {
-            id: stored.id,
-            at: stored.at,
-            kind: stored.kind,
-            data: stored.data,
-            cost_micros: stored.cost_micros,
-        }
+        Self { id: stored.id, at: stored.at, kind: stored.kind, data: stored.data, cost_micros: stored.cost_micros }
     }
 }
 

@@ -21,21 +21,13 @@ pub struct StoredWorkflow {
 
 impl From<Workflow> for StoredWorkflow {
     fn from(workflow: Workflow) -> Self {
-        Self {
-            definition: workflow.definition.into(),
-            owner: workflow.owner,
-            updated_at: workflow.updated_at,
-        }
+        Self { definition: workflow.definition.into(), owner: workflow.owner, updated_at: workflow.updated_at }
     }
 }
 
 impl From<StoredWorkflow> for Workflow {
     fn from(stored: StoredWorkflow) -> Self {
-        Self {
-            definition: stored.definition.into(),
-            owner: stored.owner,
-            updated_at: stored.updated_at,
-        }
+        Self { definition: stored.definition.into(), owner: stored.owner, updated_at: stored.updated_at }
     }
 }
 
@@ -152,23 +144,13 @@ pub struct StoredInputFile {
 
 impl From<InputFile> for StoredInputFile {
     fn from(file: InputFile) -> Self {
-        Self {
-            name: file.name,
-            id: file.id,
-            content: file.content,
-            encoding: file.encoding.map(Into::into),
-        }
+        Self { name: file.name, id: file.id, content: file.content, encoding: file.encoding.map(Into::into) }
     }
 }
 
 impl From<StoredInputFile> for InputFile {
     fn from(stored: StoredInputFile) -> Self {
-        Self {
-            name: stored.name,
-            id: stored.id,
-            content: stored.content,
-            encoding: stored.encoding.map(Into::into),
-        }
+        Self { name: stored.name, id: stored.id, content: stored.content, encoding: stored.encoding.map(Into::into) }
     }
 }
 
@@ -183,23 +165,13 @@ pub struct StoredGrant {
 
 impl From<Grant> for StoredGrant {
     fn from(grant: Grant) -> Self {
-        Self {
-            name: grant.name,
-            methods: grant.methods,
-            paths: grant.paths,
-            tools: grant.tools,
-        }
+        Self { name: grant.name, methods: grant.methods, paths: grant.paths, tools: grant.tools }
     }
 }
 
 impl From<StoredGrant> for Grant {
     fn from(stored: StoredGrant) -> Self {
-        Self {
-            name: stored.name,
-            methods: stored.methods,
-            paths: stored.paths,
-            tools: stored.tools,
-        }
+        Self { name: stored.name, methods: stored.methods, paths: stored.paths, tools: stored.tools }
     }
 }
 
@@ -212,19 +184,13 @@ pub struct StoredWeb {
 
 impl From<Web> for StoredWeb {
     fn from(web: Web) -> Self {
-        Self {
-            allow: web.allow,
-            max_requests: web.max_requests,
-        }
+        Self { allow: web.allow, max_requests: web.max_requests }
     }
 }
 
 impl From<StoredWeb> for Web {
     fn from(stored: StoredWeb) -> Self {
-        Self {
-            allow: stored.allow,
-            max_requests: stored.max_requests,
-        }
+        Self { allow: stored.allow, max_requests: stored.max_requests }
     }
 }
 

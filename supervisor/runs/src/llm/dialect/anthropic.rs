@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mayfly_types::Model;
 use serde_json::{Map, Value, json};
 
-use super::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolResult, ToolSpec, text};
+use super::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolResult, ToolSpec, Usage, text};
 
 const INPUT_COUNTS: [&str; 3] = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
 
@@ -107,10 +107,13 @@ impl Reader for Blocks {
         String::new()
     }
 
-    fn usage(&self) -> Option<(u64, u64)> {
+    fn usage(&self) -> Option<Usage> {
+        if !self.has_final_count || self.finish.is_none() {
+            return None;
+        }
         let count = |name: &str| self.counts.get(name).and_then(Value::as_u64);
-        let input = INPUT_COUNTS.iter().filter_map(|name| count(name)).reduce(u64::saturating_add);
-        input.zip(count("output_tokens")).filter(|_| self.has_final_count && self.finish.is_some())
+        let input_tokens = INPUT_COUNTS.iter().filter_map(|name| count(name)).reduce(u64::saturating_add)?;
+        Some(Usage { input_tokens, output_tokens: count("output_tokens")? })
     }
 
     fn reply(&self) -> Option<Reply> {

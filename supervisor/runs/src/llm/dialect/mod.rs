@@ -16,7 +16,7 @@ pub struct ToolSpec {
 pub struct ToolCall {
     pub id: String,
     pub name: String,
-    /// As the model wrote them, which may not be JSON.
+    /// The arguments as the model wrote them, which may not be JSON.
     pub arguments: String,
 }
 
@@ -29,7 +29,7 @@ pub struct ToolResult {
 
 pub enum Message {
     User(String),
-    /// In the vendor's own form, since parts of it must go back unchanged.
+    /// A reply in the vendor's own form, since parts of it must go back unchanged.
     Assistant(Value),
     Results(Vec<ToolResult>),
 }
@@ -37,7 +37,7 @@ pub enum Message {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Finish {
     Done,
-    /// It reached its limit of tokens.
+    /// The reply reached its limit of tokens.
     Cut,
     Refused,
 }
@@ -56,19 +56,26 @@ pub struct Prompt<'a> {
     pub tools: &'a [ToolSpec],
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+/// Puts one reply together from its events.
 pub trait Reader: Send {
     /// Takes an event, or a whole reply from a server that does not stream. Gives the text that it adds.
     fn take(&mut self, event: &Value) -> String;
 
-    /// The tokens of input and of output, once both are final.
-    fn usage(&self) -> Option<(u64, u64)>;
+    /// Gives the token counts, once both are final.
+    fn usage(&self) -> Option<Usage>;
 
-    /// `None` if it broke off.
+    /// Gives the whole reply, or `None` if it broke off.
     fn reply(&self) -> Option<Reply>;
 }
 
 pub trait Dialect: Send + Sync {
-    /// Below the base URL.
+    /// The path of the API below a model's base URL.
     fn path(&self) -> &'static str;
 
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
@@ -148,7 +155,7 @@ mod tests {
             }
             let reply = reader.reply().unwrap();
             let calls = ["c0", "c1"].map(|id| ToolCall { id: id.into(), name: "f".into(), arguments: r#"{"a":"é"}"#.into() });
-            prop_assert_eq!((&*said, &*reply.text, &reply.calls[..], reader.usage()), ("Looking é", "Looking é", &calls[..], Some((30, 7))));
+            prop_assert_eq!((&*said, &*reply.text, &reply.calls[..], reader.usage()), ("Looking é", "Looking é", &calls[..], Some(Usage { input_tokens: 30, output_tokens: 7 })));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mayfly_types::Model;
 use serde_json::{Value, json};
 
-use super::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolSpec, text};
+use super::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolSpec, Usage, text};
 
 pub struct OpenAi;
 
@@ -48,14 +48,18 @@ struct Completion {
     is_refusal: bool,
     calls: BTreeMap<u64, ToolCall>,
     finish: Option<Finish>,
-    usage: Option<(u64, u64)>,
+    usage: Option<Usage>,
 }
 
 impl Reader for Completion {
     fn take(&mut self, event: &Value) -> String {
         let choice = &event["choices"][0];
         let usage = &event["usage"];
-        self.usage = usage["prompt_tokens"].as_u64().zip(usage["completion_tokens"].as_u64()).or(self.usage);
+        if let Some(input_tokens) = usage["prompt_tokens"].as_u64()
+            && let Some(output_tokens) = usage["completion_tokens"].as_u64()
+        {
+            self.usage = Some(Usage { input_tokens, output_tokens });
+        }
         self.finish = match text(&choice["finish_reason"]) {
             "" => self.finish,
             "length" => Some(Finish::Cut),
@@ -81,7 +85,7 @@ impl Reader for Completion {
         more
     }
 
-    fn usage(&self) -> Option<(u64, u64)> {
+    fn usage(&self) -> Option<Usage> {
         self.usage.filter(|_| self.finish.is_some())
     }
 

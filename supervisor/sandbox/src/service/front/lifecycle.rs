@@ -5,8 +5,8 @@ use std::time::Instant;
 use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     AbandonResource, ChangeLifecycle, Code, CreateKey, CreateSandbox, ExternalResource, Fork, ForkTree, Lease,
-    Lifecycle, NetworkPolicy, NewKey, OnIdle, Promote, Promotion, Receipt, RegisterResource, Result, Sandbox, SandboxId,
-    Snapshots, Source, Status, Visibility,
+    Lifecycle, NetworkPolicy, NewKey, OnIdle, Promote, Promotion, Receipt, RegisterResource, Result, Sandbox,
+    SandboxId, Snapshots, Source, Status, Visibility,
 };
 
 use crate::model::change::Change;

@@ -4,14 +4,21 @@ use futures_util::Stream;
 use jiff::Timestamp;
 use mayfly_tenancy::Caller;
 use mayfly_types::{
-    KeyId, Lifecycle, Metrics, Micros, OnIdle, OrgId, Receipt, ReceiptFilter, Result, Sandbox, SandboxFilter, SandboxId,
-    UsageFilter, UsageRow,
+    KeyId, Lifecycle, Metrics, Micros, OnIdle, OrgId, Receipt, ReceiptFilter, Result, Sandbox, SandboxFilter,
+    SandboxId, UsageFilter, UsageRow,
 };
 use mayfly_util::lock;
 
 use crate::model::samples::Sample;
 use crate::service::front::Sandboxes;
 use crate::service::queries::usage;
+
+/// What the ledger says that a sandbox has cost, and when it was confirmed gone.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SandboxAccount {
+    pub cost: Micros,
+    pub destroyed_at: Option<Timestamp>,
+}
 
 // On behalf of a caller.
 impl Sandboxes {
@@ -83,9 +90,9 @@ impl Sandboxes {
     }
 
     /// Gives what a sandbox is on record as having cost, and when it was confirmed gone.
-    pub async fn account_of(&self, id: SandboxId) -> Result<(Micros, Option<Timestamp>)> {
-        let row = self.host.sandbox_row(&id).await?;
-        Ok(row.map(|row| (row.accumulator.metrics.usage.cost_micros, row.confirmed_at)).unwrap_or_default())
+    pub async fn account_of(&self, id: SandboxId) -> Result<SandboxAccount> {
+        let Some(row) = self.host.sandbox_row(&id).await? else { return Ok(SandboxAccount::default()) };
+        Ok(SandboxAccount { cost: row.accumulator.metrics.usage.cost_micros, destroyed_at: row.confirmed_at })
     }
 
     /// Gives the time at which a sandbox's `ttl_seconds` began to run, or `None` while a call keeps it from running.

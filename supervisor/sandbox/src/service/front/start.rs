@@ -41,7 +41,8 @@ impl Sandboxes {
     pub async fn start(host: Arc<Host>, interrupted: &CancellationToken) -> Result<Arc<Self>> {
         let shared = Shared::open(host, interrupted).await?;
         let drivers = shared.driver_context();
-        let recovery = Recovery { host: &shared.host, tasks: &shared.tasks, capacity: &shared.capacity, drivers: &drivers };
+        let recovery =
+            Recovery { host: &shared.host, tasks: &shared.tasks, capacity: &shared.capacity, drivers: &drivers };
         recovery.run().await?;
 
         let sandboxes = shared.into_front(drivers);

@@ -7,7 +7,7 @@ use mayfly_catalog::{Blueprint, Catalog, Item};
 use mayfly_chunks::Hold;
 use mayfly_tenancy::Caller;
 use mayfly_types::{Code, Describe, Exec, Result, Shape, new_id};
-use mayfly_util::{KeyedMutex, blocking, detached};
+use mayfly_util::{KeyedMutex, detached, run_blocking};
 
 use crate::guest::exec::as_root;
 use crate::host::capacity::Capacity;
@@ -80,7 +80,7 @@ impl TemplateBaker {
         let mut disk = None;
         if let Some(digest) = blueprint.disk {
             let hold = hold.clone();
-            disk = Some(blocking(move || hold.image(digest)).await?);
+            disk = Some(run_blocking(move || hold.image(digest)).await?);
         }
         let spec = InternalSandboxSpec {
             purpose: purpose.into(),
@@ -132,9 +132,10 @@ impl TemplateBaker {
 
         let id = version.id.clone();
         let allowance = self.capacity.allowance(&caller.org);
-        let bake = (self.images.bakes.basis(), baked.contents.clone());
+        let basis = self.images.bakes.basis();
+        let contents = baked.contents.clone();
         let added = baked.added;
-        self.host.ledger.write("bake", move |db| Catalog::add_bake(db, &id, allowance, bake, added)).await?;
+        self.host.ledger.write("bake", move |db| Catalog::add_bake(db, &id, allowance, basis, contents, added)).await?;
         Ok(Saved { contents: Arc::new(baked.contents.clone()), hold: baked.share(), cold: false, is_fresh: true })
     }
 }

@@ -10,11 +10,13 @@ use mayfly_catalog::Writing;
 use mayfly_chunks::Digest;
 use mayfly_protocol::Request;
 use mayfly_tenancy::events::Act;
-use mayfly_types::{ByteCount, Code, Describe, Error, Exec, Exit, Micros, Result, Sandbox, SandboxId, WriteFile, limits};
-use mayfly_util::blocking;
+use mayfly_types::{
+    ByteCount, Code, Describe, Error, Exec, Exit, Micros, Result, Sandbox, SandboxId, WriteFile, limits,
+};
+use mayfly_util::run_blocking;
 
 use crate::guest::access::Access;
-use crate::guest::output::{Output, OutputEvent};
+use crate::guest::output::{Gathered, Output, OutputEvent};
 use crate::host::context::Host;
 use crate::host::paths;
 use crate::images::bakes;
@@ -108,10 +110,9 @@ impl InternalSandbox {
     }
 
     /// Runs a command, and gives its exit with about the first `limit` bytes of both its streams together.
-    pub async fn capture(&self, exec: Exec, stdin: Option<Bytes>, limit: usize) -> Result<(Exit, String)> {
+    pub async fn capture(&self, exec: Exec, stdin: Option<Bytes>, limit: usize) -> Result<Gathered> {
         let output = self.start(exec, stdin).await?;
-        let gathered = output.gather(limit).await?;
-        Ok((gathered.exit, gathered.text))
+        output.gather(limit).await
     }
 
     /// Runs a command, and logs each line of its output. If the future is dropped, the command runs on.
@@ -196,11 +197,11 @@ impl InternalSandbox {
             machine.ask(&Request::Freeze, bakes::TIMEOUT).await?;
             machine.vm.pause().await?;
             let disk = File::open(machine.directory.join(paths::DISK))?;
-            blocking(move || {
+            run_blocking(move || {
                 let mut intake = hold.intake();
                 let digest = intake.file(&disk)?;
                 let added = intake.finish()?;
-                Ok((digest, added))
+                Ok::<_, Error>((digest, added))
             })
             .await
         }

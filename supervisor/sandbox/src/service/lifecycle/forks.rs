@@ -89,7 +89,8 @@ impl Forks {
         if matches!(handle.status(), Status::Creating | Status::Draining) {
             return Err(handle.refusal());
         }
-        let tree_id = handle.view().tree_id.ok_or_else(|| Code::Conflict.with(format!("sandbox {id} is not a fork")))?;
+        let tree_id =
+            handle.view().tree_id.ok_or_else(|| Code::Conflict.with(format!("sandbox {id} is not a fork")))?;
         if request.tree_id.is_some_and(|named| named != tree_id) {
             return Err(Error::invalid(format!("`tree_id` is not that of sandbox {id}, which is {tree_id}")));
         }
@@ -155,7 +156,12 @@ impl Forks {
 
         let what = format!("sandbox {}", handle.id);
         self.images.require_resumable(&captured.contents, &what, "take a snapshot, and give `cold`")?;
-        Ok(Saved { contents: Arc::new(captured.contents.clone()), hold: captured.share(), cold: false, is_fresh: false })
+        Ok(Saved {
+            contents: Arc::new(captured.contents.clone()),
+            hold: captured.share(),
+            cold: false,
+            is_fresh: false,
+        })
     }
 
     /// Creates every fork of a set. The set is on record until it is answered, so a crash destroys all of it too.

@@ -86,7 +86,7 @@ impl Hibernator {
         record.sandbox.status = Status::Hibernated;
         // What a guest could not flush is only in its memory, so that guest must not boot cold.
         record.sandbox.wakes_cold = cold && captured.contents.synced;
-        let item = Item::sleeper(&handle.org, &record.key, &record.sandbox, now);
+        let item = Item::hibernated(&handle.org, &record.key, &record.sandbox, now);
         let item = item.with(captured.contents.clone(), captured.added);
 
         let act = Act { at: now, ..act.clone() };

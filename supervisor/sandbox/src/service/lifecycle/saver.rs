@@ -12,7 +12,7 @@ use mayfly_catalog::{Contents, SavedVolume, Writing};
 use mayfly_chunks::Hold;
 use mayfly_types::platform::Platform;
 use mayfly_types::{ByteCount, Code, Describe, Error, Mount, OrgId, Result, Sandbox};
-use mayfly_util::{KeyedGuard, KeyedMutex, blocking, failpoint};
+use mayfly_util::{KeyedGuard, KeyedMutex, failpoint, run_blocking};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
@@ -133,7 +133,7 @@ impl Saver {
         let writing = host.catalog.writing(&handle.org);
         let host_platform = self.images.platform.clone();
         let unstored = Unstored { capture, volumes, sandbox, origin, host_platform, is_flushed, pause_ms };
-        let storing = blocking(move || unstored.store(writing, boot_files));
+        let storing = run_blocking(move || unstored.store(writing, boot_files));
 
         // A guest that did not flush is unlikely to answer now either.
         let confirming = resuming.filter(|_| is_flushed).map(|resuming| resuming.confirmed());
@@ -172,11 +172,11 @@ impl Saver {
             if mount.copy || afterwards == Afterwards::GoesOn {
                 let store = catalog.store.clone();
                 let may_change = will_run && !mount.read_only;
-                let file = blocking(move || set_aside(&store, file, may_change)).await?;
+                let file = run_blocking(move || set_aside(&store, file, may_change)).await?;
                 let saved = SavedVolume { mount: Mount { copy: true, ..mount }, copy: None, writes: 0 };
                 volumes.push(VolumeCapture { saved, file: Some(file) });
             } else {
-                let synced = blocking(move || file.sync_all()).await;
+                let synced = run_blocking(move || file.sync_all()).await;
                 synced.describe_with(|| format!("cannot flush volume {:?}", mount.name))?;
                 let writes = catalog.writes(org, &mount.name).await?;
                 volumes.push(VolumeCapture { saved: SavedVolume { mount, copy: None, writes }, file: None });

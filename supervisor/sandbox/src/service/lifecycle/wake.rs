@@ -169,7 +169,7 @@ impl Waker {
             record.woken = row.map(|row| Woken { at: now, usage: row.accumulator.metrics.usage });
 
             Catalog::resume_use(db, &act, &mut record.sandbox.volumes)?;
-            Catalog::end_sleep(db, &id)?;
+            Catalog::end_hibernation(db, &id)?;
             sandboxes::update(db, &record)?;
             sandboxes::set_idle_since(db, &id, Some(now))?;
             act.record(db, "sandbox.woke", id.as_str(), json!({"cold": cold}))?;

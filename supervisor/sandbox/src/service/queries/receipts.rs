@@ -38,7 +38,8 @@ impl Receipts {
             let mut row = row.ok_or_else(|| no_such_sandbox(&id))?;
             row.ending = row.ending.or(published_ending);
 
-            let has_not_ended = || Code::NotFound.with(format!("sandbox {id} has no receipt, because it has not ended"));
+            let has_not_ended =
+                || Code::NotFound.with(format!("sandbox {id} has no receipt, because it has not ended"));
             Ok(receipts::of(db, row)?.ok_or_else(has_not_ended)?)
         };
         Ok(self.ledger.read(read).await?)

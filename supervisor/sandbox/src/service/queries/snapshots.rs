@@ -12,7 +12,12 @@ pub async fn get(catalog: &Catalog, here: &Platform, caller: &Caller, id: &str) 
 }
 
 /// Gives one page of an organization's snapshots, newest first.
-pub async fn list(catalog: &Catalog, here: &Platform, caller: &Caller, filter: SnapshotFilter) -> Result<Vec<Snapshot>> {
+pub async fn list(
+    catalog: &Catalog,
+    here: &Platform,
+    caller: &Caller,
+    filter: SnapshotFilter,
+) -> Result<Vec<Snapshot>> {
     let limit = limits::page(filter.limit)?;
     let mut items = catalog.items(Some(caller.org.id.clone())).await?;
     if let Some(after) = &filter.after {

@@ -16,7 +16,8 @@ pub async fn quiesce(handle: Arc<SandboxHandle>, clock: Clock) -> Option<DropGua
     let (reply, stopped) = oneshot::channel();
     tokio::spawn(async move {
         let own = handle.clone();
-        if let Err(error) = handle.perform(RequestKind::Quiesce, move |_| stop_until_released(own, clock, reply)).await {
+        if let Err(error) = handle.perform(RequestKind::Quiesce, move |_| stop_until_released(own, clock, reply)).await
+        {
             tracing::debug!(sandbox = %handle.id, "it did not hold still: {error}");
         }
     });
@@ -24,7 +25,11 @@ pub async fn quiesce(handle: Arc<SandboxHandle>, clock: Clock) -> Option<DropGua
 }
 
 /// Runs as the sandbox's one task. A guest that its user had paused is left paused.
-async fn stop_until_released(handle: Arc<SandboxHandle>, clock: Clock, reply: oneshot::Sender<DropGuard>) -> Result<()> {
+async fn stop_until_released(
+    handle: Arc<SandboxHandle>,
+    clock: Clock,
+    reply: oneshot::Sender<DropGuard>,
+) -> Result<()> {
     let Running { record, machine } = handle.running().ok_or_else(|| handle.refusal())?;
     let was_running = record.paused.is_none();
     if was_running {

@@ -133,7 +133,9 @@ impl Config {
         let Some(digits) = &self.admin_key_sha256 else { return Ok(None) };
         match hex::FromHex::from_hex(digits) {
             Ok(hash) => Ok(Some(hash)),
-            Err(_) => Err(Error::invalid("`admin_key_sha256` must be 64 hexadecimal digits: run `mayfly host new-key`")),
+            Err(_) => {
+                Err(Error::invalid("`admin_key_sha256` must be 64 hexadecimal digits: run `mayfly host new-key`"))
+            }
         }
     }
 

@@ -1,0 +1,49 @@
+//! What the API is a front for.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use mayfly_broker::Broker;
+use mayfly_e2b::E2b;
+use mayfly_interfaces::{HostAdmin, Interfaces, ResourceRecords};
+use mayfly_ledger::Ledger;
+use mayfly_preview::Previews;
+use mayfly_runs::Runs;
+use mayfly_templates::Templates;
+use mayfly_tenancy::Tenancy;
+use mayfly_types::{Code, Result};
+use mayfly_util::Clock;
+
+/// All that needs a host on which sandboxes can run.
+pub struct Services {
+    /// Whatever runs the sandboxes.
+    pub host: Interfaces,
+    pub builds: Arc<Templates>,
+    pub broker: Arc<Broker>,
+    pub runs: Arc<Runs>,
+    pub e2b: E2b,
+}
+
+/// The state of every route. All but `services` works even when no sandbox can be created.
+pub struct Backend {
+    pub ledger: Ledger,
+    pub records: Arc<dyn ResourceRecords>,
+    pub tenancy: Arc<Tenancy>,
+    pub previews: Previews,
+    pub clock: Clock,
+    /// Set once sandboxes can be created, or it is known why they cannot.
+    pub services: OnceLock<Result<Arc<Services>>>,
+    pub public_url: Option<String>,
+    /// On an appliance, the file whose key the console shows.
+    pub console_key: Option<PathBuf>,
+}
+
+impl Backend {
+    pub(crate) fn services(&self) -> Result<Arc<Services>> {
+        self.services.get().cloned().ok_or_else(|| Code::NotReady.with("the supervisor is still starting"))?
+    }
+
+    pub(crate) fn admin(&self) -> Result<Arc<dyn HostAdmin>> {
+        Ok(self.services()?.host.admin.clone())
+    }
+}

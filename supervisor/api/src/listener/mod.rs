@@ -1,0 +1,5 @@
+//! Accepts connections, and sends each request to its front door.
+
+pub mod divert;
+pub mod router;
+pub mod server;

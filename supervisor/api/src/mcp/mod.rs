@@ -1,0 +1,4 @@
+//! The MCP server, and the OAuth endpoints through which its clients sign in.
+
+pub mod oauth;
+pub mod server;

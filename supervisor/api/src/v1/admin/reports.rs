@@ -1,0 +1,68 @@
+//! Who spent what, and who did what.
+
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use mayfly_tenancy::Need;
+use mayfly_types::{Error, Event, EventFilter, Format, Usage, UsageFilter, UsageRow, limits};
+
+use crate::http::auth::{Review, Scope};
+use crate::http::extract::Query;
+use crate::http::reply::{self, Result};
+use crate::http::sse;
+
+/// A spreadsheet would run a cell that begins like a formula.
+fn as_text(cell: &str) -> String {
+    let is_risky = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
+    format!("{}{cell}", if is_risky { "'" } else { "" })
+}
+
+fn csv(rows: &[UsageRow]) -> std::result::Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let mut table = csv::Writer::from_writer(Vec::new());
+    table.write_record(["group"].into_iter().chain(Usage::default().figures().map(|(name, _)| name)))?;
+    for UsageRow { group, usage } in rows {
+        let group = as_text(group.as_deref().unwrap_or_default());
+        table.write_record([group].into_iter().chain(usage.figures().map(|(_, figure)| figure.to_string())))?;
+    }
+    Ok(table.into_inner()?)
+}
+
+/// Sum usage and its cost, dearest first.
+#[utoipa::path(get, path = "/v1/usage", params(UsageFilter),
+    responses((status = 200, description = "A row for each group", content((Vec<UsageRow> = "application/json"), ("text/csv")))))]
+pub async fn usage(scope: Scope<Review>, headers: HeaderMap, Query(filter): Query<UsageFilter>) -> Result<Response> {
+    let org = match filter.org.as_deref() {
+        Some("*") => scope.caller.require(Need::Operate).map(|()| None)?,
+        _ => Some(scope.tenancy.org_for(&scope.caller, filter.org.clone()).await?.id),
+    };
+    let accepts_csv = headers.get("accept").is_some_and(|accept| accept.as_bytes().starts_with(b"text/csv"));
+    let wants_csv = filter.format.map_or(accepts_csv, |format| format == Format::Csv);
+    let rows = scope.host.reports.usage(org, filter).await?;
+    if wants_csv {
+        return Ok(reply::streamed("text/csv; charset=utf-8", stream::iter([csv(&rows).map_err(Error::internal)])));
+    }
+    Ok(axum::Json(rows).into_response())
+}
+
+/// Read the event log, or follow it. `Last-Event-ID` resumes a stream.
+#[utoipa::path(get, path = "/v1/events", params(EventFilter),
+    responses((status = 200, description = "Oldest first", content((Vec<Event> = "application/json"), ("text/event-stream")))))]
+pub async fn events(scope: Scope<Review>, headers: HeaderMap, Query(filter): Query<EventFilter>) -> Result<Response> {
+    let Scope { tenancy, caller, .. } = scope;
+    let resumed = sse::resumed(&headers)?;
+    let org = tenancy.org_for(&caller, filter.org).await?.id;
+    let after = resumed.or(filter.after).unwrap_or(0);
+    let events = tenancy.events(org, after, filter.subject, filter.follow).take(limits::page(filter.limit)?);
+    if !filter.follow {
+        return Ok(reply::json_array(events));
+    }
+    Ok(sse::respond(events.and_then(move |event| {
+        let tenancy = tenancy.clone();
+        let key = caller.key.id.clone();
+        async move {
+            // A revoked key must not go on reading.
+            tenancy.caller(key).await?;
+            sse::numbered_event(event.id, "event", &event)
+        }
+    })))
+}

@@ -1,0 +1,32 @@
+//! An organization's prepaid credits.
+
+use mayfly_types::{AddCredits, Credits, CreditsOf, Posting};
+
+use crate::http::auth::{Operate, Review, Scope};
+use crate::http::extract::{Creation, Query};
+use crate::http::reply::{Created, Result, created};
+
+/// Add to an organization's credits.
+#[utoipa::path(post, path = "/v1/credits", request_body = AddCredits, responses((status = 201, description = "Its credits", body = Credits)))]
+pub async fn add_credits(
+    scope: Scope<Operate>,
+    Creation(request, idempotency_key): Creation<AddCredits>,
+) -> Result<Created<Credits>> {
+    created(scope.runs.add_credits(&scope.caller, request, idempotency_key).await?)
+}
+
+/// Show the credits that pay for runs.
+#[utoipa::path(get, path = "/v1/credits", params(CreditsOf), responses((status = 200, description = "The credits", body = Credits)))]
+pub async fn credits(scope: Scope<Review>, Query(CreditsOf { org }): Query<CreditsOf>) -> Result<axum::Json<Credits>> {
+    Ok(axum::Json(scope.runs.credits(&scope.caller, org).await?))
+}
+
+/// List every grant, reservation and settlement, by double entry.
+#[utoipa::path(get, path = "/v1/credits/postings", params(CreditsOf),
+    responses((status = 200, description = "Oldest first", body = Vec<Posting>)))]
+pub async fn postings(
+    scope: Scope<Review>,
+    Query(CreditsOf { org }): Query<CreditsOf>,
+) -> Result<axum::Json<Vec<Posting>>> {
+    Ok(axum::Json(scope.runs.postings(&scope.caller, org).await?))
+}

@@ -1,0 +1,7 @@
+//! Agent runs, and what they use.
+
+pub mod connections;
+pub mod credits;
+pub mod models;
+pub mod runs;
+pub mod workflows;

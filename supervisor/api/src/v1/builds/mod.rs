@@ -1,0 +1,4 @@
+//! Templates, repositories and environments.
+
+pub mod environments;
+pub mod templates;

@@ -1,0 +1,6 @@
+//! Snapshots, volumes, and archives of them.
+
+pub mod archives;
+pub mod snapshots;
+pub mod store;
+pub mod volumes;

@@ -1,0 +1,7 @@
+//! Decisions that need no ledger or network.
+
+pub mod grants;
+pub mod page;
+pub mod screen;
+pub mod scrub;
+pub mod target;

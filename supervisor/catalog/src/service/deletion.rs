@@ -1,0 +1,166 @@
+//! Deleting snapshots, volumes and templates, on request or when they expire.
+//!
+//! Either way their resources go by the one release.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mayfly_ledger::Connection;
+use mayfly_ledger::resource::{self, Left};
+use mayfly_tenancy::events::Act;
+use mayfly_tenancy::{Caller, Need};
+use mayfly_types::{Code, Result};
+use mayfly_util::detached;
+use serde_json::json;
+
+use crate::db::items::{self, by_id};
+use crate::model::item::{Class, Item, State};
+use crate::model::kind;
+use crate::model::term::Due;
+use crate::service::attachments;
+use crate::service::catalog::Catalog;
+
+/// Gives up on the packs of an item, which the bucket will not confirm gone.
+fn abandon_packs(db: &Connection, act: &Act, id: &str) -> mayfly_ledger::Result<()> {
+    for row in resource::open(db, id)? {
+        if row.resource.kind == kind::REMOTE_OBJECT {
+            resource::abandon(db, id, &row.resource, "abandoned", act.at)?;
+            act.record(db, "resource.abandoned", id, json!({"name": row.resource.name}))?;
+        }
+    }
+    Ok(())
+}
+
+impl Catalog {
+    /// Returns once all that it occupied is confirmed gone. `abandon` gives up on its objects in the bucket.
+    pub async fn delete(self: &Arc<Self>, caller: &Caller, class: Class, name: &str, abandon: bool) -> Result<()> {
+        if abandon {
+            caller.require(Need::Administer)?;
+        }
+        // An item whose deletion has failed is found too, so that asking again tries again.
+        let act = Act::by(caller, self.now());
+        let name = name.to_owned();
+        let org = act.org.clone();
+        let look = move |db: &Connection| match items::find(db, &org, class, &name) {
+            Ok(item) => Ok(item),
+            Err(not_found) => items::find_being_deleted(db, &org, class, &name)?.ok_or(not_found),
+        };
+        let catalog = self.clone();
+        let id = self.ledger.read(look).await?.id;
+        detached(async move {
+            let outcome = catalog.remove(&id, act.clone(), "requested", |_| true).await;
+            if outcome.is_ok() || !abandon {
+                return outcome;
+            }
+            let holder = id.clone();
+            let actor = act.clone();
+            let give_up = move |db: &Connection| abandon_packs(db, &actor, &holder);
+            catalog.ledger.write_even_if_full("abandon", give_up).await?;
+            catalog.remove(&id, act, "requested", |_| true).await
+        })
+        .await
+    }
+
+    /// Deletes an item, if `still` holds for it in the commit that marks it as being deleted.
+    async fn remove(
+        self: &Arc<Self>,
+        id: &str,
+        act: Act,
+        reason: &'static str,
+        still: impl FnOnce(&Item) -> bool + Send + 'static,
+    ) -> Result<()> {
+        let _guard = self.locks.lock(id).await;
+        let wanted = id.to_owned();
+        let mark = move |db: &Connection| {
+            let Some(mut item) = by_id(db, &wanted)?.filter(still) else { return Ok(false) };
+            if item.state == State::Ready {
+                attachments::require_detached(db, &item)?;
+                item.state = State::Deleting;
+                item.update(db)?;
+                item.log(db, &act, "deleted", json!({"reason": reason}))?;
+                if reason == "requested" {
+                    Self::roll_back(db, &item)?;
+                }
+            }
+            Ok(true)
+        };
+        if self.ledger.write_even_if_full("deleting", mark).await? { self.release(id).await } else { Ok(()) }
+    }
+
+    /// Releases the resources of an item that is not ready, and then removes it. The caller must hold its lock.
+    pub(crate) async fn release(self: &Arc<Self>, id: &str) -> Result<()> {
+        let holder = id.to_owned();
+        let name = id.to_owned();
+        let conclude = move |db: &Connection, _| {
+            resource::forget(db, &holder)?;
+            by_id(db, &holder)?.map_or(Ok(()), |item| item.remove(db))
+        };
+        if self.kinds().release_all(&self.ledger, id, || self.now(), conclude).await? == Left::Nothing {
+            return Ok(());
+        }
+        let survivors = self.ledger.read(move |db| resource::open(db, &name)).await?.into_iter();
+        let causes: Vec<_> =
+            survivors.map(|row| format!("{}: {}", row.resource.name, row.error.unwrap_or_default())).collect();
+        Err(Code::Draining.with(format!("its deletion will be tried again: not gone: {}", causes.join("; "))))
+    }
+
+    /// Finishes what a crash or a failure left half made or half deleted.
+    pub async fn release_unfinished(self: &Arc<Self>) -> Result<()> {
+        let mut outcome = Ok(());
+        for Item { id, .. } in self.ledger.read(items::unfinished).await? {
+            let Some(_guard) = self.locks.try_lock(&id) else { continue };
+            let again = id.clone();
+            if self.ledger.read(move |db| by_id(db, &again)).await?.is_some_and(|item| item.state != State::Ready) {
+                outcome = outcome.and(self.release(&id).await);
+            }
+        }
+        outcome
+    }
+
+    /// Warns of what is about to expire, and deletes what has.
+    ///
+    /// Gives the hibernated sandboxes that have expired, which the caller must end, and the first failure.
+    pub async fn expire(self: &Arc<Self>, is_in_use: impl Fn(&Item) -> bool) -> (Vec<Item>, Result<()>) {
+        let now = self.now();
+        let notice = Duration::from_secs(self.config.expiry_warning_seconds);
+        let mut hibernated = Vec::new();
+        let mut outcome = Ok(());
+        let items = match self.items(None).await {
+            Ok(items) => items,
+            Err(error) => return (hibernated, Err(error)),
+        };
+        for item in items {
+            let act = Act::by_supervisor(item.org.clone(), now);
+            let id = item.id.clone();
+            // A volume's time does not run while it is attached, and nor does it expire at a set time.
+            let is_attached = item.class == Class::Volume && item.term.since.is_none();
+            match item.term.due(now, notice, is_attached || is_in_use(&item)) {
+                Some(Due::Warning(at)) => {
+                    let warn = move |db: &Connection| {
+                        items::amend(db, &id, |item| item.term.warned_of = Some(at))?;
+                        item.log(db, &act, "expiring", json!({}))
+                    };
+                    outcome = outcome.and(self.ledger.write_even_if_full("warning", warn).await.map_err(Into::into));
+                }
+                Some(Due::Expiry) if !self.may_delete() => {}
+                Some(Due::Expiry) if item.class == Class::Hibernated => hibernated.push(item),
+                Some(Due::Expiry) => {
+                    let is_unchanged = move |now: &Item| now.term == item.term && now.used_at == item.used_at;
+                    outcome = outcome.and(self.remove(&id, act, "expired", is_unchanged).await);
+                }
+                None => {}
+            }
+        }
+        (hibernated, outcome)
+    }
+
+    /// Deletes the snapshots in the bucket, which nothing else would remove once this host has been erased.
+    pub async fn delete_remote(self: &Arc<Self>, caller: &Caller) -> Result<()> {
+        let mut outcome = Ok(());
+        for item in self.items(None).await?.iter().filter(|item| item.class == Class::Snapshot && item.remote.is_some())
+        {
+            outcome = outcome.and(self.remove(&item.id, Act::by(caller, self.now()), "reset", |_| true).await);
+        }
+        outcome
+    }
+}

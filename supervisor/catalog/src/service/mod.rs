@@ -1,0 +1,17 @@
+//! [`catalog::Catalog`] holds the state, and each other file adds the methods of one subject.
+
+pub mod attachments;
+mod backup;
+pub mod catalog;
+pub mod collection;
+mod deletion;
+pub mod export;
+pub mod import;
+mod items;
+pub mod open;
+pub mod restore;
+mod snapshots;
+pub mod templates;
+mod tier;
+mod volume_file;
+mod volumes;

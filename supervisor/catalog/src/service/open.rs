@@ -1,0 +1,71 @@
+//! Opens the catalog, and lists its kinds of resource.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use mayfly_chunks::Store;
+use mayfly_ledger::Ledger;
+use mayfly_ledger::resource::Kinds;
+use mayfly_ledger::vault::Vault;
+use mayfly_outbound::Outbound;
+use mayfly_types::InstanceId;
+use mayfly_types::config::Config;
+use mayfly_util::{Clock, KeyedMutex};
+
+use crate::bucket::Bucket;
+use crate::model::kind;
+use crate::service::attachments::Attachments;
+use crate::service::catalog::{Catalog, SystemRoots};
+use crate::service::collection::References;
+use crate::service::tier::{self, RemoteObjects};
+use crate::service::volume_file::{self, VolumeFiles};
+
+const RECALLS_AT_ONCE: usize = 4;
+
+/// What a [`Catalog`] is made of.
+pub struct Parts {
+    pub config: Arc<Config>,
+    pub ledger: Ledger,
+    pub vault: Vault,
+    pub clock: Clock,
+    pub system_roots: SystemRoots,
+}
+
+impl Catalog {
+    pub async fn open(parts: Parts, instance: &InstanceId, outbound: &Outbound) -> anyhow::Result<Arc<Self>> {
+        let Parts { config, ledger, vault, clock, system_roots } = parts;
+        let store = Store::open(&config.data_dir.join("store"), config.image_cache_mb.bytes())?;
+        std::fs::create_dir_all(config.data_dir.join(volume_file::DIRECTORY))
+            .context("cannot make room for volumes")?;
+        let bucket = Bucket::open(&config, instance, outbound)?;
+        ledger.write_even_if_full("uploads", tier::retire_unfinished).await?;
+        let due = Mutex::new(store.scopes()?.into_iter().collect());
+        Ok(Arc::new(Self {
+            store,
+            config,
+            ledger,
+            vault,
+            clock,
+            bucket,
+            system_roots,
+            locks: KeyedMutex::default(),
+            collecting: tokio::sync::Mutex::default(),
+            due,
+            sweeps: Mutex::default(),
+            uploads: Mutex::default(),
+            unmovable: Mutex::default(),
+            recalls: tokio::sync::Semaphore::new(RECALLS_AT_ONCE),
+        }))
+    }
+
+    /// Lists this crate's kinds of resource, in the order of release.
+    pub fn kinds(self: &Arc<Self>) -> Kinds {
+        Kinds(vec![
+            Arc::new(Attachments(self.clone())),
+            Arc::new(VolumeFiles(self.config.data_dir.clone())),
+            Arc::new(References { catalog: self.clone(), kind: kind::STORE_REFERENCE }),
+            Arc::new(References { catalog: self.clone(), kind: kind::SAVED_STATE }),
+            Arc::new(RemoteObjects(self.clone())),
+        ])
+    }
+}

@@ -1,0 +1,134 @@
+//! Saved guests in the catalogue: snapshots, and the state of hibernated sandboxes.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mayfly_chunks::Hold;
+use mayfly_ledger::resource::{self, Resource};
+use mayfly_ledger::{Connection, Result};
+use mayfly_tenancy::events::Act;
+use mayfly_types::{ByteCount, Error, Kept, OrgId, Sandbox, SandboxId, Snapshots};
+use serde_json::json;
+
+use crate::db::items::{self, find};
+use crate::db::references;
+use crate::model::contents::Environment;
+use crate::model::item::{Allowance, Class, Item, not_found};
+use crate::model::kind;
+use crate::model::term::Rule;
+use crate::service::attachments;
+use crate::service::catalog::Catalog;
+
+impl Item {
+    /// Inserts a saved guest. Its files must be held until this has committed.
+    pub fn insert_saved(&self, db: &Connection) -> Result<()> {
+        self.insert(db)?;
+        let reference = Resource::new(kind::SAVED_STATE, &self.id);
+        references::add(db, &self.org, self.holder(), reference, &self.saved()?.files())
+    }
+}
+
+impl Catalog {
+    pub fn insert_snapshot(
+        &self,
+        db: &Connection,
+        act: &Act,
+        allowance: Allowance,
+        item: &mut Item,
+        environment: &Environment,
+    ) -> Result<()> {
+        allowance.admit(db, &item.org, Some(Class::Snapshot), item.added)?;
+        item.environment = Some(self.vault.seal(db, &item.id, environment)?);
+        item.insert_saved(db)?;
+        item.log(db, act, "created", json!({"sandbox": item.source, "size_bytes": item.added}))
+    }
+
+    /// Refuses ahead of the work what `insert_snapshot` would refuse whatever its size.
+    pub async fn admit_snapshot(&self, org: &OrgId, allowance: Allowance) -> Result<(), Error> {
+        self.require_durable("snapshots")?;
+        self.require_disk()?;
+        let org = org.clone();
+        Ok(self.ledger.read(move |db| allowance.admit(db, &org, Some(Class::Snapshot), ByteCount(1))).await?)
+    }
+
+    /// Finds a saved guest, and holds its files on this host.
+    pub async fn open_saved(self: &Arc<Self>, org: &OrgId, class: Class, name: &str) -> Result<(Item, Hold), Error> {
+        let first = self.find(org, class, name).await?;
+        let hold = self.store.hold(org);
+        hold.pin(&first.saved()?.files());
+        // Only what the ledger names after the pin is sure to be whole.
+        let mut item = self.find(org, class, name).await?;
+        if item.id != first.id {
+            return Err(not_found(class, name));
+        }
+        if item.remote.is_some() {
+            item = self.recall(item).await?;
+        }
+        Ok((item, hold))
+    }
+
+    pub async fn environment(&self, item: &Item) -> Result<Environment, Error> {
+        let vault = self.vault.clone();
+        let Item { id, org, environment, .. } = item.clone();
+        let open = move |db: &Connection| {
+            find(db, &org, Class::Snapshot, &id)?;
+            environment.map_or(Ok(Environment::default()), |sealed| vault.open(db, &id, &sealed))
+        };
+        Ok(self.ledger.read(open).await?)
+    }
+
+    pub fn touch(db: &Connection, id: &str, now: Timestamp) -> Result<()> {
+        items::amend(db, id, |item| item.used_at = now)
+    }
+
+    /// Finds a sandbox's saved state, while it is hibernated.
+    pub fn hibernated_state_of(db: &Connection, sandbox: &SandboxId) -> Result<Option<Item>> {
+        items::hibernated_state_of(db, sandbox)
+    }
+
+    /// Gives a hibernated sandbox's saved state the owner and expiry that the sandbox has now.
+    pub fn follow(db: &Connection, sandbox: &Sandbox) -> Result<()> {
+        let Some(mut item) = items::hibernated_state_of(db, &sandbox.id)? else { return Ok(()) };
+        item.owner = sandbox.owner.clone();
+        item.term.rule = Rule::after(sandbox.keep_hibernated_seconds);
+        item.update(db)
+    }
+
+    /// Removes the saved state of a sandbox that has woken or ended, and retires what that occupies.
+    pub fn end_hibernation(db: &Connection, sandbox: &SandboxId) -> Result<()> {
+        let Some(item) = items::hibernated_state_of(db, sandbox)? else { return Ok(()) };
+        let is_saved_state = |resource: &Resource| [kind::SAVED_STATE, kind::REMOTE_OBJECT].contains(&&*resource.kind);
+        resource::retire(db, sandbox.as_str(), is_saved_state)?;
+        item.remove(db)
+    }
+
+    /// Lists what outlives a sandbox, in the commit that ends it.
+    ///
+    /// Snapshots that are to be deleted become resources of the sandbox, and so are on its receipt.
+    pub fn outlive(db: &Connection, act: &Act, sandbox: &SandboxId, snapshots: Snapshots) -> Result<Vec<Kept>> {
+        Self::end_hibernation(db, sandbox)?;
+        let mut kept = Vec::new();
+        for mut item in Self::snapshots_of(db, &act.org, sandbox)? {
+            if snapshots == Snapshots::Delete {
+                resource::hand_over(db, &item.id, sandbox.as_str())?;
+                item.remove(db)?;
+                item.log(db, act, "deleted", json!({"reason": "with_sandbox"}))?;
+            } else {
+                item.term.since = item.term.since.or(Some(act.at));
+                item.update(db)?;
+                kept.push(item);
+            }
+        }
+        kept.extend(attachments::as_if_detached(db, sandbox, act.at)?);
+        let line = |item: Item| Kept {
+            kind: mayfly_types::wire_name(&item.class),
+            expires_at: item.expires_at(),
+            name: item.name,
+        };
+        Ok(kept.into_iter().map(line).collect())
+    }
+
+    pub fn snapshots_of(db: &Connection, org: &OrgId, sandbox: &SandboxId) -> Result<Vec<Item>> {
+        items::snapshots_of(db, org, sandbox)
+    }
+}

@@ -1,0 +1,188 @@
+//! Creating, listing and changing volumes.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use mayfly_ledger::Connection;
+use mayfly_ledger::resource::{self, Resource};
+use mayfly_tenancy::events::Act;
+use mayfly_tenancy::{Caller, IdempotencyKey};
+use mayfly_types::{
+    ByteCount, ChangeVolume, Code, CreateVolume, Error, Keep, Mib, Result, Volume, VolumeFilter, limits,
+};
+use mayfly_util::{detached, failpoint, run_blocking};
+use serde_json::json;
+
+use crate::db::attachments::{self, Attachment};
+use crate::db::items::{self, find};
+use crate::model::item::{Allowance, Class, Item, State};
+use crate::model::kind;
+use crate::service::attachments::Writers;
+use crate::service::catalog::Catalog;
+use crate::service::volume_file::{self, measured, path};
+
+impl Catalog {
+    fn describe_volume(&self, db: &Connection, item: Item) -> mayfly_ledger::Result<Volume> {
+        let item = measured(&self.config.data_dir, item);
+        Ok(Volume {
+            size_mb: item.space.size_mb,
+            held_bytes: item.held,
+            attached_to: attachments::of_volume(db, &item.id)?
+                .into_iter()
+                .map(|attachment| attachment.sandbox)
+                .collect(),
+            last_attached_at: item.space.attached_at,
+            created_at: item.created_at,
+            expires_at: item.expires_at(),
+            owner: item.owner,
+            name: item.name,
+        })
+    }
+
+    pub async fn create_volume(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: CreateVolume,
+        allowance: Allowance,
+        writers: Arc<dyn Writers>,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Volume> {
+        self.create_volume_for(0, caller, request, allowance, writers, idempotency_key).await
+    }
+
+    /// Creates a volume. The top directory of an empty volume belongs to the guests' user `uid`.
+    pub async fn create_volume_for(
+        self: &Arc<Self>,
+        uid: u32,
+        caller: &Caller,
+        CreateVolume { name, size_mb, from_volume, owner, expires_at }: CreateVolume,
+        allowance: Allowance,
+        writers: Arc<dyn Writers>,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Volume> {
+        let original = match &from_volume {
+            Some(name) => Some(self.find(&caller.org.id, Class::Volume, name).await?),
+            None => None,
+        };
+        let least = original.as_ref().map(|original| original.space.size_mb);
+        let size = size_mb.or(least).ok_or_else(|| Error::invalid("`size_mb` is needed"))?;
+        if let Some(least) = least.filter(|least| size < *least) {
+            return Err(Error::invalid(format!("`size_mb` is {}, and a clone cannot be smaller than {least}", size.0)));
+        }
+        let mut item = Item::volume(caller, &caller.org, name, size, Keep { owner, expires_at }, self.now())?;
+        item.space.formatted_mb = original.as_ref().map_or(size, |original| original.space.formatted_mb);
+        let catalog = self.clone();
+        let own = path(&self.config.data_dir, &item.id);
+        let fill = move |file: File| async move {
+            let Some(original) = original else {
+                return run_blocking(move || volume_file::format(&own, &file, size, uid)).await;
+            };
+            catalog.copy_volume(&original.id, &file, &*writers).await?;
+            Ok(())
+        };
+        self.make_volume(Act::by(caller, self.now()), item, allowance, idempotency_key, fill).await
+    }
+
+    /// Records a volume, has `fill` write its file, and only then lets it be seen.
+    pub(crate) async fn make_volume<F: Future<Output = Result<()>> + Send>(
+        self: &Arc<Self>,
+        act: Act,
+        mut item: Item,
+        allowance: Allowance,
+        idempotency_key: IdempotencyKey,
+        fill: impl FnOnce(File) -> F + Send + 'static,
+    ) -> Result<Volume> {
+        self.require_durable("volumes")?;
+        self.require_disk()?;
+        let catalog = self.clone();
+        detached(async move {
+            let id = item.id.clone();
+            let _guard = catalog.locks.lock(&item.id).await;
+            let planned = item.clone();
+            let plan = move |db: &Connection| {
+                planned.insert(db)?;
+                allowance.admit(db, &planned.org, Some(Class::Volume), ByteCount(0))?;
+                resource::record(db, &planned.org, &planned.id, &[Resource::new(kind::VOLUME, &planned.id)])
+            };
+            catalog.ledger.write("volume_plan", plan).await?;
+            let made = async {
+                failpoint::step("make.volume").await?;
+                let own = path(&catalog.config.data_dir, &id);
+                let describer = catalog.clone();
+                let file = File::options().read(true).write(true).create_new(true).open(&own)?;
+                fill(file.try_clone()?).await?;
+                item.space.cover(&file.metadata()?);
+                run_blocking(move || {
+                    file.sync_all().and_then(|()| File::open(own.parent().unwrap_or(&own))?.sync_all())
+                })
+                .await?;
+                let ready = move |db: &Connection| {
+                    item.state = State::Ready;
+                    item.update(db)?;
+                    item.log(db, &act, "created", json!({"size_mb": item.space.size_mb}))?;
+                    idempotency_key.remember(db, describer.describe_volume(db, item)?)
+                };
+                Ok::<_, Error>(catalog.ledger.write("volume_ready", ready).await?)
+            };
+            let made = made.await;
+            if made.is_err()
+                && let Err(error) = catalog.release(&id).await
+            {
+                tracing::error!(volume = id, "cannot remove a volume that was not finished: {error}");
+            }
+            made
+        })
+        .await
+    }
+
+    pub async fn volume(self: &Arc<Self>, caller: &Caller, name: String) -> Result<Volume> {
+        let catalog = self.clone();
+        let org = caller.org.id.clone();
+        Ok(self.ledger.read(move |db| catalog.describe_volume(db, find(db, &org, Class::Volume, &name)?)).await?)
+    }
+
+    /// Lists one page of volumes, in the order of their names.
+    pub async fn volumes(self: &Arc<Self>, caller: &Caller, filter: VolumeFilter) -> Result<Vec<Volume>> {
+        let catalog = self.clone();
+        let org = caller.org.id.clone();
+        let page = limits::page(filter.limit)?;
+        let read = move |db: &Connection| {
+            let items = items::volumes_after(db, &org, &filter.after.unwrap_or_default())?;
+            items.into_iter().take(page).map(|item| catalog.describe_volume(db, item)).collect()
+        };
+        Ok(self.ledger.read(read).await?)
+    }
+
+    /// Changes a volume. Its file and its filesystem grow when a machine next opens it for writing.
+    pub async fn change_volume(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: String,
+        ChangeVolume { size_mb, owner, expires_at }: ChangeVolume,
+        allowance: Allowance,
+    ) -> Result<Volume> {
+        let catalog = self.clone();
+        let act = Act::by(caller, self.now());
+        let keep = Keep { owner, expires_at };
+        keep.validate(act.at)?;
+        let change = move |db: &Connection| {
+            let mut item = find(db, &act.org, Class::Volume, &name)?;
+            if let Some(size) = size_mb.filter(|size| *size != item.space.size_mb) {
+                limits::within("size_mb", size.0, item.space.size_mb.0..=*limits::VOLUME_MB.end())?;
+                for Attachment { sandbox, .. } in attachments::of_volume(db, &item.id)? {
+                    if items::hibernated_state_of(db, &sandbox)?.is_none() {
+                        let why = format!("volume {name:?} cannot grow while sandbox {sandbox} runs with it");
+                        return Err(Code::Conflict.with(format!("{why}: hibernate or destroy that first")).into());
+                    }
+                }
+                allowance.admit(db, &act.org, None, Mib(size.0 - item.space.size_mb.0).bytes())?;
+                item.space.size_mb = size;
+            }
+            item.keep(keep);
+            item.update(db)?;
+            item.log(db, &act, "changed", json!({"size_mb": item.space.size_mb}))?;
+            catalog.describe_volume(db, item)
+        };
+        Ok(self.ledger.write("kept", change).await?)
+    }
+}

@@ -1,0 +1,14 @@
+//! E2B's control plane, whose callers send an API key. [`routes`] lists its routes.
+
+pub mod auth;
+pub mod builds;
+pub mod listing;
+pub mod network;
+pub mod routes;
+pub mod sandboxes;
+pub mod snapshots;
+pub mod templates;
+pub mod view;
+pub mod volume_content;
+pub mod volume_helper;
+pub mod volumes;

@@ -1,0 +1,4 @@
+//! The tools of a run: which ones the model is offered, and what calling one does.
+
+pub mod offer;
+pub mod toolbox;

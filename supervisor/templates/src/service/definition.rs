@@ -1,0 +1,104 @@
+//! A template from a form: a Dockerfile, an image's name, an image archive, or a tar of a root.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mayfly_catalog::{Lifetime, Settings, WarmUp};
+use mayfly_chunks::Digest;
+use mayfly_tenancy::{Caller, IdempotencyKey};
+use mayfly_types::{Build, BuildTemplate, Error, IMAGE_PART, Result, Step};
+use serde_json::json;
+
+use crate::input::context::Uploads;
+use crate::input::dockerfile::Dockerfile;
+use crate::input::options::{DEFAULT_READY_SECONDS, Options, parents};
+use crate::service::builds::{DEFAULT_TIMEOUT_SECONDS, Order};
+use crate::service::templates::Templates;
+use crate::work::image::Definition;
+use crate::work::job::{Job, Product};
+
+/// An error never repeats a value, since that may be a secret.
+fn pairs(field: &str, entries: &[String]) -> Result<BTreeMap<String, String>> {
+    let pair = |entry: &String| entry.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    entries
+        .iter()
+        .map(|entry| pair(entry).ok_or_else(|| Error::invalid(format!("`{field}` takes NAME=VALUE"))))
+        .collect()
+}
+
+fn dockerfile(form: &BuildTemplate, uploads: &Uploads) -> Result<Dockerfile> {
+    let text = match (&form.dockerfile, &form.image_ref) {
+        (Some(text), None) => text,
+        (None, Some(image)) if uploads.image.is_none() => return Dockerfile::of_image("image_ref", image),
+        (None, None) if uploads.image.is_some() => "FROM localhost/archive",
+        (None, None) if uploads.has("rootfs") => "FROM scratch\nADD rootfs /",
+        _ => {
+            let choice = format!("`dockerfile`, `image_ref`, the file `{IMAGE_PART}` and the file `rootfs`");
+            return Err(Error::invalid(format!("give one of {choice}")));
+        }
+    };
+    Dockerfile::new(text.as_bytes(), pairs("arg", &form.arg)?, form.target.clone())
+}
+
+impl Templates {
+    /// Begins the files of one build.
+    pub fn uploads(&self) -> Uploads {
+        Uploads::new(self.host.catalog.clone())
+    }
+
+    pub async fn build_template(
+        self: &Arc<Self>,
+        caller: &Caller,
+        form: BuildTemplate,
+        uploads: Uploads,
+        idempotency_key: IdempotencyKey,
+    ) -> Result<Build> {
+        form.validate(self.host.now())?;
+        let no_cache = form.no_cache == Some(true);
+        let options = Options {
+            network: form.network(),
+            secrets: pairs("secret", &form.secret)?,
+            registry_auth: pairs("registry_auth", &form.registry_auth)?,
+            pull: no_cache || form.pull == Some(true),
+            uses_cache: !no_cache,
+            only_templates: None,
+            memory_mb: form.builder_memory_mb,
+            disk_mb: form.builder_disk_mb,
+        };
+        options.validate()?;
+        self.sandboxes.require_possible(&caller.org, form.shape())?;
+        let file = dockerfile(&form, &uploads)?;
+        let shape = form.shape();
+        let previews = form.previews;
+        let parents = parents(&self.sandboxes, &caller.org.id, &file, &options).await?;
+        let warm_up = WarmUp {
+            network: form.network(),
+            steps: form.start.iter().map(|script| Step::shell("`start`", script)).collect(),
+            step_seconds: 1,
+            ready: form.ready.clone(),
+            ready_seconds: form.ready_seconds.unwrap_or(DEFAULT_READY_SECONDS),
+            ports: Vec::new(),
+        };
+        let bases: Vec<_> = parents.iter().map(|(name, parent)| (name, parent.digest)).collect();
+        let inputs = json!([file.text, file.args, file.target, uploads.digests()?, bases, shape, previews, warm_up]);
+        let order = Order {
+            caller: caller.clone(),
+            name: form.name.clone(),
+            inputs: Digest::of(inputs.to_string().as_bytes()),
+            source: None,
+            is_forced: options.pull,
+            is_awaited: true,
+            lifetime: Lifetime { keep: form.keep(), unused_seconds: caller.org.retention.template_seconds },
+            timeout_seconds: form.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS),
+            secrets: options.masked(),
+        };
+        let context = uploads.context()?;
+        let is_written_by_user = form.dockerfile.is_some();
+        let definition = Definition { file, is_written_by_user, context, archive: uploads.image, parents, options };
+        let work = move |job: Arc<Job>| async move {
+            let product = definition.build(&job).await?;
+            Ok(Product { settings: Settings { shape, previews, warm_up, ..product.settings }, ..product })
+        };
+        self.submit(order, idempotency_key, work).await
+    }
+}

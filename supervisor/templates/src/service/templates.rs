@@ -1,0 +1,55 @@
+//! [`Templates`], and how it starts and stops.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use mayfly_sandbox::Sandboxes;
+use mayfly_tenancy::Tenancy;
+use mayfly_types::Result;
+use mayfly_util::KeyedMutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::db::builds;
+use crate::dependencies::Dependencies;
+use crate::work::fetch_permits::FetchPermits;
+use crate::work::job::Live;
+
+/// Builds of templates, and the repositories that they are built from.
+pub struct Templates {
+    pub(super) sandboxes: Arc<Sandboxes>,
+    pub(super) host: Arc<Dependencies>,
+    pub(super) tenancy: Arc<Tenancy>,
+    /// The builds that are queued or running.
+    pub(super) live: Mutex<HashMap<String, Arc<Live>>>,
+    /// An organization's builds run one at a time, since they share its layer cache.
+    pub(super) lock_per_org: KeyedMutex,
+    pub(super) fetch_permits: Arc<FetchPermits>,
+    pub(super) tasks: TaskTracker,
+    pub(super) stopping: CancellationToken,
+}
+
+impl Templates {
+    /// Fails the builds that an earlier supervisor left. The disposal of their sandboxes has begun already.
+    pub async fn open(host: Dependencies) -> Result<Arc<Self>> {
+        let now = host.now();
+        host.ledger.write_even_if_full("builds_interrupted", move |db| builds::interrupt_all(db, now)).await?;
+        Ok(Arc::new(Self {
+            sandboxes: host.sandboxes.clone(),
+            tenancy: host.tenancy.clone(),
+            host: Arc::new(host),
+            live: Mutex::default(),
+            lock_per_org: KeyedMutex::default(),
+            fetch_permits: Arc::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        }))
+    }
+
+    /// Fails every build, and waits for the disposal of its sandboxes.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
