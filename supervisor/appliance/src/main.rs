@@ -2,38 +2,30 @@
 //! it is the initrd.
 //!
 //! The work itself is done by systemd's tools and util-linux. What is here decides, checks and explains.
+//!
+//! Each layer uses only those above it:
+//!
+//! | Layer | What it holds |
+//! |---|---|
+//! | `system` | running programs, writing files, and what is known of this boot |
+//! | `disk` | disks, their partitions, the ESP and the data partition |
+//! | `config` | the configuration: where it is found, which one is in force, and the network that it sets up |
+//! | `operations` | installing, updating, applying a configuration, and reporting on the host |
+//! | `commands` | the initrd, the setup at boot, the console, and the agent that takes the supervisor's orders |
 
-mod agent;
-mod apply;
-mod boot;
-mod boot_check;
-mod bundle;
-mod console;
-mod data;
-mod discover;
-mod disks;
-mod esp;
-mod files;
-mod history;
-mod initrd;
-mod install;
-mod journal;
-mod layout;
-mod network;
-mod offer;
-mod settings;
-mod setup;
-mod signature;
-mod state;
-mod status;
-mod support;
-mod tls;
-mod tool;
-mod update;
+mod commands;
+mod config;
+mod disk;
+mod operations;
+mod system;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use crate::commands::{agent, console, initrd, setup};
+use crate::operations::{boot_check, tls};
+use crate::system::boot;
 
 /// Part of the Mayfly appliance. systemd runs it
 #[derive(Parser)]

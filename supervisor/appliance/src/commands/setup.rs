@@ -8,12 +8,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use mayfly_types::appliance::DataPlace;
 
-use crate::boot::Boot;
-use crate::disks::{self, Device};
-use crate::history::History;
-use crate::offer::{self, Offer, Trust};
-use crate::settings::Settings;
-use crate::{apply, data, esp, install, layout, network, state, tool};
+use crate::config::history::History;
+use crate::config::network;
+use crate::config::offer::{self, Offer, Trust};
+use crate::config::settings::Settings;
+use crate::disk::disks::{self, Device};
+use crate::disk::{data, esp, layout};
+use crate::operations::{apply, install};
+use crate::system::boot::Boot;
+use crate::system::{state, tool};
 
 /// For the console to show why.
 const PAUSE_BEFORE_REBOOT: Duration = Duration::from_secs(2);

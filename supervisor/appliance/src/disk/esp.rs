@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use mayfly_types::appliance::{Installed, Standing, Version};
 
-use crate::files;
+use crate::system::files;
 
 /// The path that firmware boots when it knows no other.
 pub const LOADER: &str = "EFI/BOOT/BOOTX64.EFI";

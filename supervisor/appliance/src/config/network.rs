@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use mayfly_types::host_config::{HostConfig, Link, mac_address};
 
-use crate::{files, tool};
+use crate::system::{files, tool};
 
 const DIRECTORY: &str = "/run/systemd/network";
 const PREFIX: &str = "10-mayfly-";

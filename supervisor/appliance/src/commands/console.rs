@@ -13,8 +13,10 @@ use mayfly_types::appliance::DataPlace;
 use mayfly_types::host_config::HostConfig;
 use rustix::termios::{self, ControlModes, LocalModes, OptionalActions};
 
-use crate::settings::Settings;
-use crate::{data, files, state, status, tool};
+use crate::config::settings::Settings;
+use crate::disk::data;
+use crate::operations::status;
+use crate::system::{files, state, tool};
 
 const RESET: &str = "reset-key";
 const CLEAR: &str = "\x1b[H\x1b[2J\x1b[3J";

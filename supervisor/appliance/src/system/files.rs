@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::tool;
+use crate::system::tool;
 
 /// Lasts for this boot.
 pub const RUN: &str = "/run/mayfly";

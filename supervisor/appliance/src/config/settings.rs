@@ -7,7 +7,9 @@ use mayfly_types::appliance::DataPlace;
 use mayfly_types::config::VmmChoice;
 use mayfly_types::host_config::HostConfig;
 
-use crate::{data, files, network, state};
+use crate::config::network;
+use crate::disk::data;
+use crate::system::{files, state};
 
 const CURRENT: &str = "config.toml";
 const FIRECRACKER: &str = "/usr/bin/firecracker";

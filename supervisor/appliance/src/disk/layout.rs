@@ -11,15 +11,11 @@ use std::fs;
 use anyhow::{Context, Result};
 use mayfly_types::ByteCount;
 
-use crate::boot::{self, Boot};
-use crate::disks::{self, Device};
-use crate::tool;
+use crate::disk::disks::{self, Device};
+use crate::disk::partition_type::{DATA, ESP, ROOT, VERITY};
+use crate::system::boot::{self, Boot};
+use crate::system::tool;
 
-pub const ESP: &str = "c12a7328-f81f-11d2-ba4b-00a0c93ec93b";
-pub const ROOT: &str = "4f68bce3-e8cd-4db1-96e7-fbcaf984b709";
-pub const VERITY: &str = "2c7357ed-ebd2-46d9-aec1-23d437ec2bf5";
-/// Mayfly's own type.
-pub const DATA: &str = "6d617966-6c79-4d61-9966-6c7964617461";
 /// Tells an ESP that the installer made from that of a copied image.
 pub const INSTALLED_ESP: &str = "mayfly-esp";
 /// systemd-sysupdate's name for a free slot.

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::settings::Settings;
-use crate::{data, esp, files, state};
+use crate::config::settings::Settings;
+use crate::disk::{data, esp};
+use crate::system::{files, state};
 
 const FILE: &str = "config.json";
 const KEPT_VERSIONS: usize = 4;

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use mayfly_types::appliance::BOOT_IS_GOOD;
 
-use crate::boot::Boot;
-use crate::esp::{self, Esp};
-use crate::{files, state, status, tool};
+use crate::disk::esp::{self, Esp};
+use crate::operations::status;
+use crate::system::boot::Boot;
+use crate::system::{files, state, tool};
 
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 

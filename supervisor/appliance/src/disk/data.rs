@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use mayfly_types::appliance::DataPlace;
 
-use crate::disks::{self, Device};
-use crate::{files, layout, state, tool};
+use crate::disk::disks::{self, Device};
+use crate::disk::layout;
+use crate::system::{files, state, tool};
 
 const MOUNT: &str = "/var/lib/mayfly";
 pub const SUPERVISOR: &str = "/var/lib/mayfly/supervisor";

@@ -12,23 +12,35 @@ use mayfly_types::platform::Software;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use crate::boot;
+use crate::operations::order_error::OrderError;
+use crate::system::boot;
 
 const FORMAT: u32 = 1;
 const MAX_MANIFEST_BYTES: u64 = 64 * 1024;
 
-/// A later version may add fields.
+/// Describes a bundle's version and its files. A later version may add fields.
 #[derive(Deserialize)]
 pub struct Manifest {
     pub version: Version,
     pub root_hash: String,
-    /// What it saves guests with. A version that does not say can resume none.
+    /// What the version saves QEMU guests with. A version that does not say can resume none.
     pub software: Option<Software>,
-    /// The same with Firecracker, if it has that.
+    /// What the version saves Firecracker guests with, if it has Firecracker.
     pub firecracker: Option<Software>,
     verity: Part,
     root: Part,
     pub uki: Part,
+}
+
+impl Manifest {
+    fn parse(json: &[u8]) -> Result<Self> {
+        let format = serde_json::from_slice::<serde_json::Value>(json)?["format"].take();
+        ensure!(
+            format == FORMAT,
+            "it has format {format}, which this version cannot read: update to an earlier one first"
+        );
+        Ok(serde_json::from_slice(json)?)
+    }
 }
 
 #[derive(Deserialize)]
@@ -59,8 +71,8 @@ pub fn unpack(
     bundle: impl Read,
     directory: &Path,
     verify: impl FnOnce(&[u8], &[u8]) -> Result<()>,
-    admit: impl FnOnce(&Manifest) -> Result<()>,
-) -> Result<Manifest> {
+    admit: impl FnOnce(&Manifest) -> Result<(), OrderError>,
+) -> Result<Manifest, OrderError> {
     let mut archive = tar::Archive::new(bundle);
     // Otherwise a long name of any size would be read into memory.
     let mut entries = archive.entries()?.raw(true);
@@ -72,11 +84,10 @@ pub fn unpack(
         let mut bytes = Vec::new();
         next(name)?.take(MAX_MANIFEST_BYTES).read_to_end(&mut bytes).map(|_| bytes).context("cannot read it")
     };
-    let (manifest, signature) = (small("manifest.json")?, small("manifest.sig")?);
+    let manifest = small("manifest.json")?;
+    let signature = small("manifest.sig")?;
     verify(&manifest, &signature)?;
-    let format = serde_json::from_slice::<serde_json::Value>(&manifest)?["format"].take();
-    ensure!(format == FORMAT, "it has format {format}, which this version cannot read: update to an earlier one first");
-    let manifest: Manifest = serde_json::from_slice(&manifest)?;
+    let manifest = Manifest::parse(&manifest)?;
     admit(&manifest)?;
 
     let [root, verity] = boot::partition_uuids(&manifest.root_hash)?;

@@ -10,44 +10,59 @@ use mayfly_types::config::VmmChoice;
 use mayfly_types::platform::Software;
 use mayfly_types::{Code, Error, SandboxId};
 
-use crate::boot::{Boot, Medium};
-use crate::boot_check::on_esp;
-use crate::bundle::{self, Manifest};
-use crate::settings::Settings;
-use crate::{data, disks, esp, files, layout, signature, state, tool};
+use crate::config::settings::Settings;
+use crate::disk::{data, disks, esp, layout, partition_type};
+use crate::operations::boot_check::on_esp;
+use crate::operations::bundle::{self, Manifest};
+use crate::operations::order_error::{OrderError, invalid};
+use crate::system::boot::{Boot, Medium};
+use crate::system::{files, signature, state, tool};
 
 /// The transfer definitions name these two, and the ESP's mount point.
 const STAGING: &str = "update";
 const BOOT_DISK: &str = "boot-disk";
 const TRANSFERS: &str = "--definitions=/usr/lib/mayfly/sysupdate.d";
 
-fn installed(boot: &Boot) -> Result<&Medium> {
+fn installed(boot: &Boot) -> Result<&Medium, Error> {
     let medium = boot.medium.as_ref().filter(|_| state::read().is_ok_and(|state| state.is_installed));
-    Ok(medium.ok_or(Code::Unsupported.with("this appliance is not installed on a disk: boot another image instead"))?)
+    medium.ok_or(Code::Unsupported.with("this appliance is not installed on a disk: boot another image instead"))
 }
 
-pub fn require_good_boot() -> Result<()> {
-    ensure!(
-        Path::new(BOOT_IS_GOOD).exists(),
-        Code::Conflict.with("this boot is still on trial: wait until `mayfly host status` says ready")
-    );
+pub fn require_good_boot() -> Result<(), Error> {
+    if !Path::new(BOOT_IS_GOOD).exists() {
+        return Err(Code::Conflict.with("this boot is still on trial: wait until `mayfly host status` says ready"));
+    }
     Ok(())
 }
 
-fn require_resumable(version: &Version, new: Option<&Software>, sleepers: &[(SandboxId, Software)]) -> Result<()> {
+/// Refuses a version that could not resume every hibernated sandbox.
+fn require_resumable(
+    version: &Version,
+    new: Option<&Software>,
+    hibernated: &[(SandboxId, Software)],
+) -> Result<(), Error> {
     let obstacle =
         |saved: &Software| new.map_or(Some("that version keeps no saved state".into()), |new| saved.obstacle(new));
-    let stranded: Vec<_> = sleepers.iter().filter_map(|(id, saved)| Some((id.as_str(), obstacle(saved)?))).collect();
+    let stranded: Vec<_> = hibernated.iter().filter_map(|(id, saved)| Some((id.as_str(), obstacle(saved)?))).collect();
     let Some((_, why)) = stranded.first() else { return Ok(()) };
     let ids = stranded.iter().map(|(id, _)| *id).collect::<Vec<_>>().join(", ");
     let loss = "They would keep their disks and volumes, and lose their running programs. `strand` goes ahead";
-    Err(Code::WouldStrand
-        .with(format!("version {version} could not resume these sandboxes: {ids} ({why}). {loss}"))
-        .into())
+    Err(Code::WouldStrand.with(format!("version {version} could not resume these sandboxes: {ids} ({why}). {loss}")))
 }
 
-/// Gives the version, which the next boot tries.
-pub fn install(boot: &Boot, bundle: impl Read, force: bool, sleepers: &[(SandboxId, Software)]) -> Result<Version> {
+fn check_version(new: &Version, running: &Version, force: bool) -> Result<()> {
+    ensure!(new != running, "version {new} is running already");
+    ensure!(force || new > running, "version {new} is older than {running}: a downgrade must be forced");
+    Ok(())
+}
+
+/// Installs a bundle, and gives its version, which the next boot tries.
+pub fn install(
+    boot: &Boot,
+    bundle: impl Read,
+    force: bool,
+    hibernated: &[(SandboxId, Software)],
+) -> Result<Version, OrderError> {
     let medium = installed(boot)?;
     let staging = data::kept(STAGING);
     require_good_boot()?;
@@ -56,28 +71,25 @@ pub fn install(boot: &Boot, bundle: impl Read, force: bool, sleepers: &[(Sandbox
     state::doing("receiving an update")?;
     let vmm = Settings::current()?.config.supervisor_settings()?.vmm;
     let admit = |Manifest { version, software, firecracker, .. }: &Manifest| {
-        ensure!(*version != boot.version, "version {version} is running already");
-        ensure!(
-            force || *version > boot.version,
-            "version {version} is older than {}: a downgrade must be forced",
-            boot.version
-        );
+        check_version(version, &boot.version, force)?;
         let software = match vmm {
             VmmChoice::Qemu => software.as_ref(),
             VmmChoice::Firecracker => {
                 Some(firecracker.as_ref().context("it has no Firecracker, which this host uses")?)
             }
         };
-        require_resumable(version, software, sleepers)
+        Ok(require_resumable(version, software, hibernated)?)
     };
     let verify = |manifest: &[u8], signature: &[u8]| signature::verify(signature::UPDATE_KEYS, manifest, signature);
-    let result = bundle::unpack(bundle, &staging, verify, admit)
-        .map_err(|error| {
-            error.downcast().unwrap_or_else(|error| Error::invalid(format!("the bundle is refused: {error:#}"))).into()
-        })
-        .and_then(|manifest| write(boot, medium, &manifest).map(|()| manifest.version));
+    let installed = match bundle::unpack(bundle, &staging, verify, admit) {
+        Ok(manifest) => write(boot, medium, &manifest).map(|()| manifest.version).map_err(OrderError::Failed),
+        Err(OrderError::Failed(cause)) => invalid(format!("the bundle is refused: {cause:#}")),
+        Err(refusal) => Err(refusal),
+    };
     let cleaned = files::remove(&staging);
-    result.and_then(|version| cleaned.map(|()| version))
+    let version = installed?;
+    cleaned?;
+    Ok(version)
 }
 
 fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
@@ -89,8 +101,8 @@ fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
             .find(|part| part.path != boot.root && part.path != boot.verity)
             .context("the disk has no second slot")
     };
-    let root = other(layout::ROOT)?;
-    let verity = other(layout::VERITY)?;
+    let root = other(partition_type::ROOT)?;
+    let verity = other(partition_type::VERITY)?;
     files::remove(files::in_run(BOOT_DISK))?;
     std::os::unix::fs::symlink(&disk.path, files::in_run(BOOT_DISK))?;
 
@@ -112,20 +124,22 @@ fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
     }
     // An older version is not the boot loader's choice, so it gets one try. If that fails, this one boots again.
     let once = if *version < boot.version { format!("mayfly_{version}.efi") } else { String::new() };
-    tool::run("bootctl", ["set-oneshot", &once]).map(drop)
+    tool::run("bootctl", ["set-oneshot", &once])?;
+    Ok(())
 }
 
-/// Gives the version that boots next.
-pub fn roll_back(boot: &Boot) -> Result<Version> {
-    on_esp(&installed(boot)?.esp, |esp| {
+/// Goes back to the version before, and gives the version that boots next.
+pub fn roll_back(boot: &Boot) -> Result<Version, OrderError> {
+    let next = on_esp(&installed(boot)?.esp, |esp| {
         let is_staged = |other: &Installed| other.version != boot.version && other.standing == Standing::OnTrial;
         // An update that has not been booted yet is only called off.
         if let Some(staged) = esp.installed()?.into_iter().find(is_staged) {
             tool::run("bootctl", ["set-oneshot", ""])?;
-            return esp.mark_bad(&staged.version).map(|()| boot.version.clone());
+            esp.mark_bad(&staged.version)?;
+            return Ok(Some(boot.version.clone()));
         }
-        Ok(esp.fall_back_from(&boot.version)?.ok_or(
-            Code::Conflict.with("there is no good version to go back to: install one with `mayfly host update`"),
-        )?)
-    })
+        esp.fall_back_from(&boot.version)
+    })?;
+    Ok(next
+        .ok_or(Code::Conflict.with("there is no good version to go back to: install one with `mayfly host update`"))?)
 }

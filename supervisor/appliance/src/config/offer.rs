@@ -9,10 +9,12 @@ use mayfly_types::config::MAX_FILE_BYTES;
 use mayfly_types::host_config::HostConfig;
 use reqwest::Url;
 
-use crate::boot::{self, Boot};
-use crate::disks::Device;
-use crate::settings::Settings;
-use crate::{discover, esp, files, network, signature, state};
+use crate::config::settings::Settings;
+use crate::config::{discover, network};
+use crate::disk::disks::Device;
+use crate::disk::esp;
+use crate::system::boot::{self, Boot};
+use crate::system::{files, signature, state};
 
 const DRIVE_LABEL: &str = "MAYFLYCONF";
 const FILE: &str = "mayfly.toml";

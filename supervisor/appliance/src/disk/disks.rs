@@ -9,7 +9,8 @@ use mayfly_types::ByteCount;
 use mayfly_types::host_config::DiskSelector;
 use serde::Deserialize;
 
-use crate::{layout, tool};
+use crate::disk::partition_type;
+use crate::system::tool;
 
 /// USB and SAS disks turn up a while after their controllers.
 const QUIET: Duration = Duration::from_secs(3);
@@ -35,7 +36,7 @@ pub struct Device {
     pub children: Vec<Device>,
 }
 
-/// Optical drives are among them. `source` is `udev`, or `blkid` where udev does not run.
+/// Lists disks and optical drives. `source` is `udev`, or `blkid` where udev does not run.
 pub fn list(source: &str) -> Result<Vec<Device>> {
     #[derive(Deserialize)]
     struct Listing {
@@ -48,12 +49,12 @@ pub fn list(source: &str) -> Result<Vec<Device>> {
     Ok(blockdevices.into_iter().filter(|device| ["disk", "rom"].contains(&&*device.kind) && device.size > 0).collect())
 }
 
-/// Once udev has seen the latest changes.
+/// Lists the disks once udev has seen the latest changes.
 pub fn settled() -> Result<Vec<Device>> {
     tool::run("udevadm", ["settle"]).and_then(|_| list("udev"))
 }
 
-/// Once no more are appearing. A choice among fewer might have looked unambiguous.
+/// Lists the disks once no more are appearing. A choice among fewer might have looked unambiguous.
 pub fn all() -> Result<Vec<Device>> {
     let mut before = settled()?;
     for _ in 0..20 {
@@ -85,7 +86,7 @@ impl Device {
     }
 
     pub fn data(&self) -> Option<&Device> {
-        self.of_type(layout::DATA).next()
+        self.of_type(partition_type::DATA).next()
     }
 
     pub fn is_usb(&self) -> bool {
@@ -117,7 +118,7 @@ impl Device {
     }
 }
 
-/// The one disk that meets the selector. `spared` are those that were booted from or that hold the configuration.
+/// Chooses the one disk that meets the selector. `spared` are those that were booted from or that hold the configuration.
 pub fn choose<'a>(disks: &'a [Device], selector: &DiskSelector, spared: &[String]) -> Result<&'a Device> {
     let usable: Vec<_> =
         disks.iter().filter(|disk| disk.kind == "disk" && !disk.ro && !spared.contains(&disk.path)).collect();

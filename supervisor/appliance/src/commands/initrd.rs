@@ -14,8 +14,9 @@ use mayfly_types::appliance::Version;
 use nix::mount::{MsFlags, mount};
 use sha2::{Digest, Sha256};
 
-use crate::boot::{self, Boot, Medium};
-use crate::{disks, esp, files, tool};
+use crate::disk::{disks, esp};
+use crate::system::boot::{self, Boot, Medium};
+use crate::system::{files, tool};
 
 /// A RAID controller can take minutes.
 const DISK_TIMEOUT: Duration = Duration::from_secs(180);

@@ -5,8 +5,11 @@ use mayfly_types::appliance::DataPlace;
 use mayfly_types::config::{Config, LauncherChoice};
 use mayfly_types::host_config::HostConfig;
 
-use crate::settings::Settings;
-use crate::{data, files, network, state, tls, tool};
+use crate::config::network;
+use crate::config::settings::Settings;
+use crate::disk::data;
+use crate::operations::tls;
+use crate::system::{files, state, tool};
 
 const SITE_CA: &str = "site-ca.pem";
 

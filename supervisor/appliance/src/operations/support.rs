@@ -3,8 +3,9 @@
 use anyhow::Result;
 use mayfly_types::appliance::JournalFilter;
 
-use crate::settings::Settings;
-use crate::{journal, status, tool};
+use crate::config::settings::Settings;
+use crate::operations::status;
+use crate::system::{journal, tool};
 
 const COMMANDS: [(&str, &[&str]); 10] = [
     ("units.txt", &["systemctl", "list-units", "--all", "--full"]),

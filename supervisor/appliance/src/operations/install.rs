@@ -9,10 +9,11 @@ use anyhow::{Context, Result, ensure};
 use mayfly_types::host_config::Install;
 use serde::{Deserialize, Serialize};
 
-use crate::boot::{self, Boot};
-use crate::disks::{self, Device};
-use crate::history::History;
-use crate::{esp, files, layout, state, tool};
+use crate::config::history::History;
+use crate::disk::disks::{self, Device};
+use crate::disk::{esp, layout, partition_type};
+use crate::system::boot::{self, Boot};
+use crate::system::{files, state, tool};
 
 const RECORD: &str = "mayfly/install.json";
 const ENTRY: &str = "Mayfly";
@@ -26,7 +27,7 @@ struct Record {
 
 /// The ESP of a disk that the installer has written to, or of a copied image that has filled its disk.
 fn own_esp(disk: &Device) -> Option<&Device> {
-    disk.of_type(layout::ESP)
+    disk.of_type(partition_type::ESP)
         .find(|esp| esp.partlabel.as_deref() == Some(layout::INSTALLED_ESP) || disk.data().is_some())
 }
 
@@ -118,9 +119,9 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
     let partition = |kind| {
         Ok::<_, anyhow::Error>(disk.of_type(kind).next().context("the disk did not keep its partitions")?.path.clone())
     };
-    let esp = partition(layout::ESP)?;
-    let root = partition(layout::ROOT)?;
-    let verity = partition(layout::VERITY)?;
+    let esp = partition(partition_type::ESP)?;
+    let root = partition(partition_type::ROOT)?;
+    let verity = partition(partition_type::VERITY)?;
     esp::writing(&esp, |esp| {
         contents.iter().try_for_each(|(name, bytes)| files::publish(&esp.0.join(name), &bytes[..], None))
     })?;

@@ -13,8 +13,11 @@ use rcgen::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::settings::Settings;
-use crate::{data, files, network, state, status};
+use crate::config::network;
+use crate::config::settings::Settings;
+use crate::disk::data;
+use crate::operations::status;
+use crate::system::{files, state};
 
 /// The chain and its key, in one file so that they change together. The supervisor notices by itself.
 pub const SERVER: &str = "/run/mayfly/server.pem";

@@ -10,15 +10,17 @@ use mayfly_types::appliance::{DataPlace, HostChange, HostConfigText, JournalFilt
 use mayfly_types::{Code, Error};
 use serde::Serialize;
 
-use crate::boot::Boot;
-use crate::history::History;
-use crate::settings::Settings;
-use crate::{
-    apply, data, disks, files, install, journal, layout, offer, signature, state, status, support, tls, tool, update,
-};
+use crate::config::history::History;
+use crate::config::offer;
+use crate::config::settings::Settings;
+use crate::disk::{data, disks, layout};
+use crate::operations::order_error::{OrderError, invalid};
+use crate::operations::{apply, install, status, support, tls, update};
+use crate::system::boot::Boot;
+use crate::system::{files, journal, signature, state, tool};
 
 const MAX_ORDER_BYTES: u64 = 64 << 20;
-/// For an answer to reach the caller.
+/// How long to wait for an answer to reach the caller.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What is left to do once the order has been answered.
@@ -30,21 +32,28 @@ enum Then {
     Reboot,
 }
 
-type Outcome = Result<(serde_json::Value, Then)>;
+struct Answer {
+    value: serde_json::Value,
+    then: Then,
+}
+
+type Outcome = Result<Answer, OrderError>;
+
+fn answer_then(value: impl Serialize, then: Then) -> Outcome {
+    Ok(Answer { value: serde_json::to_value(value).map_err(Error::internal)?, then })
+}
 
 fn answer(value: impl Serialize) -> Outcome {
-    Ok((serde_json::to_value(value)?, Then::Nothing))
+    answer_then(value, Then::Nothing)
 }
 
 fn send(body: impl Into<Vec<u8>>) -> Outcome {
-    Ok((serde_json::Value::Null, Then::Send(body.into())))
+    answer_then((), Then::Send(body.into()))
 }
 
 fn changed(message: impl Into<String>, version: Option<Version>, then: Then) -> Outcome {
-    Ok((
-        serde_json::to_value(HostChange { message: message.into(), version, rebooting: matches!(then, Then::Reboot) })?,
-        then,
-    ))
+    let rebooting = matches!(then, Then::Reboot);
+    answer_then(HostChange { message: message.into(), version, rebooting }, then)
 }
 
 pub fn run() -> Result<()> {
@@ -55,18 +64,20 @@ pub fn run() -> Result<()> {
         order,
         Order::SetConfig(_) | Order::Update { .. } | Order::Rollback | Order::Reboot | Order::Reset { .. }
     );
-    let turn = files::lock_file("change")?;
+    let change_lock = files::lock_file("change")?;
     let outcome = match is_change {
-        true if turn.try_lock().is_err() => Err(Code::Conflict.with("another change to the host is under way").into()),
+        true if change_lock.try_lock().is_err() => {
+            Err(Code::Conflict.with("another change to the host is under way").into())
+        }
         true => {
             let outcome = carry_out(order);
-            state::done().and(outcome)
+            state::done().map_err(OrderError::Failed).and(outcome)
         }
         false => carry_out(order),
     };
     let (reply, then) = match outcome {
-        Ok((value, then)) => (Ok(value), then),
-        Err(error) => (Err(error.downcast::<Error>().unwrap_or_else(Error::internal)), Then::Nothing),
+        Ok(Answer { value, then }) => (Ok(value), then),
+        Err(error) => (Err(Error::from(error)), Then::Nothing),
     };
     // What has been decided goes ahead even if nobody hears of it.
     let told = writeln!(stdout(), "{}", serde_json::json!(reply));
@@ -107,7 +118,7 @@ fn carry_out(order: Order) -> Outcome {
                 .ok_or(Code::NotFound.with("the data partition is not encrypted"))?,
         ),
         Order::Journal { unit, sandbox, lines, follow } => {
-            Ok((serde_json::Value::Null, Then::Stream(JournalFilter { unit, sandbox, lines: Some(lines), follow })))
+            answer_then((), Then::Stream(JournalFilter { unit, sandbox, lines: Some(lines), follow }))
         }
         Order::SetConfig(request) => configure(&boot, &request),
         Order::Update { force, sleepers } => {
@@ -125,7 +136,7 @@ fn carry_out(order: Order) -> Outcome {
     }
 }
 
-fn checked(history: &History, text: &str, signature: Option<&str>, data: Option<DataPlace>) -> Result<Settings> {
+fn checked(history: &History, text: &str, signature: Option<&str>, data: Option<DataPlace>) -> Result<Settings, Error> {
     let check = || {
         let settings = Settings::parse(text, "the API")?;
         if let Some(signature) = signature {
@@ -135,9 +146,10 @@ fn checked(history: &History, text: &str, signature: Option<&str>, data: Option<
             let why = "this host took its admin key from an unsigned file on the network";
             ensure!(keys.is_empty(), "it sets `{}` and {why}, so it must be signed", keys.join("`, `"));
         }
-        settings.check_here(data).map(|()| settings)
+        settings.check_here(data)?;
+        Ok(settings)
     };
-    Ok(check().map_err(|error| Error::invalid(format!("the configuration is refused: {error:#}")))?)
+    check().map_err(|error| Error::invalid(format!("the configuration is refused: {error:#}")))
 }
 
 fn configure(boot: &Boot, HostConfigText { toml, signature }: &HostConfigText) -> Outcome {
@@ -147,10 +159,9 @@ fn configure(boot: &Boot, HostConfigText { toml, signature }: &HostConfigText) -
     history.push(&settings);
     if place.is_some() {
         update::require_good_boot()?;
-        ensure!(
-            settings.config.install.is_none() || state::read()?.is_installed,
-            Error::invalid("this host is using its data disk: `install` is taken only at boot")
-        );
+        if settings.config.install.is_some() && !state::read()?.is_installed {
+            return invalid("this host is using its data disk: `install` is taken only at boot");
+        }
         history.store()?;
         return changed("The configuration is stored, and is being applied", None, Then::Apply(settings.into()));
     }
@@ -170,10 +181,9 @@ fn configure(boot: &Boot, HostConfigText { toml, signature }: &HostConfigText) -
         history.hand_over(&medium.esp)?;
         return changed("The configuration is stored; rebooting to make the data partition", None, Then::Reboot);
     }
-    ensure!(
-        settings.config.data.disk.is_none(),
-        Error::invalid("`data.disk` is taken only at boot: put it in the configuration that the machine boots with")
-    );
+    if settings.config.data.disk.is_some() {
+        return invalid("`data.disk` is taken only at boot: put it in the configuration that the machine boots with");
+    }
     history.store()?;
     changed(
         "The configuration is being applied. This host runs from memory, so it lasts until a reboot",
@@ -185,26 +195,28 @@ fn configure(boot: &Boot, HostConfigText { toml, signature }: &HostConfigText) -
 fn reset(boot: &Boot, Reset { hostname, toml, signature, .. }: Reset, go: bool) -> Outcome {
     let state = state::read()?;
     let name = status::hostname()?;
-    ensure!(hostname == name, Error::invalid(format!("`hostname` is not this host's, which is {name:?}")));
+    if hostname != name {
+        return invalid(format!("`hostname` is not this host's, which is {name:?}"));
+    }
     let disk = state.data_disk.ok_or(Code::Unsupported.with("this host runs from memory: a reboot resets it"))?;
     let medium = boot.medium.as_ref().filter(|_| state.is_installed);
-    ensure!(
-        medium.is_some() || toml.is_none(),
-        Error::invalid("this host is not installed, so it takes its configuration at boot")
-    );
+    if medium.is_none() && toml.is_some() {
+        return invalid("this host is not installed, so it takes its configuration at boot");
+    }
     let mut history = History::stored()?.unwrap_or_default();
     let current = Settings::current()?;
-    ensure!(
-        toml.is_some() || state.data != DataPlace::EncryptedDisk || current.config.data.encrypt,
-        Error::invalid("the configuration no longer sets `data.encrypt`: give the one to start again with")
-    );
+    if toml.is_none() && state.data == DataPlace::EncryptedDisk && !current.config.data.encrypt {
+        return invalid("the configuration no longer sets `data.encrypt`: give the one to start again with");
+    }
     let settings = checked(&history, &toml.unwrap_or(current.text), signature.as_deref(), None)?;
     history.start_afresh(&settings);
     update::require_good_boot()?;
     if !go {
         return changed("It can be reset", None, Then::Nothing);
     }
-    medium.map(|medium| history.hand_over(&medium.esp)).transpose()?;
+    if let Some(medium) = medium {
+        history.hand_over(&medium.esp)?;
+    }
     data::condemn(&disks::at(&disk)?)?;
     changed("Rebooting to erase the data partition", None, Then::Reboot)
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use mayfly_types::appliance::{BOOT_IS_GOOD, HostStatus, SUPERVISOR_STATE, SupervisorState};
 use mayfly_types::host_config::HostConfig;
 
-use crate::boot::{self, Boot};
-use crate::{files, network, state};
+use crate::config::network;
+use crate::system::boot::{self, Boot};
+use crate::system::{files, state};
 
 pub fn hostname() -> Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())

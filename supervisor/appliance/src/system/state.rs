@@ -4,7 +4,7 @@ use anyhow::Result;
 use mayfly_types::appliance::{DataPlace, Installed};
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::system::files;
 
 const FILE: &str = "state.json";
 

@@ -1,0 +1,11 @@
+//! Installing, updating, applying a configuration, and reporting on the host.
+
+pub mod apply;
+pub mod boot_check;
+pub mod bundle;
+pub mod install;
+pub mod order_error;
+pub mod status;
+pub mod support;
+pub mod tls;
+pub mod update;
