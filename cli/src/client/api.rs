@@ -1,0 +1,200 @@
+//! Calls to the API.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use eventsource_stream::{Event, Eventsource};
+use futures_util::{Stream, TryStreamExt};
+use reqwest::{Body, Certificate, Method, RequestBuilder, Response, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::client::connection::{Connection, DEFAULT_URL};
+use crate::client::error::{CallError, CallResult};
+use crate::client::pin::Pin;
+use crate::ui::print;
+
+pub struct Client {
+    http: reqwest::Client,
+    pub url: Url,
+    key: Option<String>,
+    pin: Option<Arc<Pin>>,
+}
+
+impl Client {
+    pub fn new(connection: Connection) -> Result<Self> {
+        let address = connection.url.as_deref().unwrap_or(DEFAULT_URL);
+        let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.with_context(|| format!("{address:?} is not a URL such as {DEFAULT_URL}"))?;
+        mayfly_types::tls::install_crypto();
+        let mut http = reqwest::Client::builder()
+            .http1_only()
+            .connect_timeout(Duration::from_secs(10))
+            .redirect(reqwest::redirect::Policy::none());
+        let mut pin = None;
+        if let Some(fingerprint) = connection.fingerprint.as_ref().filter(|_| connection.ca_file.is_none()) {
+            ensure!(url.scheme() == "https", "a fingerprint needs a URL that begins with https://");
+            let trusted = Pin::parse(fingerprint)?;
+            http = http.tls_backend_preconfigured(trusted.clone().tls()?);
+            pin = Some(trusted);
+        } else if let Some(path) = &connection.ca_file {
+            let certificates =
+                Certificate::from_pem_bundle(&std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?)?;
+            ensure!(!certificates.is_empty(), "{path:?} holds no PEM certificate");
+            http = http.tls_certs_only(certificates);
+        } else if url.scheme() == "http" {
+            // Loading the system's authorities is most of the start-up time.
+            http = http.tls_certs_only([]);
+        }
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            http = http.no_proxy();
+        }
+        let key = connection.api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        Ok(Self { http: http.build()?, url, key, pin })
+    }
+
+    /// Each part of `path` is one segment, whatever characters it has.
+    pub fn outside_api(&self, method: Method, path: &[&str]) -> Call {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        let refusal =
+            path.iter().find(|part| matches!(**part, "" | "." | "..")).map(|part| anyhow!("{part:?} is not an id"));
+        Call { request: self.http.request(method, url), url: self.url.clone(), pin: self.pin.clone(), refusal }
+    }
+
+    pub fn call(&self, method: Method, path: &[&str]) -> Call {
+        self.signed(self.outside_api(method, &[&["v1"], path].concat()))
+    }
+
+    pub fn signed(&self, call: Call) -> Call {
+        match &self.key {
+            Some(key) => call.map(|request| request.bearer_auth(key)),
+            None => Call {
+                refusal: Some(anyhow!("there is no API key: set MAYFLY_API_KEY, or run `mayfly login`")),
+                ..call
+            },
+        }
+    }
+
+    pub fn get(&self, path: &[&str]) -> Call {
+        self.call(Method::GET, path)
+    }
+
+    pub fn post(&self, path: &[&str]) -> Call {
+        self.call(Method::POST, path)
+    }
+}
+
+pub struct Call {
+    request: RequestBuilder,
+    url: Url,
+    pin: Option<Arc<Pin>>,
+    /// Why the call must not be sent.
+    refusal: Option<anyhow::Error>,
+}
+
+impl Call {
+    fn map(self, change: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Self {
+        Self { request: change(self.request), ..self }
+    }
+
+    pub fn query(self, query: &impl Serialize) -> Self {
+        self.map(|request| request.query(query))
+    }
+
+    pub fn repeated(self, name: &str, values: &[String]) -> Self {
+        self.query(&values.iter().map(|value| (name, value)).collect::<Vec<_>>())
+    }
+
+    pub fn json(self, body: &impl Serialize) -> Self {
+        self.map(|request| request.json(body))
+    }
+
+    /// With a key, a repeat of the call creates nothing more.
+    pub fn idempotency_key(self, key: Option<String>) -> Self {
+        self.map(|request| key.into_iter().fold(request, |request, key| request.header("idempotency-key", key)))
+    }
+
+    pub fn multipart(self, form: reqwest::multipart::Form) -> Self {
+        self.map(|request| request.multipart(form))
+    }
+
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.map(|request| request.timeout(limit))
+    }
+
+    pub fn body(self, body: Body) -> Self {
+        self.map(|request| request.body(body))
+    }
+
+    /// Gives the response whatever its status.
+    pub async fn send_unchecked(self) -> CallResult<Response> {
+        if let Some(refusal) = self.refusal {
+            return Err(refusal.into());
+        }
+        self.request.send().await.map_err(|error| {
+            let what = if error.is_connect() { "cannot reach" } else { "lost the connection to" };
+            let message = format!("{what} the supervisor at {}: {}", self.url, anyhow::Error::from(error).root_cause());
+            match self.pin {
+                Some(pin) if pin.has_refused() => CallError::WrongCertificate(message),
+                _ => anyhow!(message).into(),
+            }
+        })
+    }
+
+    pub async fn send(self) -> CallResult<Response> {
+        let response = self.send_unchecked().await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        Err(CallError::from_reply(response.status(), &response.bytes().await?))
+    }
+
+    pub async fn fetch<T: DeserializeOwned>(self) -> CallResult<T> {
+        let response = self.send().await?;
+        Ok(response.json().await.context("cannot read the supervisor's reply")?)
+    }
+
+    /// Gives the connection, once it carries a sandbox's bytes.
+    pub async fn tunnel(self) -> CallResult<reqwest::Upgraded> {
+        let upgrade = |request: RequestBuilder| {
+            request.header("connection", "upgrade").header("upgrade", mayfly_types::TUNNEL_PROTOCOL)
+        };
+        let response = self.map(upgrade).send_unchecked().await?;
+        if response.status() == reqwest::StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(response.upgrade().await?);
+        }
+        Err(CallError::from_reply(response.status(), &response.bytes().await?))
+    }
+
+    /// Gives the server-sent events of the reply. An `error` event is given as an error.
+    pub async fn events(self) -> CallResult<impl Stream<Item = CallResult<Event>> + Unpin> {
+        let events = self.send().await?.bytes_stream().eventsource();
+        let events = events.map_err(|error| anyhow!("the stream broke: {error}").into());
+        Ok(events.and_then(|event| std::future::ready(unless_error(event))))
+    }
+}
+
+fn unless_error(event: Event) -> CallResult<Event> {
+    if event.event != "error" {
+        return Ok(event);
+    }
+    let refusal = serde_json::from_str(&event.data).map_err(anyhow::Error::from)?;
+    Err(CallError::Refused(refusal))
+}
+
+/// Makes a call for each name. One failure does not spare the others.
+pub async fn each(names: &[String], doing: &'static str, call: impl Fn(&str) -> Call) -> CallResult<()> {
+    let mut outcome = Ok(());
+    for name in names {
+        if let Err(error) = print::with_spinner(doing, call(name).send()).await
+            && let Err(earlier) = std::mem::replace(&mut outcome, Err(error))
+        {
+            print::error(&earlier);
+        }
+    }
+    outcome
+}

@@ -1,0 +1,7 @@
+//! Commands for logging in, and for running a supervisor and its organizations.
+
+pub mod bench;
+pub mod inspect;
+pub mod login;
+pub mod reports;
+pub mod tenancy;

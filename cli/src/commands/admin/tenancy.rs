@@ -1,0 +1,240 @@
+//! Organizations, keys, and what is tied to a sandbox.
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use mayfly_types::{
+    AbandonResource, CreateKey, CreateOrg, ExternalResource, HttpCall, InOrg, Key, Mib, NewKey, Org, Quota,
+    RegisterResource, Retention, Role, wire_name,
+};
+use reqwest::Method;
+
+use crate::args::time::{Term, term};
+use crate::client::Client;
+use crate::ui::print::{self, Printer};
+
+fn role(text: &str) -> Result<Role> {
+    serde_json::from_value(text.into()).ok().context("expected admin, member or read-only")
+}
+
+#[derive(Subcommand)]
+pub enum Keys {
+    /// Create a key and print its secret
+    Create {
+        /// To tell it from the others
+        name: Option<String>,
+        /// admin, member or read-only [default: member]
+        #[arg(long, value_parser = role)]
+        role: Option<Role>,
+        #[arg(long, value_name = "SECONDS")]
+        expires_in: Option<u64>,
+        /// For another organization
+        #[arg(long)]
+        org: Option<String>,
+        /// Limit it to this sandbox, whose destroy revokes it
+        #[arg(long, conflicts_with = "org")]
+        sandbox: Option<String>,
+    },
+    /// List keys
+    Ls {
+        #[arg(long)]
+        org: Option<String>,
+    },
+    /// Revoke a key
+    Revoke { id: String },
+}
+
+fn describe_keys(keys: &[Key]) -> String {
+    let row = |key: &Key| {
+        let until = match (key.revoked_at, key.expires_at) {
+            (Some(at), _) => format!("revoked {}", print::time(at)),
+            (None, expiry) => expiry.map_or("never".into(), print::time),
+        };
+        [
+            key.id.to_string(),
+            key.name.clone(),
+            wire_name(&key.role),
+            until,
+            key.sandbox.iter().map(ToString::to_string).collect(),
+        ]
+    };
+    print::table(["ID", "NAME", "ROLE", "EXPIRES", "SANDBOX"], keys.iter().map(row))
+}
+
+impl Keys {
+    pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
+        match self {
+            Self::Create { name, role, expires_in, org, sandbox } => {
+                let path = sandbox.as_deref().map_or(vec!["keys"], |sandbox| vec!["sandboxes", sandbox, "keys"]);
+                let request = CreateKey { name, role, expires_in_seconds: expires_in, org };
+                out.show(&client.post(&path).json(&request).fetch::<NewKey>().await?, |new| new.key.clone())
+            }
+            Self::Ls { org } => out
+                .show(&client.get(&["keys"]).query(&InOrg { org }).fetch::<Vec<_>>().await?, |keys| {
+                    describe_keys(keys)
+                }),
+            Self::Revoke { id } => out.show(&client.call(Method::DELETE, &["keys", &id]).fetch().await?, |key| {
+                describe_keys(std::slice::from_ref(key))
+            }),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Limits {
+    name: String,
+    /// The most sandboxes at once
+    #[arg(long, value_name = "COUNT")]
+    sandboxes: Option<u64>,
+    /// The most memory that they may add up to
+    #[arg(long, value_name = "MIB")]
+    memory_mb: Option<Mib>,
+    /// The most disk that they may add up to
+    #[arg(long, value_name = "MIB")]
+    storage_mb: Option<Mib>,
+}
+
+impl Limits {
+    fn quota(&self) -> Quota {
+        Quota { sandboxes: self.sandboxes, memory_mb: self.memory_mb, storage_mb: self.storage_mb }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Orgs {
+    /// Create an organization
+    Create(Limits),
+    /// List organizations
+    Ls,
+    /// Replace an organization's quota; what is left out is unlimited
+    Quota(Limits),
+    /// Choose who may open the previews of an organization's new sandboxes
+    Previews {
+        name: String,
+        #[arg(value_parser = ["private", "public"])]
+        previews: String,
+    },
+    /// Replace how long an organization keeps what it makes from now on: a time such as 30d, or `never` to expire
+    Retention {
+        name: String,
+        /// After its source is gone
+        #[arg(long, value_name = "TIME", value_parser = term, default_value = "7d")]
+        snapshots: Term,
+        /// After it was last attached
+        #[arg(long, value_name = "TIME", value_parser = term, default_value = "never")]
+        volumes: Term,
+        /// After it was hibernated
+        #[arg(long, value_name = "TIME", value_parser = term, default_value = "never")]
+        hibernated: Term,
+        /// After it was last used
+        #[arg(long, value_name = "TIME", value_parser = term, default_value = "never")]
+        templates: Term,
+    },
+}
+
+fn describe_orgs(orgs: &[Org]) -> String {
+    fn limit(limit: Option<impl ToString>) -> String {
+        limit.map_or("unlimited".into(), |limit| limit.to_string())
+    }
+    let row = |Org { id, name, quota, .. }: &Org| {
+        [id.to_string(), name.clone(), limit(quota.sandboxes), limit(quota.memory_mb), limit(quota.storage_mb)]
+    };
+    print::table(["ID", "NAME", "SANDBOXES", "MEMORY", "STORAGE"], orgs.iter().map(row))
+}
+
+impl Orgs {
+    pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
+        let call = match self {
+            Self::Ls => return out.show(&client.get(&["orgs"]).fetch::<Vec<_>>().await?, |orgs| describe_orgs(orgs)),
+            Self::Create(limits) => {
+                client.post(&["orgs"]).json(&CreateOrg { quota: limits.quota(), name: limits.name })
+            }
+            Self::Retention { name, snapshots, volumes, hibernated, templates } => {
+                client.call(Method::PUT, &["orgs", &name, "retention"]).json(&Retention {
+                    snapshot_seconds: snapshots.0,
+                    volume_seconds: volumes.0,
+                    hibernated_seconds: hibernated.0,
+                    template_seconds: templates.0,
+                })
+            }
+            Self::Previews { name, previews } => {
+                client.call(Method::PUT, &["orgs", &name, "previews"]).json(&serde_json::json!({"previews": previews}))
+            }
+            Self::Quota(limits) => client.call(Method::PUT, &["orgs", &limits.name, "quota"]).json(&limits.quota()),
+        };
+        out.show(&call.fetch().await?, |org| describe_orgs(std::slice::from_ref(org)))
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Resources {
+    /// Register the call that destroys something outside, to be made when the sandbox ends
+    Add {
+        sandbox: String,
+        name: String,
+        #[arg(id = "target", value_name = "URL")]
+        url: String,
+        /// [default: DELETE]
+        #[arg(short = 'X', long)]
+        method: Option<String>,
+        /// A header; NAME=VARIABLE takes its value from your environment (repeatable)
+        #[arg(short = 'H', long, value_name = "NAME: VALUE")]
+        header: Vec<String>,
+        #[arg(long)]
+        body: Option<String>,
+    },
+    /// List a sandbox's outside resources
+    Ls { sandbox: String },
+    /// Give up on destroying one; the receipt will say so
+    Abandon {
+        sandbox: String,
+        name: String,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+/// Its errors do not repeat the text, which may be a secret.
+fn header(text: &str) -> Result<(String, String)> {
+    if let Some((name, value)) = text.split_once(':') {
+        return Ok((name.trim().into(), value.trim().into()));
+    }
+    let (name, variable) = text.split_once('=').context("a header is `NAME: VALUE` or `NAME=VARIABLE`")?;
+    Ok((
+        name.into(),
+        std::env::var(variable).with_context(|| format!("the header {name} names no variable that is set"))?,
+    ))
+}
+
+fn describe_resources(resources: &[ExternalResource]) -> String {
+    let row = |ExternalResource { name, destroy, outcome, error }: &ExternalResource| {
+        [
+            name.clone(),
+            destroy.clone(),
+            outcome.as_ref().map_or("registered".into(), wire_name),
+            error.clone().unwrap_or_default(),
+        ]
+    };
+    print::table(["NAME", "DESTROY", "STATE", "CAUSE"], resources.iter().map(row))
+}
+
+impl Resources {
+    pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
+        let call = match self {
+            Self::Ls { sandbox } => {
+                return out.show(&client.get(&["sandboxes", &sandbox, "resources"]).fetch::<Vec<_>>().await?, |all| {
+                    describe_resources(all)
+                });
+            }
+            Self::Add { sandbox, name, url, method, header: headers, body } => {
+                let headers = headers.iter().map(|text| header(text)).collect::<Result<_>>()?;
+                client
+                    .post(&["sandboxes", &sandbox, "resources"])
+                    .json(&RegisterResource { name, destroy: HttpCall { method, url, headers, body } })
+            }
+            Self::Abandon { sandbox, name, reason } => {
+                client.post(&["sandboxes", &sandbox, "resources", "abandon"]).json(&AbandonResource { name, reason })
+            }
+        };
+        out.show(&call.fetch().await?, |resource| describe_resources(std::slice::from_ref(resource)))
+    }
+}

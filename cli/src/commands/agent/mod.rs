@@ -1,0 +1,8 @@
+//! Commands for agent runs, and for what they use.
+
+pub mod connections;
+pub mod models;
+pub mod runs;
+pub mod task;
+pub mod watch;
+pub mod workflows;

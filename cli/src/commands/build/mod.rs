@@ -1,0 +1,6 @@
+//! Commands for templates, repositories and environments.
+
+pub mod builds;
+pub mod repositories;
+pub mod templates;
+pub mod up;

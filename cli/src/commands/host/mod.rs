@@ -1,0 +1,5 @@
+//! Commands that provision and run appliances.
+
+pub mod appliance;
+pub mod provision;
+pub mod pxe;

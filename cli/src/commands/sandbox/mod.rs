@@ -1,0 +1,10 @@
+//! Commands that create, use and destroy sandboxes.
+
+pub mod copy;
+pub mod drift;
+pub mod ports;
+pub mod receipts;
+pub mod sandboxes;
+pub mod session;
+pub mod ssh;
+pub mod states;

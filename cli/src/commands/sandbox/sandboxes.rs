@@ -1,0 +1,263 @@
+//! Creating, listing, changing and destroying sandboxes.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use futures_util::TryStreamExt;
+use mayfly_types::{
+    AttachVolume, CreateSandbox, Error, Mib, NetworkPolicy, Process, Receipt, Sandbox, SendSignal, Signal, wire_name,
+};
+use reqwest::Method;
+
+use crate::args::groups::Policy;
+use crate::args::values::{self, pair, variable};
+use crate::client::{self, Client};
+use crate::commands::sandbox::{drift, receipts, ssh};
+use crate::ui::print::{self, Printer};
+
+#[derive(Args)]
+pub struct Create {
+    /// NAME or NAME@DIGEST. Its sizes are the defaults [default: base]
+    #[arg(long)]
+    template: Option<String>,
+    /// Virtual processors [default: 1]
+    #[arg(long, value_name = "COUNT")]
+    cpu: Option<u64>,
+    /// [default: 512]
+    #[arg(long, visible_alias = "memory", value_name = "MIB")]
+    memory_mb: Option<Mib>,
+    /// [default: 4096]
+    #[arg(long, visible_alias = "disk", value_name = "MIB")]
+    disk_mb: Option<Mib>,
+    /// Destroy it after this long idle [default: 300]
+    #[arg(long, value_name = "SECONDS")]
+    ttl: Option<u64>,
+    /// Destroy it after this long, busy or not
+    #[arg(long, value_name = "SECONDS")]
+    max_lifetime: Option<u64>,
+    /// A variable for every command; NAME alone copies yours (repeatable)
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// A variable of yours, copied for every command, whose value is a secret (repeatable)
+    #[arg(long, value_name = "NAME", value_parser = variable)]
+    secret_env: Vec<(String, String)>,
+    /// A label (repeatable)
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
+    metadata: Vec<(String, String)>,
+    #[command(flatten)]
+    policy: Policy,
+    /// Hibernate it when idle, instead of destroying it
+    #[arg(long)]
+    persistent: bool,
+    /// Open its previews to anybody who has their URLs
+    #[arg(long)]
+    public: bool,
+    /// Start as this snapshot was
+    #[arg(long, value_name = "SNAPSHOT")]
+    from_snapshot: Option<String>,
+    /// Boot from the snapshot's disk, without the programs that were running
+    #[arg(long, requires = "from_snapshot")]
+    cold: bool,
+    /// Attach a volume, at /mnt/NAME by default (repeatable)
+    #[arg(short, long, value_name = "NAME[:PATH][:ro]", value_parser = values::attachment)]
+    volume: Vec<AttachVolume>,
+    /// Who to ask about it [default: your key's name]
+    #[arg(long)]
+    owner: Option<String>,
+    /// Let its code call a connection through its gateway (repeatable)
+    #[arg(long, value_name = "NAME[:RULE,...]", value_parser = values::grant)]
+    connection: Vec<mayfly_types::Grant>,
+}
+
+impl Create {
+    pub fn request(self) -> CreateSandbox {
+        CreateSandbox {
+            template: self.template,
+            cpu: self.cpu,
+            memory_mb: self.memory_mb,
+            disk_mb: self.disk_mb,
+            ttl_seconds: self.ttl,
+            max_lifetime_seconds: self.max_lifetime,
+            env: BTreeMap::from_iter(self.env),
+            secret_env: BTreeMap::from_iter(self.secret_env),
+            metadata: BTreeMap::from_iter(self.metadata),
+            network: self.policy.chosen(),
+            on_idle: None,
+            persistent: self.persistent.then_some(true),
+            from_snapshot: self.from_snapshot,
+            cold: self.cold.then_some(true),
+            volumes: self.volume,
+            previews: self.public.then_some(mayfly_types::Visibility::Public),
+            owner: self.owner,
+            connections: self.connection,
+        }
+    }
+
+    pub async fn send(self, client: &Client) -> Result<Sandbox> {
+        let message = "Creating the sandbox; the first of each size boots its template";
+        Ok(print::with_spinner(message, client.post(&["sandboxes"]).json(&self.request()).fetch()).await?)
+    }
+
+    pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
+        out.show(&self.send(client).await?, |sandbox| sandbox.id.to_string())
+    }
+}
+
+#[derive(Args)]
+pub struct List {
+    /// Only those with this label (repeatable)
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    metadata: Vec<String>,
+    /// Print only ids
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+impl List {
+    pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
+        let sandboxes: Vec<Sandbox> = client.get(&["sandboxes"]).repeated("metadata", &self.metadata).fetch().await?;
+        if self.quiet {
+            return sandboxes.iter().try_for_each(|sandbox| print::line(&sandbox.id));
+        }
+        let row = |sandbox: &Sandbox| {
+            let boot =
+                sandbox.boot_mode.zip(sandbox.boot_ms).map(|(mode, ms)| format!("{}, {ms} ms", wire_name(&mode)));
+            [
+                sandbox.id.to_string(),
+                wire_name(&sandbox.status),
+                sandbox.template.clone(),
+                sandbox.shape.cpu.to_string(),
+                sandbox.shape.memory_mb.to_string(),
+                print::time(sandbox.created_at),
+                boot.unwrap_or_default(),
+                print::pairs(&sandbox.metadata),
+            ]
+        };
+        let header = ["ID", "STATUS", "TEMPLATE", "CPU", "MEMORY", "CREATED", "BOOT", "METADATA"];
+        out.show(&sandboxes, |all| print::table(header, all.iter().map(row)))
+    }
+}
+
+/// Gives the receipt, with the error if something survived.
+pub async fn destroy(client: &Client, id: &str, snapshots: &str) -> Result<(Receipt, Option<Error>)> {
+    let response = print::with_spinner(
+        "Destroying the sandbox",
+        client.call(Method::DELETE, &["sandboxes", id]).query(&[("snapshots", snapshots)]).send_unchecked(),
+    )
+    .await?;
+    let status = response.status();
+    let body = response.bytes().await?;
+    let receipt = serde_json::from_slice(&body).map_err(|_| client::CallError::from_reply(status, &body))?;
+    if let Err(error) = ssh::forget(id) {
+        eprintln!("mayfly: {error:#}");
+    }
+    Ok((receipt, (!status.is_success()).then(|| serde_json::from_slice(&body)).transpose()?))
+}
+
+/// One failure does not spare the other sandboxes.
+pub async fn remove(client: &Client, out: Printer, ids: &[String], snapshots: &str, yes: bool) -> Result<u8> {
+    let mut outcomes = Vec::new();
+    for id in ids {
+        let asks = !yes && std::io::stdin().is_terminal();
+        outcomes.push(match !asks || drift::may_destroy(client, id).await? {
+            true => destroy(client, id, snapshots).await,
+            false => Err(anyhow::anyhow!("{} was not destroyed", print::plain(id))),
+        });
+    }
+    let mut exit_code = 0;
+    for outcome in outcomes {
+        let failure = match outcome {
+            Ok((receipt, survivors)) => {
+                out.show(&receipt, receipts::describe_receipt).map(|()| survivors.map(Into::into))?
+            }
+            Err(error) => Some(error),
+        };
+        if let Some(error) = failure {
+            eprintln!("mayfly: {error:#}");
+            exit_code = 1;
+        }
+    }
+    Ok(exit_code)
+}
+
+pub async fn processes(client: &Client, out: Printer, sandbox: &str) -> Result<()> {
+    let processes: Vec<Process> = client.get(&["sandboxes", sandbox, "processes"]).fetch().await?;
+    let row = |process: &Process| {
+        let state = process.exit.as_ref().map_or("running".into(), |exit| format!("exited {}", exit.exit_code));
+        [
+            process.id.to_string(),
+            process.pid.to_string(),
+            state,
+            print::time(process.started_at),
+            format!("{:.80}", process.command),
+        ]
+    };
+    out.show(&processes, |all| print::table(["ID", "PID", "STATE", "STARTED", "COMMAND"], all.iter().map(row)))
+}
+
+#[derive(Args)]
+pub struct Kill {
+    sandbox: String,
+    process: String,
+    /// A name or number. KILL reaches every descendant
+    #[arg(short, long, default_value = "KILL")]
+    signal: String,
+}
+
+impl Kill {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let signal = self.signal.parse().map_or(Signal::Name(self.signal), Signal::Number);
+        let path = ["sandboxes", &self.sandbox, "processes", &self.process, "signal"];
+        client.post(&path).json(&SendSignal { signal }).send().await?;
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Logs {
+    sandbox: String,
+    /// Go on until the sandbox ends
+    #[arg(short, long)]
+    follow: bool,
+}
+
+impl Logs {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let call = client.get(&["sandboxes", &self.sandbox, "logs"]).query(&[("follow", self.follow)]);
+        if !self.follow {
+            return call.send().await?.text().await?.lines().try_for_each(|line| print::line(print::plain(line)));
+        }
+        let mut events = call.events().await?;
+        while let Some(event) = events.try_next().await? {
+            let data: serde_json::Value = serde_json::from_str(&event.data)?;
+            let Some(line) = data["line"].as_str() else { bail!("the supervisor sent an event with no line") };
+            print::line(print::plain(line))?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Network {
+    sandbox: String,
+    /// Allow every public address
+    #[arg(long, conflicts_with_all = ["no_network", "allow"])]
+    open: bool,
+    #[command(flatten)]
+    policy: Policy,
+}
+
+impl Network {
+    pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
+        let path = ["sandboxes", &self.sandbox, "network"];
+        let policy: NetworkPolicy = match self.policy.chosen().or(self.open.then(NetworkPolicy::default)) {
+            Some(policy) => client.call(Method::PUT, &path).json(&policy).fetch().await?,
+            None => client.get(&path).fetch().await?,
+        };
+        out.show(&policy, |policy| {
+            format!("{} {}", wire_name(&policy.egress), policy.allow.join(" ")).trim_end().into()
+        })
+    }
+}

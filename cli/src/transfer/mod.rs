@@ -1,0 +1,4 @@
+//! Files and directories on their way to and from the API.
+
+pub mod archives;
+pub mod pack;

@@ -1,0 +1,4 @@
+//! What the user sees and types: tables, progress and the terminal.
+
+pub mod print;
+pub mod terminal;
