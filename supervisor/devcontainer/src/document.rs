@@ -7,24 +7,14 @@ use mayfly_types::{Error, Result, limits};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{Folders, Room};
+use crate::variables::{Folders, Room};
 
-/// A file's text with LF line ends and no byte-order mark. It may be UTF-16 if it has one.
+/// Gives a definition's text, with LF line ends.
 pub fn text_of(file: &[u8]) -> Result<String> {
     limits::at_most("the file", file.len(), limits::DEFINITION_BYTES, "bytes")?;
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = file.as_chunks();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok().filter(|_| odd.is_empty())
-    };
-    let text = match file {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(file.into()).ok(),
-    };
-    let text = text.filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| Error::invalid("the file is not UTF-8 text: save it as UTF-8"))?;
+    let text = mayfly_types::text::decode(file)?;
     // A form's encoding may have added a CR to each CRLF.
-    let lines = text.trim_start_matches('\u{feff}').split('\n').map(|line| line.trim_end_matches('\r'));
+    let lines = text.split('\n').map(|line| line.trim_end_matches('\r'));
     let text = lines.collect::<Vec<_>>().join("\n");
     Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }

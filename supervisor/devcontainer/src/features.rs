@@ -6,7 +6,8 @@ use mayfly_types::{Code, Error, Result, limits};
 use serde_json::{Map, Value};
 
 use crate::document::{Document, scalar};
-use crate::{Folders, Layer, Room};
+use crate::layer::Layer;
+use crate::variables::{Folders, Room};
 
 /// With those that they depend on.
 const MAX_FEATURES: usize = 64;

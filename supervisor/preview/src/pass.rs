@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mayfly_types::KeyId;
 use ring::hmac;
 
-use crate::Target;
+use crate::target::Target;
 
 #[derive(Debug, PartialEq)]
 pub struct Pass {

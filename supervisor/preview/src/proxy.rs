@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 use mayfly_interfaces::Tunnel;
 use mayfly_types::{Code, Error, Result};
 
-use crate::Takeover;
+use crate::takeover::Takeover;
 
 const MAX_HEAD_BYTES: usize = 128 * 1024;
 const HOP_BY_HOP: [&str; 7] =

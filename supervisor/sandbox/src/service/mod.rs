@@ -19,6 +19,6 @@ pub mod internal;
 pub mod lifecycle;
 mod maintenance;
 mod orders;
-mod queries;
+pub mod queries;
 mod templates;
 mod upkeep;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mayfly_types::Model;
 use serde_json::{Map, Value, json};
 
-use super::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolResult, ToolSpec, Usage, text};
+use super::interface::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolResult, ToolSpec, Usage, text};
 
 const INPUT_COUNTS: [&str; 3] = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
 

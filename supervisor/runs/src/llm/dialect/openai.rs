@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mayfly_types::Model;
 use serde_json::{Value, json};
 
-use super::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolSpec, Usage, text};
+use super::interface::{Dialect, Finish, Message, Prompt, Reader, Reply, ToolCall, ToolSpec, Usage, text};
 
 pub struct OpenAi;
 

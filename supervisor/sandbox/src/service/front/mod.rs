@@ -36,8 +36,6 @@ use crate::service::templates::Templates;
 use crate::service::upkeep::context::Upkeep;
 use crate::service::upkeep::meter::Meter;
 
-pub use queries::SandboxAccount;
-
 /// The sandboxes of this host. [`Sandboxes::start`] makes this, and [`Sandboxes::stop`] must follow.
 pub struct Sandboxes {
     pub(super) host: Arc<Host>,

@@ -4,21 +4,14 @@ use futures_util::Stream;
 use jiff::Timestamp;
 use mayfly_tenancy::Caller;
 use mayfly_types::{
-    KeyId, Lifecycle, Metrics, Micros, OnIdle, OrgId, Receipt, ReceiptFilter, Result, Sandbox, SandboxFilter,
-    SandboxId, UsageFilter, UsageRow,
+    KeyId, Lifecycle, Metrics, OnIdle, OrgId, Receipt, ReceiptFilter, Result, Sandbox, SandboxFilter, SandboxId,
+    UsageFilter, UsageRow,
 };
 use mayfly_util::lock;
 
 use crate::model::samples::Sample;
 use crate::service::front::Sandboxes;
-use crate::service::queries::usage;
-
-/// What the ledger says that a sandbox has cost, and when it was confirmed gone.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct SandboxAccount {
-    pub cost: Micros,
-    pub destroyed_at: Option<Timestamp>,
-}
+use crate::service::queries::usage::{self, SandboxAccount};
 
 // On behalf of a caller.
 impl Sandboxes {

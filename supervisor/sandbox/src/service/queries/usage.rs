@@ -50,3 +50,10 @@ mod tests {
         assert_eq!(parse_grouping("team").err().unwrap().code, Code::InvalidRequest);
     }
 }
+
+/// What the ledger says that a sandbox has cost, and when it was confirmed gone.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SandboxAccount {
+    pub cost: mayfly_types::Micros,
+    pub destroyed_at: Option<jiff::Timestamp>,
+}
