@@ -61,12 +61,18 @@ check *arguments: build-for-tests
     just vm-tests --test '*' -- "$@"
 
 # Run rustfmt, clippy, shellcheck, ruff, mypy and tsc
-lint:
+lint: lint-sources lint-console
+
+[private]
+lint-sources:
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets -- --deny warnings
     git ls-files -z | xargs -0 grep -lE '^(#!.*sh$|# shellcheck shell)' | xargs shellcheck --external-sources
     python="$(scripts/python-tools)/python"; "$python" -m ruff check . && "$python" -m ruff format --check . && "$python" -m mypy
-    scripts/check-console
+
+[private]
+lint-console: compile
+    scripts/check-console "{{ target }}/debug/mayflyd"
 
 # Time sandboxes beside a bare QEMU restore and podman, in a crowd, and after a long history
 bench *arguments: build
