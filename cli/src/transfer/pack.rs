@@ -161,7 +161,7 @@ fn list_with_git(root: &Path, within: &Path, paths: &mut Vec<PathBuf>) -> Result
     Ok(())
 }
 
-/// In a git repository, all that git does not ignore, with the repository itself if it is there.
+/// Packs a directory. Of a git repository it takes all that git does not ignore, and `.git` too if that is there.
 pub fn workspace(root: &Path) -> Result<File> {
     let mut paths = Vec::new();
     match root.canonicalize()?.ancestors().any(|directory| directory.join(".git").exists()) {

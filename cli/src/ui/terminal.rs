@@ -5,7 +5,7 @@ use std::io::{self, stdin, stdout};
 use mayfly_types::TerminalSize;
 use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-/// Once Ctrl-C has been waited for, its handler stays, and without this the next one would do nothing.
+/// Makes the next Ctrl-C end the program. Once Ctrl-C has been waited for, its handler stays and would do nothing.
 pub fn exit_on_interrupt() {
     tokio::spawn(async { tokio::signal::ctrl_c().await.map(|()| std::process::exit(130)) });
 }

@@ -84,7 +84,7 @@ fn value(argument: &Arg) -> String {
     }
 }
 
-/// As it is typed.
+/// Writes an argument as it is typed.
 fn usage(argument: &Arg) -> String {
     let more = if matches!(argument.get_action(), ArgAction::Append) { "..." } else { "" };
     if argument.is_positional() {

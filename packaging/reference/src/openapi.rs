@@ -95,7 +95,7 @@ fn object(name: &str, schema: &Value) -> Vec<[String; 4]> {
     rows
 }
 
-/// That of an optional reference is on its alternative.
+/// Gives a schema's description. An optional reference has its description on one of its alternatives.
 fn description(schema: &Value) -> String {
     let described = [schema].into_iter().chain(items(&schema["oneOf"])).find_map(|one| one.get("description"));
     described.map(text).unwrap_or_default()

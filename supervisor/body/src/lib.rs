@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 pub use parts::{Part, Parts};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-/// For the client to send or take the next piece of something long.
+/// How long a client may take to send or receive the next piece of something long.
 pub const STALL: Duration = Duration::from_secs(120);
 
 /// serde quotes a string of the wrong type, and that may be a secret.
@@ -40,7 +40,7 @@ pub fn pieces(body: Body) -> impl Stream<Item = Result<Bytes>> {
     body.into_data_stream().map_err(|error| Error::invalid(format!("the request's body broke off: {error}")))
 }
 
-/// The same, for one that holds room on the host while it comes.
+/// Gives the pieces of a body that holds room on the host while it comes, and so must not come too slowly.
 pub fn steady_pieces(body: Body) -> impl Stream<Item = Result<Bytes>> {
     let pieces = stream::unfold(Box::pin(pieces(body)), |mut pieces| async {
         let late = |_| Some(Err(Code::RequestTimeout.with(format!("the upload stalled for {STALL:?}"))));

@@ -26,7 +26,7 @@ pub struct Parts {
 pub struct Part {
     pub name: String,
     pub file_name: Option<String>,
-    /// To be dropped before the next part is asked for.
+    /// This must be dropped before the next part is asked for.
     pub content: BoxStream<'static, Result<Bytes>>,
 }
 

@@ -14,7 +14,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 struct Asset {
     path: &'static str,
     media_type: &'static str,
-    /// Its `ETag`.
+    /// The file's `ETag`.
     tag: &'static str,
     content: &'static [u8],
 }

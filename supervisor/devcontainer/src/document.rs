@@ -96,7 +96,7 @@ impl Document {
         entries.into_iter().map(entry).collect()
     }
 
-    /// For keys that ask for nothing, or for what always holds.
+    /// Accepts keys that ask for nothing, or that ask for what always holds.
     pub fn pass(&mut self, keys: &[&str]) {
         self.keys.retain(|key, _| !keys.contains(&key.as_str()));
     }

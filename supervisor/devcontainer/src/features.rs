@@ -9,7 +9,7 @@ use crate::document::{Document, scalar};
 use crate::layer::Layer;
 use crate::variables::{Folders, Room};
 
-/// With those that they depend on.
+/// The most features that a definition may have, counting those that they depend on.
 const MAX_FEATURES: usize = 64;
 /// Where their files are while they are installed.
 const STAGING: &str = "/tmp/dev-container-features";
@@ -38,7 +38,7 @@ pub struct Feature {
     installs_after: Vec<String>,
     /// Every option, as its script gets it.
     variables: BTreeMap<String, String>,
-    /// These are part of the image, so the scripts after them see them.
+    /// These variables are part of the image, so later scripts see them.
     env: BTreeMap<String, Option<String>>,
     pub layer: Layer,
 }
@@ -123,7 +123,7 @@ impl Feature {
     }
 }
 
-/// In rounds, each of those that wait for nothing. Among those, the ones in `first` go before the rest.
+/// Orders features in rounds. A round has those that wait for no other, and the ones in `first` go before the rest.
 pub fn in_order(mut waiting: Vec<Feature>, first: &[String]) -> Result<Vec<Feature>> {
     let is = |feature: &Feature, name: &str| unversioned(feature.request.name()) == unversioned(name);
     let rank = |feature: &Feature| first.iter().position(|name| is(feature, name)).unwrap_or(first.len());

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::document::{Document, scalar};
 use crate::variables::{Room, with_container_env, with_local_env};
 
-/// In the order of running.
+/// The keys of the lifecycle commands, in the order that they run.
 const STAGES: [&str; 5] =
     ["onCreateCommand", "updateContentCommand", "postCreateCommand", "postStartCommand", "postAttachCommand"];
 /// What a command has if its image names none.
@@ -44,11 +44,11 @@ pub struct Layer {
     pub warnings: Vec<String>,
 }
 
-/// All the layers together.
+/// The settings of all the layers together.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Setup {
     pub env: BTreeMap<String, String>,
-    /// Those of `env` that depend on the variables of whoever starts the environment, as they were written.
+    /// The entries of `env` that depend on the variables of whoever starts the environment, as they were written.
     pub local_env: BTreeMap<String, String>,
     pub container_user: Option<String>,
     pub user: Option<String>,
@@ -58,9 +58,9 @@ pub struct Setup {
     pub ports: Vec<u16>,
     /// Once, for the disk.
     pub create: Vec<Step>,
-    /// At each boot.
+    /// The steps that run at each boot.
     pub start: Vec<Step>,
-    /// For each environment.
+    /// The steps that run for each new environment.
     pub attach: Vec<Step>,
     pub ready: Option<String>,
     pub ready_seconds: Option<u64>,
@@ -109,7 +109,7 @@ fn ports(document: &mut Document, key: &str) -> Result<Vec<u16>> {
     Ok(ports)
 }
 
-/// Such as `4gb`. A bare number is of bytes.
+/// Takes a size such as `4gb`. A bare number counts bytes.
 fn size(document: &mut Document, key: &str) -> Result<Mib> {
     let Some(value) = document.take::<Value>(key)? else { return Ok(Mib(0)) };
     let text = scalar(&value).unwrap_or_default().to_ascii_lowercase();
@@ -136,7 +136,7 @@ fn requirements(document: &mut Document) -> Result<Shape> {
 }
 
 impl Layer {
-    /// Of all the keys that are left.
+    /// Makes a layer of all the keys that are left in a document.
     pub(crate) fn of(mut document: Document) -> Result<Self> {
         let mut layer = Self {
             container_env: document.strings("containerEnv")?,

@@ -46,7 +46,7 @@ fn is_local(kind: &str, name: &str) -> bool {
     matches!(kind, "localEnv" | "env") && !name.is_empty()
 }
 
-/// Also gives the names that it looked for.
+/// Expands `${localEnv:NAME}`, and also gives the names that it looked for.
 pub fn with_local_env(text: &str, env: &BTreeMap<String, String>, room: &mut Room) -> Result<(String, Vec<String>)> {
     let mut names = Vec::new();
     let text = replace(text, room, |kind, name, default| {
@@ -118,7 +118,7 @@ impl Folders {
         })
     }
 
-    /// For a value that is needed while building, when there is no user whose variables could be read.
+    /// Expands a value that is needed while building, when there is no user whose variables could be read.
     pub(crate) fn expand(&self, text: &str, room: &mut Room, warnings: &mut Vec<String>) -> Result<String> {
         replace(&self.expand_paths(text, room)?, room, |kind, name, default| {
             if kind == "templateOption" {

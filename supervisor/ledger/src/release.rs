@@ -68,12 +68,6 @@ impl Kinds {
         }
     }
 
-    // SHIM: callers use `try_release`.
-    pub async fn release(&self, resource: &Resource) -> (Outcome, Option<String>) {
-        let attempt = self.try_release(resource).await;
-        (attempt.outcome, attempt.error)
-    }
-
     /// Releases all that `holder` still has, latest first, so dependents go before their owners. One failure stops no
     /// other release. If nothing is left, `conclude` runs in the commit that closes the last row.
     pub async fn release_all(

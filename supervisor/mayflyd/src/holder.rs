@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use mayfly_vmm::pidfd::Process;
 
-/// It may have sandboxes to hibernate.
+/// How long a supervisor may take to stop. It may have sandboxes to hibernate.
 const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 /// A process that cannot be read has gone. If that is wrong, the directory's lock still refuses the caller.

@@ -9,10 +9,10 @@ const SECURE_COOKIE: &str = "__Host-mayfly-preview";
 const KEY_PREFIX: &str = "mf_";
 /// Where E2B's SDKs send a key, and their spelling of its start.
 const E2B_KEY: (&str, &str) = ("x-api-key", "e2b_");
-/// These reach past the one origin, to its siblings or to the API's listener.
+/// These headers reach past the one origin, to its siblings or to the API's listener.
 const FAR_REACHING: [&str; 3] = ["clear-site-data", "alt-svc", "strict-transport-security"];
 
-/// It has no `Domain`, so it goes to this host alone.
+/// Makes a pass's cookie. It has no `Domain`, so it goes to this host alone.
 pub fn cookie(pass: &str, seconds: i64, is_secure: bool) -> String {
     let (name, secure) = if is_secure { (SECURE_COOKIE, "; Secure") } else { (COOKIE, "") };
     format!("{name}={pass}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}")

@@ -18,7 +18,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Far for T {}
 pub struct Takeover(Arc<Mutex<Option<Box<dyn Far>>>>);
 
 impl Takeover {
-    /// For a request that is about to be answered with 101.
+    /// Joins the client's connection to `far`, once its request has been answered with 101.
     pub fn join(&self, far: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
         *lock(&self.0) = Some(Box::new(far));
     }

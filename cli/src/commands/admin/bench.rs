@@ -47,7 +47,7 @@ struct Report {
     accelerator: String,
     samples: u32,
     steps: Vec<Step>,
-    /// Of all that the host did meanwhile. Empty unless the key may read its metrics.
+    /// The phases of all that the host did meanwhile. This is empty unless the key may read the host's metrics.
     phases: Vec<Phase>,
 }
 
@@ -86,7 +86,7 @@ fn describe(Report { accelerator, samples, steps, phases }: &Report) -> String {
 }
 
 impl Bench {
-    /// In the order of `STEPS`. If this program is killed, the sandbox's timer ends it.
+    /// Times one life of a sandbox, in the order of `STEPS`. If this program is killed, the sandbox's timer ends it.
     async fn sample(&self, client: &Client) -> Result<[Duration; 4]> {
         let request = json!({"template": self.template, "ttl_seconds": 60, "metadata": {"mayfly.bench": "true"}});
         let began = Instant::now();

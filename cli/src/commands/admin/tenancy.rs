@@ -193,7 +193,7 @@ pub enum Resources {
     },
 }
 
-/// Its errors do not repeat the text, which may be a secret.
+/// Parses a header. An error does not repeat the text, which may be a secret.
 fn header(text: &str) -> Result<(String, String)> {
     if let Some((name, value)) = text.split_once(':') {
         return Ok((name.trim().into(), value.trim().into()));

@@ -100,7 +100,7 @@ async fn save(client: &Client, file: &RunFile, directory: &Path) -> Result<()> {
     target.write_all(&client.get(&["files", &file.id]).send().await?.bytes().await?).with_context(failed)
 }
 
-/// With a key, the same file has the same id each time, so that the run's request is the same too.
+/// Uploads a file. With an idempotency key it has the same id each time, so that the run's request is the same too.
 async fn upload(client: &Client, name: String, content: Vec<u8>, key: Option<&str>) -> Result<String> {
     let key = key.map(|key| {
         hex::encode(Sha256::new().chain_update(format!("{key:?}{name:?}")).chain_update(&content).finalize())

@@ -14,7 +14,7 @@ use crate::args::values::{from_environment, grant, json, money, pair, text};
 /// Files up to this in all go in the request itself, and are never stored.
 const INLINE_BYTES: usize = 2 << 20;
 
-/// Each with its name.
+/// The name and the content of each file.
 type Files = Vec<(String, Vec<u8>)>;
 
 #[derive(Args)]
@@ -67,7 +67,7 @@ pub struct Task {
     metadata: Vec<(String, String)>,
 }
 
-/// In a directory, no link is followed and nothing hidden is taken.
+/// Adds a file, or the files of a directory. In a directory, no link is followed and nothing hidden is taken.
 fn gather(path: &Path, name: String, files: &mut Files) -> Result<()> {
     let failed = || format!("cannot read {}", path.display());
     if !path.is_dir() {
@@ -93,7 +93,7 @@ fn gather(path: &Path, name: String, files: &mut Files) -> Result<()> {
 }
 
 impl Task {
-    /// With the files that do not fit in it.
+    /// Gives the request, and the files that are too large to go in it.
     pub fn request(self) -> Result<(CreateRun, Files)> {
         let mut read = Vec::new();
         let mut files = Vec::new();

@@ -87,7 +87,7 @@ pub struct Definition {
     no_wait: bool,
 }
 
-/// As `docker build` takes it.
+/// Parses a secret as `docker build` does.
 fn secret(text: &str) -> Result<(String, String)> {
     let field = |names: &[&str]| {
         text.split(',')

@@ -99,12 +99,12 @@ pub struct Up {
 struct Started {
     #[serde(flatten)]
     environment: DevEnvironment,
-    /// For each of its ports, if the host has previews.
+    /// A link to each of the environment's ports, if the host has previews.
     links: Vec<Link>,
 }
 
 impl Up {
-    /// Only the id goes to standard output.
+    /// Makes the environment. Only its id goes to standard output.
     pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
         let build = self.origin.build(client).await?;
         let mut sandbox = self.sandbox.request();

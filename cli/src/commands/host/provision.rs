@@ -31,7 +31,7 @@ pub fn signature_path(config: &Path) -> PathBuf {
     name.into()
 }
 
-/// With the signature beside it, if there is one.
+/// Reads a configuration, and the signature beside it if there is one.
 pub fn read_signed(path: &Path) -> Result<HostConfigText> {
     let beside = signature_path(path);
     let signature = beside.exists().then(|| std::fs::read(&beside)).transpose();

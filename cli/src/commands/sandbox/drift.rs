@@ -7,7 +7,7 @@ use crate::client::Client;
 use crate::ui::print::{self, Printer};
 use crate::ui::terminal;
 
-/// Of each list, in the question.
+/// How many entries of each list the question shows.
 const SHOWN: usize = 10;
 
 fn describe(drift: &Drift, most: usize) -> String {
@@ -40,7 +40,7 @@ pub async fn show(client: &Client, out: Printer, id: &str) -> Result<()> {
     out.show(&fetch(client, id).await?, |drift| describe(drift, usize::MAX))
 }
 
-/// Asks, unless nothing would be lost. A sleeper is not woken to find that out.
+/// Asks, unless nothing would be lost. A hibernated sandbox is not woken to find that out.
 pub async fn may_destroy(client: &Client, id: &str) -> Result<bool> {
     let warning = match client.get(&["sandboxes", id]).fetch::<Sandbox>().await.map(|sandbox| sandbox.status) {
         Ok(Status::Running) => match fetch(client, id).await {

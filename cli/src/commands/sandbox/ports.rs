@@ -77,7 +77,8 @@ impl Forward {
     /// Goes on until it is interrupted, or the sandbox is gone.
     pub async fn run(self, client: &Client) -> Result<()> {
         client.get(&["sandboxes", &self.sandbox]).send().await?;
-        try_join_all(self.ports.iter().map(|(local, port)| self.listen(client, *local, *port))).await.map(drop)
+        try_join_all(self.ports.iter().map(|(local, port)| self.listen(client, *local, *port))).await?;
+        Ok(())
     }
 
     async fn listen(&self, client: &Client, local: u16, port: u16) -> Result<()> {

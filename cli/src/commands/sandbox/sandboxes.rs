@@ -156,7 +156,7 @@ pub async fn destroy(client: &Client, id: &str, snapshots: &str) -> Result<(Rece
     Ok((receipt, (!status.is_success()).then(|| serde_json::from_slice(&body)).transpose()?))
 }
 
-/// One failure does not spare the other sandboxes.
+/// Destroys sandboxes. A failure with one does not spare the others.
 pub async fn remove(client: &Client, out: Printer, ids: &[String], snapshots: &str, yes: bool) -> Result<u8> {
     let mut outcomes = Vec::new();
     for id in ids {

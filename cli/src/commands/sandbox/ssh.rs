@@ -17,12 +17,12 @@ use crate::ui::print;
 
 const DOMAIN: &str = ".mayfly";
 
-/// It has a directory for each host name.
+/// Gives the directory of keys, which has a subdirectory for each host name.
 fn keys() -> Result<PathBuf> {
     Ok(connection::saved_path().context("there is no home directory to keep SSH keys in")?.with_file_name("ssh"))
 }
 
-/// For sandboxes named `ID.mayfly`.
+/// Gives ssh's options for the hosts named `ID.mayfly`.
 fn options() -> Result<Vec<(&'static str, String)>> {
     let literal = |path: PathBuf| path.to_string_lossy().replace('%', "%%");
     let keys = literal(keys()?).replace('\\', r"\\").replace('"', "\\\"");

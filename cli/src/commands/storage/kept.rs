@@ -68,6 +68,7 @@ impl Store {
         let describe = |Tidied { moved, freed_bytes }: &Tidied| {
             moved.iter().map(|name| format!("Moved {name}\n")).chain([format!("Freed {freed_bytes}")]).collect()
         };
-        out.show(&print::with_spinner("Tidying the store", call.fetch()).await?, describe).map(|()| 0)
+        out.show(&print::with_spinner("Tidying the store", call.fetch()).await?, describe)?;
+        Ok(0)
     }
 }

@@ -53,7 +53,7 @@ impl<T: DeserializeOwned + Serialize + Send> FromRequest<Arc<Backend>> for Creat
     }
 }
 
-/// The same, for a request whose body is a stream. Two are alike if their queries and lengths are.
+/// A request that creates something from a streamed body. It repeats another if their queries and lengths are the same.
 pub struct Upload<T>(pub T, pub IdempotencyKey, pub Body);
 
 impl<T: DeserializeOwned + Send> FromRequest<Arc<Backend>> for Upload<T> {

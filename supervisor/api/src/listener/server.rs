@@ -22,7 +22,7 @@ use crate::listener::router::router;
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_HEAD_BYTES: usize = 128 * 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Also how long an unused connection stays open.
+/// How long a request's head may take to arrive, and so how long an unused connection stays open.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 /// A client that is still sending would lose an early refusal to a reset, so its bytes are read for this long.
 const LINGER: Duration = Duration::from_secs(5);
@@ -66,7 +66,7 @@ pub async fn serve(
     }
 }
 
-/// Without probes, an upload whose client vanished would keep its sandbox active for ever.
+/// Sets a connection's options. Without probes, an upload whose client vanished would keep its sandbox active for ever.
 fn tune(stream: &TcpStream) -> std::io::Result<()> {
     setsockopt(stream, sockopt::KeepAlive, &true)?;
     setsockopt(stream, sockopt::TcpKeepIdle, &60)?;

@@ -143,7 +143,7 @@ struct SignIn {
     client_id: String,
     challenge: String,
     redirect_uri: String,
-    /// The same, with all that goes back whatever the answer is.
+    /// The redirect URL, with the parameters that go back whatever the answer is.
     back: Url,
 }
 

@@ -121,8 +121,8 @@ fn carry_out(order: Order) -> Outcome {
             answer_then((), Then::Stream(JournalFilter { unit, sandbox, lines: Some(lines), follow }))
         }
         Order::SetConfig(request) => configure(&boot, &request),
-        Order::Update { force, sleepers } => {
-            let version = update::install(&boot, stdin().lock(), force, &sleepers)?;
+        Order::Update { force, hibernated } => {
+            let version = update::install(&boot, stdin().lock(), force, &hibernated)?;
             changed(format!("Version {version} is installed, and the next boot tries it"), Some(version), Then::Nothing)
         }
         Order::Rollback => match update::roll_back(&boot)? {

@@ -27,7 +27,7 @@ enum Prompt {
     Nothing,
     Unlock,
     Reset,
-    /// Otherwise whoever stole an encrypted host could ask it for a key.
+    /// A new key needs the recovery key, or whoever stole an encrypted host could ask it for one.
     ResetByRecoveryKey,
 }
 

@@ -20,7 +20,7 @@ use crate::system::{files, tool};
 
 /// A RAID controller can take minutes.
 const DISK_TIMEOUT: Duration = Duration::from_secs(180);
-/// For whoever is watching to read why.
+/// This gives whoever is watching the time to read why the boot failed.
 const PAUSE_BEFORE_REBOOT: Duration = Duration::from_secs(10);
 const NEW_ROOT: &str = "/sysroot";
 const PAYLOAD: &str = "/netboot";
@@ -93,7 +93,7 @@ fn start() -> Result<Infallible> {
     switch_root(machine_id())
 }
 
-/// The same at every boot, with nothing stored.
+/// Gives a machine id that is the same at every boot, although nothing is stored.
 fn machine_id() -> String {
     let parts = [boot::dmi("product_uuid"), boot::dmi("product_serial"), boot::loader_partition().unwrap_or_default()];
     match parts.concat() {
@@ -121,7 +121,7 @@ fn load_drivers(tried: &mut BTreeSet<String>) -> Result<()> {
         .map(drop)?)
 }
 
-/// On the disk that was booted: an installer's stick may hold the same root, and may be pulled out.
+/// Finds the root on the disk that was booted. An installer's stick may hold the same root, and may be pulled out.
 fn find_root(version: Version, root_hash: String) -> Result<Boot> {
     let [root, verity] = boot::partition_uuids(&root_hash)?;
     let loader = boot::loader_partition();

@@ -18,7 +18,7 @@ use crate::operations::{apply, install};
 use crate::system::boot::Boot;
 use crate::system::{state, tool};
 
-/// For the console to show why.
+/// This gives the console the time to show why the host reboots.
 const PAUSE_BEFORE_REBOOT: Duration = Duration::from_secs(2);
 
 struct Setup {
@@ -90,7 +90,8 @@ impl Setup {
     fn unless_refused<T>(&mut self, result: Result<Option<T>>) -> Result<Option<T>> {
         result.or_else(|error| {
             self.was_refused = true;
-            state::problem(error).map(|()| None)
+            state::problem(error)?;
+            Ok(None)
         })
     }
 
@@ -175,7 +176,7 @@ impl Setup {
         state::change(|state| state.is_installed = true)
     }
 
-    /// After a netboot, or the boot of a copied image.
+    /// Sets up a host that was netbooted, or booted from a copied image.
     fn uninstalled(&mut self) -> Result<()> {
         self.read_handover()?;
         let offer = self.find_offer()?;

@@ -22,7 +22,7 @@ struct Version {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct History {
     format: u32,
-    /// Newest first. After a rollback, the newest may have keys that this version lacks.
+    /// The configurations, newest first. After a rollback, the newest may have keys that this version lacks.
     versions: Vec<Version>,
     /// The digest of what each source last offered. The same again is no news, so a later change from elsewhere stays.
     offered: BTreeMap<String, String>,
@@ -63,7 +63,8 @@ impl History {
 
     /// Writes nothing unless there is a change, so that a full disk stops no boot.
     pub fn store(&self) -> Result<()> {
-        files::set(data::kept(FILE), Some(&self.to_text()?), 0o600).map(drop)
+        files::set(data::kept(FILE), Some(&self.to_text()?), 0o600)?;
+        Ok(())
     }
 
     pub fn hand_over(&self, esp: &str) -> Result<()> {
@@ -101,7 +102,7 @@ impl History {
         self.offered.insert(source(settings), digest(settings));
     }
 
-    /// For a new data partition, which should not hold old secrets.
+    /// Forgets all but one configuration, since a new data partition should not hold old secrets.
     pub fn start_afresh(&mut self, settings: &Settings) {
         self.versions.clear();
         self.push(settings);

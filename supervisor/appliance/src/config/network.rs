@@ -123,7 +123,7 @@ pub fn apply(config: &HostConfig) -> Result<()> {
     Ok(nix::unistd::sethostname(config.hostname.clone().map_or_else(fallback, Ok)?)?)
 }
 
-/// For a while. Without a network the host still starts, and its console says that it has none.
+/// Waits a while for the network. Without one the host still starts, and its console says that it has none.
 pub fn wait() {
     if let Err(error) = tool::run(
         "/usr/lib/systemd/systemd-networkd-wait-online",
@@ -133,7 +133,7 @@ pub fn wait() {
     }
 }
 
-/// In a bond, a port has the bond's address instead of its own.
+/// Gives a link's own hardware address. In a bond, a port shows the bond's address instead.
 fn mac_of(link: &str) -> Option<String> {
     let read = |file| fs::read_to_string(Path::new(SYSFS).join(link).join(file));
     mac_address(read("bonding_slave/perm_hwaddr").or_else(|_| read("address")).ok()?.trim())

@@ -20,7 +20,7 @@ const DRIVE_LABEL: &str = "MAYFLYCONF";
 const FILE: &str = "mayfly.toml";
 /// The operator built the image to trust its provisioning network.
 const TRUST_NETWORK: &str = "/usr/lib/mayfly/trust-network";
-/// One more than may be, so that the parser refuses it.
+/// This is one byte more than a file may have, so that the parser refuses a longer one.
 const LIMIT: u64 = MAX_FILE_BYTES as u64 + 1;
 const TRIES: u32 = 4;
 
@@ -100,7 +100,7 @@ pub fn local(boot: &Boot, disks: &[Device]) -> Result<Option<Offer>> {
         .map_or(Ok(None), |medium| esp::reading(&medium.esp, |esp| in_directory(esp.0, "the boot disk")))
 }
 
-/// From the URL that the machine was given, or after a netboot from the one that the network gives.
+/// Fetches a configuration from the URL that the machine was given, or after a netboot from one that the network gives.
 pub fn remote(boot: &Boot) -> Result<Option<Offer>> {
     let given = credential("mayfly.config-url")?.map(|url| String::from_utf8_lossy(&url).trim().to_owned());
     let given = given.or(boot::kernel_argument("mayfly.config-url")?);

@@ -43,7 +43,7 @@ impl Settings {
         Ok(())
     }
 
-    /// For the other units to read.
+    /// Writes these settings where the other units read them.
     pub fn make_current(&self) -> Result<()> {
         files::write(files::in_run(CURRENT), &self.text)?;
         state::change(|state| state.configuration = self.source.clone())

@@ -69,7 +69,8 @@ pub fn open(disk: &Device) -> Result<bool> {
         }
         Ok(())
     };
-    opened().with_context(|| format!("cannot open the data partition {}", partition.path)).map(|()| true)
+    opened().with_context(|| format!("cannot open the data partition {}", partition.path))?;
+    Ok(true)
 }
 
 fn unlock(device: &str) -> Result<()> {
@@ -103,7 +104,7 @@ fn unlock(device: &str) -> Result<()> {
     files::remove(TYPED_KEY)
 }
 
-/// From here on the TPM releases no key. So a forged data partition that turns SSH on cannot get at the real one.
+/// Makes the TPM release no more keys, so that a forged data partition that turns SSH on cannot get at the real one.
 pub fn close_tpm() -> Result<()> {
     if has_tpm() {
         let mut extend = Command::new("/usr/lib/systemd/systemd-pcrextend");

@@ -140,7 +140,8 @@ pub fn choose<'a>(disks: &'a [Device], selector: &DiskSelector, spared: &[String
 /// Makes the next read come from the device.
 pub fn forget_cache(path: &str) -> Result<()> {
     File::open(path)?.sync_all().with_context(|| format!("cannot flush {path}"))?;
-    tool::run("blockdev", ["--flushbufs", path]).map(drop)
+    tool::run("blockdev", ["--flushbufs", path])?;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ impl Esp<'_> {
         Ok(found)
     }
 
-    /// Newest first.
+    /// Lists the installed versions, newest first.
     pub fn installed(&self) -> Result<Vec<Installed>> {
         Ok(self.entries()?.into_iter().map(|(installed, _)| installed).collect())
     }
@@ -90,7 +90,7 @@ impl Esp<'_> {
         other.map(|other| self.mark_bad(version).map(|()| other.version)).transpose()
     }
 
-    /// For a version that cannot boot at all. Even one that was marked bad is then worth a try.
+    /// Gives up a version that cannot boot at all. Even a version that was marked bad is then worth a try.
     pub fn abandon(&self, version: &Version) -> Result<Option<Version>> {
         if let Some((other, path)) = self.entries()?.into_iter().find(|(other, _)| other.version != *version)
             && other.standing == Standing::Bad
@@ -100,7 +100,7 @@ impl Esp<'_> {
         self.fall_back_from(version)
     }
 
-    /// Also removes what an interrupted update had begun to write.
+    /// Removes every other version, and whatever an interrupted update had begun to write.
     pub fn remove_all_but(&self, version: &Version) -> Result<()> {
         let kept = self.uki(version)?;
         for entry in fs::read_dir(self.0.join(UKIS))? {
@@ -110,7 +110,7 @@ impl Esp<'_> {
         Ok(rustix::fs::syncfs(fs::File::open(self.0)?)?)
     }
 
-    /// It may hold secrets, so it is overwritten first.
+    /// Removes the configuration that was handed over. It may hold secrets, so it is overwritten first.
     pub fn remove_handover(&self) -> Result<()> {
         let path = self.0.join(HANDOVER);
         if path.exists() {

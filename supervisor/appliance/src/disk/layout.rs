@@ -76,14 +76,14 @@ pub fn write_data_alone(disk: &Device, encrypt: bool) -> Result<Device> {
 }
 
 pub fn relabel(disk: &Device, partition: &Device, label: &str) -> Result<()> {
-    tool::run("sfdisk", ["--no-reread", "--no-tell-kernel", "--part-label", &disk.path, &partition.number()?, label])
-        .map(drop)
+    tool::run("sfdisk", ["--no-reread", "--no-tell-kernel", "--part-label", &disk.path, &partition.number()?, label])?;
+    Ok(())
 }
 
 /// Every copy of an image has the same UUIDs, and the initrd knows the disk that was booted by its ESP's.
 pub fn make_unique(disk: &Device) -> Result<()> {
     let esp = disk.of_type(ESP).next().context("the disk has no ESP")?;
     let uuid = fs::read_to_string("/proc/sys/kernel/random/uuid")?;
-    tool::run("sfdisk", ["--no-reread", "--no-tell-kernel", "--part-uuid", &disk.path, &esp.number()?, uuid.trim()])
-        .map(drop)
+    tool::run("sfdisk", ["--no-reread", "--no-tell-kernel", "--part-uuid", &disk.path, &esp.number()?, uuid.trim()])?;
+    Ok(())
 }

@@ -111,7 +111,7 @@ mod tests {
 
     const CONTENT: &[u8] = &[7; 512];
 
-    /// With no padding and no end, so that every byte but the headers' counts.
+    /// Makes a bundle with no padding and no end, so that every byte but the headers' counts.
     fn bundle() -> Vec<u8> {
         let part = json!({"bytes": CONTENT.len(), "sha256": hex::encode(Sha256::digest(CONTENT))});
         let manifest = json!({"format": 1, "version": "2", "root_hash": "ab".repeat(32), "verity": part, "root": part, "uki": part});

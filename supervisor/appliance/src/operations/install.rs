@@ -88,10 +88,11 @@ pub fn boot_next(disk: &Device) -> Result<()> {
     }
     let (number, _) =
         entries()?.into_iter().find(|(_, is_this)| *is_this).context("the firmware did not keep the boot entry")?;
-    tool::run("efibootmgr", ["--bootnext", &number]).map(drop)
+    tool::run("efibootmgr", ["--bootnext", &number])?;
+    Ok(())
 }
 
-/// `history` is what the installed system starts with. Gives the disk, which the firmware will boot next.
+/// Installs the system with `history` as its configuration, and gives the disk, which the firmware will boot next.
 pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, history: &History) -> Result<Device> {
     let target = disks::choose(disks, &install.disk, spared)?;
     target.require_size(layout::SYSTEM_AND_DATA)?;
@@ -140,5 +141,6 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
     })?;
     disks::forget_cache(&esp)?;
     ensure!(finished(&disk)?.is_some(), "the boot loader does not read back");
-    boot_next(&disk).map(|()| disk)
+    boot_next(&disk)?;
+    Ok(disk)
 }

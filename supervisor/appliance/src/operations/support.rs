@@ -23,7 +23,8 @@ const COMMANDS: [(&str, &[&str]); 10] = [
 /// A .tar.zst. What cannot be collected is there as its error.
 pub fn bundle(supervisor: &serde_json::Value) -> Result<Vec<u8>> {
     let config = Settings::current()?.config;
-    let (mut lines, filter) = (Vec::new(), JournalFilter { lines: Some(50_000), ..JournalFilter::default() });
+    let mut lines = Vec::new();
+    let filter = JournalFilter { lines: Some(50_000), ..JournalFilter::default() };
     let own = [
         ("journal.txt", journal::copy(filter, &mut lines).map(|()| String::from_utf8_lossy(&lines).into())),
         ("status.json", status::gather(&config).and_then(|status| Ok(serde_json::to_string_pretty(&status)?))),

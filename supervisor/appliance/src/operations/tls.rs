@@ -24,7 +24,7 @@ pub const SERVER: &str = "/run/mayfly/server.pem";
 /// The key, then the certificate.
 const AUTHORITY: &str = "authority.pem";
 const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
-/// For when the clock may be wrong by any amount.
+/// A certificate's dates when the clock may be wrong by any amount.
 const ALWAYS: [Date; 2] = [date(2000, 1, 1), date(2099, 12, 31)];
 
 /// All that the certificate depends on.
@@ -59,7 +59,7 @@ fn parameters(names: Vec<String>, common_name: &str, valid: [Date; 2]) -> Result
     Ok(parameters)
 }
 
-/// These follow from the key alone, so they need not be read back from the certificate.
+/// Gives the authority's parameters. They follow from its key alone, so they need not be read from its certificate.
 fn authority_parameters(key: &KeyPair) -> Result<CertificateParams> {
     let name = format!("Mayfly appliance {}", hex::encode(&Sha256::digest(key.public_key_raw())[..8]));
     let mut parameters = parameters(Vec::new(), &name, ALWAYS)?;

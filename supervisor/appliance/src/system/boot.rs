@@ -5,7 +5,7 @@ use mayfly_types::appliance::Version;
 use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "/run/mayfly/boot.json";
-/// After a netboot: the root, its hashes, and the UKI that an install puts on the disk.
+/// After a netboot, this directory has the root, its hashes, and the UKI that an install puts on the disk.
 pub const NETBOOT: &str = "/run/mayfly/netboot";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub fn kernel_argument(name: &str) -> Result<Option<String>> {
     Ok(line.split_whitespace().find_map(|argument| Some(argument.strip_prefix(name)?.strip_prefix('=')?.to_owned())))
 }
 
-/// Less its four bytes of attributes.
+/// Reads an EFI variable, without its four bytes of attributes.
 fn efi_variable(name: &str) -> Option<Vec<u8>> {
     Some(std::fs::read(format!("/sys/firmware/efi/efivars/{name}")).ok()?.get(4..)?.into())
 }

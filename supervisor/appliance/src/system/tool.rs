@@ -30,7 +30,8 @@ pub fn output(command: &mut Command, input: &str) -> Result<String> {
 }
 
 pub fn systemctl<const N: usize>(arguments: [&str; N]) -> Result<()> {
-    run("systemctl", arguments).map(drop)
+    run("systemctl", arguments)?;
+    Ok(())
 }
 
 pub fn reboot() -> Result<()> {

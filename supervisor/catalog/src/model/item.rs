@@ -189,7 +189,7 @@ impl Item {
         Self { name: sandbox.id.to_string(), source: Some(sandbox.id.clone()), ..item }
     }
 
-    /// `added` is what its files added to the store.
+    /// Gives the item a saved guest, whose files added `added` to the store.
     pub fn with(self, contents: Contents, added: ByteCount) -> Self {
         Self { contents: Some(contents), added, held: added, ..self }
     }

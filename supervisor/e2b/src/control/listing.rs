@@ -107,7 +107,7 @@ pub async fn running(who: Who, Query(filter): Query<Filter>) -> Reply {
     sandboxes(who, Query(Filter { state: vec!["running".into()], limit: Some(*limits::PAGE.end()), ..filter })).await
 }
 
-/// In Unix seconds.
+/// A period, in Unix seconds.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Span {

@@ -34,7 +34,7 @@ pub fn is_given(value: &Value) -> bool {
 }
 
 impl Network {
-    /// `None` if it says nothing of egress.
+    /// Gives the egress policy, or `None` if the request says nothing of egress.
     pub fn policy(&self) -> Result<Option<NetworkPolicy>> {
         refuse_any([
             (is_given(&self.rules), "`network.rules`: a connection adds credentials outside the sandbox"),

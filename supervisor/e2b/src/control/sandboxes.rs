@@ -108,7 +108,7 @@ pub async fn create(who: Who, headers: HeaderMap, Json(request): Json<Create>) -
 }
 
 impl Who {
-    /// To an SDK, one that is draining has gone.
+    /// Finds the sandbox. To an SDK, a sandbox that is draining has gone.
     async fn alive(&self) -> Result<Sandbox> {
         let sandbox = self.core.host.sandboxes.get(&self.caller, &self.sandbox()).await?;
         match sandbox.status {
@@ -124,7 +124,7 @@ impl Who {
         Ok(())
     }
 
-    /// From now on.
+    /// Makes the sandbox end this many seconds from now.
     async fn lease(&self, seconds: u64) -> Result<()> {
         limits::seconds("timeout", Some(seconds))?;
         self.change(ChangeLifecycle { ttl_seconds: Some(seconds), ..ChangeLifecycle::default() }).await

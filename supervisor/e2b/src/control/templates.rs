@@ -16,7 +16,7 @@ pub enum Origin {
     Snapshot(String),
 }
 
-/// `default` is what E2B calls a name's current version.
+/// Takes the tag `default` off a name, and refuses any other. It is what E2B calls a name's current version.
 pub fn untagged(name: &str) -> Result<&str> {
     limits::filled("the template's name", name, limits::NAME_BYTES)?;
     match name.split_once(':').filter(|_| !name.contains('@')) {

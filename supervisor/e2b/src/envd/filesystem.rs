@@ -37,7 +37,7 @@ struct Asked {
 pub enum Kind {
     File,
     Directory,
-    /// That leads nowhere.
+    /// A symbolic link that leads nowhere.
     Link,
     Other,
 }
@@ -88,7 +88,8 @@ fn event(Noticed { name, what, entry }: Noticed) -> Value {
 }
 
 pub async fn call(visitor: &Visitor, method: &str, body: Body) -> Result<Value> {
-    let (asked, access): (Asked, _) = (connect::message(body).await?, visitor.access().await?);
+    let asked: Asked = connect::message(body).await?;
+    let access = visitor.access().await?;
     let spot = visitor.spot(asked.path);
     let entry = |entry| json!({"entry": describe(&entry)});
     Ok(match method {
@@ -135,7 +136,8 @@ pub async fn stream(
     if method != "WatchDir" {
         return Err(unsupported(format_args!("the stream {SERVICE}{method:.64}")));
     }
-    let (pace, asked): (_, Asked) = (Pace::of(headers, json!({"keepalive": {}}))?, messages.first().await?);
+    let pace = Pace::of(headers, json!({"keepalive": {}}))?;
+    let asked: Asked = messages.first().await?;
     let access = visitor.access().await?;
     let id = access.watch(visitor.spot(asked.path), asked.recursive, asked.include_entry).await?;
     let watch = Watch { access: access.into(), id };

@@ -18,7 +18,7 @@ use crate::wire::connect::{self, Messages, Pace, Replies};
 use crate::wire::reply::unsupported;
 
 pub const SERVICE: &str = "/process.Process/";
-/// Of a command's description, past which only its tag is kept.
+/// The longest description of a command that is kept whole. Of a longer one only the tag is kept.
 const MAX_NOTE_BYTES: usize = 16 * 1024;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -73,7 +73,7 @@ enum Selector {
     Tag(String),
 }
 
-/// In base64.
+/// A command's input, in base64.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Input {

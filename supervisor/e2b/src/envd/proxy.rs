@@ -101,7 +101,7 @@ async fn envd(core: &Arc<Core>, id: Option<SandboxId>, request: Request) -> Resu
     }
 }
 
-/// `is_own_host` if the request came to the port's own name, where a browser's cookie counts too.
+/// Relays a request to a port. `is_own_host` is true if it came to the port's own name, where a cookie counts too.
 async fn relay(core: &Core, target: Target, is_own_host: bool, mut request: Request) -> Result<Response> {
     let visibility = core.host.preview_access.policy(&target.sandbox)?.visibility;
     // The SDKs manage contexts with the traffic token alone. To do anything else with the interpreter is to run commands.

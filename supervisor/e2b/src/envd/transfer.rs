@@ -20,11 +20,11 @@ use crate::envd::visitor::{FileQuery, Visitor};
 use crate::wire::reply::unsupported;
 use crate::wire::values::text;
 
-/// Of a file's metadata, with the prefix of each name.
+/// The most metadata that a file may have, counting the prefix of each name.
 const MAX_METADATA_BYTES: usize = 4096;
 const PREFIX_BYTES: usize = "user.e2b.".len();
 const MAX_FILES: usize = 10_000;
-/// So much is inflated at a time, to a thousand times its size at most.
+/// How much is inflated at a time. It grows to a thousand times its size at most.
 const INFLATE_BYTES: usize = 1024;
 
 /// The guest wrote it, and it may be served at the console's origin, so no browser is to show it.
@@ -56,7 +56,8 @@ fn metadata(headers: &HeaderMap) -> Result<BTreeMap<String, String>> {
         metadata.entry(name.to_owned()).or_insert_with(|| value.to_owned());
     }
     let bytes = metadata.iter().map(|(name, value)| PREFIX_BYTES + name.len() + value.len()).sum();
-    limits::at_most("the metadata", bytes, MAX_METADATA_BYTES, "bytes").map(|()| metadata)
+    limits::at_most("the metadata", bytes, MAX_METADATA_BYTES, "bytes")?;
+    Ok(metadata)
 }
 
 fn inflated(pieces: impl Stream<Item = Result<Bytes>> + Send + 'static) -> BoxStream<'static, Result<Bytes>> {

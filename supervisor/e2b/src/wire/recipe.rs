@@ -22,7 +22,7 @@ pub struct Step {
     args: Vec<String>,
     pub files_hash: Option<String>,
     pub force: Option<bool>,
-    /// These tell the SDK how to upload.
+    /// This and the other unused fields tell the SDK how to upload.
     #[serde(rename = "forceUpload")]
     _force_upload: Option<bool>,
     #[serde(rename = "resolveSymlinks")]
@@ -33,7 +33,7 @@ pub struct Step {
 
 pub enum Base {
     Image(String),
-    /// With its user, if it has one.
+    /// A template's name, and its user if it has one.
     Template(String, Option<String>),
 }
 
@@ -157,7 +157,7 @@ impl Recipe {
         self.0.iter().map(|(_, line)| format!("{line}\n")).collect()
     }
 
-    /// For each line.
+    /// Gives the step that each line of the Dockerfile came from.
     pub fn steps(&self) -> Vec<usize> {
         self.0.iter().map(|(step, _)| *step).collect()
     }

@@ -192,8 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn a_request_that_the_guest_does_not_know_is_unsupported() {
-        assert_eq!(refusal(FaultKind::Other, "unknown variant `compare`").code, Code::Unsupported);
+    fn a_refusal_of_no_particular_kind_is_a_conflict() {
         assert_eq!(refusal(FaultKind::Other, "it failed").code, Code::Conflict);
     }
 

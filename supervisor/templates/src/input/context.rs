@@ -27,7 +27,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// Its content, from the start.
+    /// Streams the file's content from its start.
     pub fn pieces(&self) -> impl Stream<Item = Result<Bytes>> + use<> {
         let file = self.file.clone();
         let bytes = self.bytes;
@@ -48,7 +48,8 @@ pub fn trim(file: &File, bytes: u64) -> Result<()> {
 /// A file that a guest may fill.
 pub fn blank(catalog: &Catalog) -> Result<Arc<File>> {
     let file = catalog.store.scratch()?;
-    trim(&file, limits::BUILD_BYTES).map(|()| Arc::new(file))
+    trim(&file, limits::BUILD_BYTES)?;
+    Ok(Arc::new(file))
 }
 
 async fn write(file: &Arc<File>, at: u64, bytes: Bytes) -> Result<()> {
@@ -85,11 +86,11 @@ async fn receive(
 struct Loose {
     file: Arc<File>,
     bytes: u64,
-    /// Of each name and its content, so that their order does not matter.
+    /// The digest of each name, with that of its content. The order of the uploads then does not matter.
     digests: BTreeMap<Digest, Digest>,
 }
 
-/// All that is written ahead of a file's content. Its length does not depend on the size or the mode.
+/// Gives all that a tar has ahead of a file's content. Its length does not depend on the size or the mode.
 fn headers(path: &str, size: u64, mode: u32) -> Result<Bytes> {
     let mut header = tar::Header::new_gnu();
     header.set_size(size);
@@ -119,7 +120,8 @@ impl Uploads {
     pub async fn spool(&self, pieces: impl Stream<Item = Result<Bytes>>) -> Result<Spool> {
         let file = Arc::new(self.catalog.store.scratch()?);
         let (bytes, digest, _) = receive(&self.catalog, &file, 0, pieces).await?;
-        trim(&file, bytes).map(|()| Spool { file, bytes, digest })
+        trim(&file, bytes)?;
+        Ok(Spool { file, bytes, digest })
     }
 
     pub async fn add(&mut self, name: &str, pieces: impl Stream<Item = Result<Bytes>>) -> Result<()> {
@@ -169,7 +171,8 @@ impl Uploads {
             (Some(Loose { file, bytes, digests }), None) => {
                 let add = |hash: Sha256, (name, content)| hash.chain_update(format!("{name}{content}"));
                 let digest = Digest::of(&digests.iter().fold(Sha256::new(), add).finalize());
-                trim(file, *bytes).map(|()| Some(Spool { file: file.clone(), bytes: *bytes, digest }))
+                trim(file, *bytes)?;
+                Ok(Some(Spool { file: file.clone(), bytes: *bytes, digest }))
             }
             (None, tar) => Ok(tar.clone()),
         }

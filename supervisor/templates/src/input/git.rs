@@ -85,7 +85,8 @@ impl Remote {
             self.call(host, Method::GET, "info/refs?service=git-upload-pack", |get| get.timeout(TIMEOUT)).await?;
         let gather = async |mut all: Vec<u8>, piece: bytes::Bytes| {
             all.extend(piece);
-            limits::at_most("the list of branches", all.len(), MAX_REFERENCES_BYTES, "bytes").map(|()| all)
+            limits::at_most("the list of branches", all.len(), MAX_REFERENCES_BYTES, "bytes")?;
+            Ok(all)
         };
         let list = response
             .bytes_stream()

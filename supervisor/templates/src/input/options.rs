@@ -20,7 +20,7 @@ pub struct Options {
     pub registry_auth: BTreeMap<String, String>,
     pub pull: bool,
     pub uses_cache: bool,
-    /// For a stranger's definition: the only templates of the organization's own that it may use.
+    /// A stranger's definition may use only these of the organization's own templates.
     pub only_templates: Option<Vec<String>>,
     pub memory_mb: Option<Mib>,
     pub disk_mb: Option<Mib>,
@@ -76,5 +76,6 @@ pub async fn parents(
             Err(error) => return Err(error),
         }
     }
-    limits::at_most("the Dockerfile", found.len(), MAX_PARENTS, "templates").map(|()| found)
+    limits::at_most("the Dockerfile", found.len(), MAX_PARENTS, "templates")?;
+    Ok(found)
 }

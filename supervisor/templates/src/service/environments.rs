@@ -87,7 +87,7 @@ impl Templates {
         .await
     }
 
-    /// Such a command is often a server, so none is waited for.
+    /// Starts one of an environment's own commands. Such a command is often a server, so it is not waited for.
     async fn attach(&self, caller: &Caller, sandbox: &Sandbox, step: &Step) -> Result<()> {
         let access = self.sandboxes.access(caller, &sandbox.id).await?;
         for argv in &step.commands {

@@ -42,7 +42,7 @@ fn is_authentic(headers: &HeaderMap, body: &[u8], secret: &str) -> bool {
     }
 }
 
-/// `None` if it lacks what its kind of event has.
+/// Reads a payload, or gives `None` if it lacks what its kind of event has.
 fn event(kind: &str, payload: &Value) -> Option<Event> {
     let text = |pointer: &str| payload.pointer(pointer)?.as_str();
     let number = |pointer: &str| payload.pointer(pointer)?.as_u64();

@@ -21,7 +21,7 @@ use crate::work::workspace;
 
 struct Plan {
     origin: Origin,
-    /// That of the repository's directory.
+    /// The name of the repository's directory.
     directory: String,
     config: Option<String>,
     options: Options,
@@ -62,7 +62,8 @@ impl Templates {
         self.prebuild_commit(caller, source, registered, Some(request), idempotency_key).await
     }
 
-    /// Of `request`, only what does not choose the commit counts. A webhook has none.
+    /// Orders a prebuild of a commit. Whatever in `request` would choose the commit is ignored. A webhook has no
+    /// request.
     pub(crate) async fn prebuild_commit(
         self: &Arc<Self>,
         caller: &Caller,

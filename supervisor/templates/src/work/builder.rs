@@ -98,7 +98,7 @@ pub struct Builder<'a> {
 }
 
 /// A machine with git, buildah and skopeo.
-pub async fn commission(job: &Job, options: &Options, drives: Vec<(Arc<File>, bool)>) -> Result<InternalSandboxSpec> {
+pub async fn sandbox_spec(job: &Job, options: &Options, drives: Vec<(Arc<File>, bool)>) -> Result<InternalSandboxSpec> {
     let sandboxes = &job.host.sandboxes;
     let root =
         sandboxes.root(job.hold(), sandboxes.parent(&job.caller.org.id, CONTAINERS_TEMPLATE).await?.root).await?;
@@ -170,7 +170,7 @@ impl<'a> Builder<'a> {
             sandboxes
                 .open_internal(
                     &job.caller,
-                    InternalSandboxSpec { env, volume, ..commission(job, options, drives.clone()).await? },
+                    InternalSandboxSpec { env, volume, ..sandbox_spec(job, options, drives.clone()).await? },
                 )
                 .await
         };
@@ -199,7 +199,7 @@ impl<'a> Builder<'a> {
         self.sandbox.answer(what, as_root([&["bash", "-c", script, "build"], arguments].concat())).await
     }
 
-    /// They are in the guest's memory alone, which is never saved.
+    /// Gives the builder its secrets. They are only in the guest's memory, which is never saved.
     async fn hand_over_secrets(&self) -> Result<()> {
         let encode = |(registry, login): (&String, &String)| {
             (registry.clone(), json!({"auth": base64::engine::general_purpose::STANDARD.encode(login)}))
@@ -221,7 +221,8 @@ impl<'a> Builder<'a> {
         let arguments: Vec<_> =
             [name.into(), digest.to_string(), self.sandbox.drive(drive)].into_iter().chain(options).collect();
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-        self.script(&format!("use mayfly/{name}"), LEND, &arguments).await.map(drop)
+        self.script(&format!("use mayfly/{name}"), LEND, &arguments).await?;
+        Ok(())
     }
 
     /// Names it `archive`, beside the name that it has.
@@ -232,7 +233,7 @@ impl<'a> Builder<'a> {
             .map(drop)
     }
 
-    /// `name` is what an error calls the Dockerfile, if its user wrote it.
+    /// Builds an image. `name` is what an error calls the Dockerfile, if its user wrote it.
     pub async fn build(&self, file: &Dockerfile, name: Option<&str>, context: &str) -> Result<Image> {
         self.sandbox.write("/run/build/Dockerfile", file.text.clone()).await?;
         let fixed = "buildah build --layers --format=docker --network=host --identity-label=false \

@@ -49,7 +49,7 @@ pub struct Checkout {
     /// A tar of the whole repository.
     pub tar: Arc<File>,
     pub definition: DevContainer,
-    /// That of the devcontainer.json, within the repository.
+    /// The directory of the devcontainer.json, within the repository.
     directory: String,
     pub dockerfile: Dockerfile,
 }
@@ -75,7 +75,7 @@ async fn fetch(job: &Job, sandbox: &InternalSandbox, source: &Source, remote: &R
     context::trim(tar, size.trim().parse().map_err(Error::internal)?)
 }
 
-/// Its path within the repository, and its content.
+/// Finds the devcontainer.json, and gives its path within the repository and its content.
 async fn find_definition(sandbox: &InternalSandbox, named: Option<&str>) -> Result<Option<(String, Vec<u8>)>> {
     let read = async |path: &str| {
         let found = sandbox.read(&format!("{PLACE}/{path}"), limits::DEFINITION_BYTES).await?;
@@ -118,8 +118,9 @@ impl Checkout {
             Origin::Commit(..) => (context::blank(&job.host.catalog)?, false),
             Origin::Directory(spool) => (spool.file.clone(), true),
         };
-        let sandbox =
-            sandboxes.open_internal(&job.caller, builder::commission(job, options, vec![drive.clone()]).await?).await?;
+        let sandbox = sandboxes
+            .open_internal(&job.caller, builder::sandbox_spec(job, options, vec![drive.clone()]).await?)
+            .await?;
         match origin {
             Origin::Commit(source, remote) => fetch(job, &sandbox, source, remote, &drive.0).await?,
             Origin::Directory(_) => {

@@ -16,7 +16,7 @@ const DOWNLOAD: &str = r#"set -e
 curl --fail --silent --show-error --location --proto-redir =https --output "$2.tar" "$1"
 mkdir "$2"
 tar --extract --no-same-owner --file "$2.tar" --directory "$2""#;
-/// Its one layer is the last digest in its manifest's list of them.
+/// Pulls a feature from a registry. Its one layer is the last digest in its manifest's list of layers.
 const PULL: &str = r#"set -eo pipefail
 skopeo copy --quiet --preserve-digests "docker://$1" "dir:$2.blobs"
 layer=$(python3 -c 'import json, sys; print(json.load(sys.stdin)["layers"][0]["digest"][7:])' <"$2.blobs/manifest.json")
@@ -36,7 +36,7 @@ async fn fetch(builder: &Builder<'_>, checkout: &Checkout, request: Request, num
     Feature::read(request, number.to_string(), &file, &checkout.definition.folders)
 }
 
-/// In the order of installing.
+/// Fetches the features, and lists them in the order that they are installed.
 pub async fn gather(job: &Job, builder: &Builder<'_>, checkout: &Checkout) -> Result<Vec<Feature>> {
     builder.script("make room for features", r#"mkdir "$1""#, &[PLACE]).await?;
     let mut wanted = checkout.definition.features.clone();

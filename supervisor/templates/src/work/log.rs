@@ -24,7 +24,8 @@ pub struct Log {
     began: Instant,
 }
 
-/// As a terminal would show it last, with nothing that one would obey or a client would take for a line's end.
+/// Gives a line as a terminal would last show it, with no control codes and nothing that a client takes for a line's
+/// end.
 fn plain(line: &str) -> String {
     let shown = line.trim_end().rsplit('\r').next().unwrap_or_default();
     let mut pieces = shown.split("\x1b[");
@@ -71,7 +72,7 @@ impl Log {
         gap.iter().chain(&lines.kept).flat_map(|line| [line.as_str(), "\n"]).collect()
     }
 
-    /// From its start to its end.
+    /// Streams the log from its start until the build ends.
     pub fn follow(&self) -> impl Stream<Item = String> + use<> {
         let mut lines = self.lines.subscribe();
         let mut next = 0;

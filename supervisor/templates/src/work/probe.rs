@@ -6,7 +6,7 @@ use mayfly_sandbox::InternalSandbox;
 use mayfly_types::{Exec, Result, limits};
 
 const MARK: &str = "mayfly-probe";
-/// They describe the shell that was asked.
+/// These variables describe the shell that was asked, so they are not passed on.
 const ITS_OWN: [&str; 6] = ["_", "OLDPWD", "PS1", "PWD", "SHLVL", "TERM"];
 
 /// Takes the shell's flags and the mark. A start-up file may print anything. One that fails sets nothing.
@@ -34,7 +34,8 @@ pub async fn variables(sandbox: &InternalSandbox, flags: &str) -> Result<BTreeMa
     let argv = Some(["/bin/sh", "-c", SCRIPT, "probe", flags, MARK].map(Into::into).into());
     let exec = Exec { argv, cwd: Some("/".into()), timeout_seconds: Some(60), ..Exec::default() };
     let found = changes(&sandbox.answer("start the user's shell", exec).await?);
-    limits::env("the shell's variables", &found).map(|()| found)
+    limits::env("the shell's variables", &found)?;
+    Ok(found)
 }
 
 #[cfg(test)]

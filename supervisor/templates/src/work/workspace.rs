@@ -86,7 +86,7 @@ pub async fn build(job: &Job, checkout: &Checkout, options: &Options) -> Result<
 
     job.say(&format!("Putting the repository in {}", folders.checkout));
     let run_as = RunAs { user: setup.user.clone(), workdir: Some(folders.working.clone()) };
-    let commission = InternalSandboxSpec {
+    let sandbox_spec = InternalSandboxSpec {
         purpose: job.id.clone(),
         template: job.name.clone(),
         root: sandboxes.root(job.hold(), product.root).await?,
@@ -98,7 +98,7 @@ pub async fn build(job: &Job, checkout: &Checkout, options: &Options) -> Result<
         volume: None,
         drives: vec![(checkout.tar.clone(), true)],
     };
-    let sandbox = sandboxes.open_internal(&job.caller, commission).await?;
+    let sandbox = sandboxes.open_internal(&job.caller, sandbox_spec).await?;
     let install = [
         "/bin/sh",
         "-c",

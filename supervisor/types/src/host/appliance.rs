@@ -265,7 +265,7 @@ pub enum Order {
     Update {
         force: bool,
         /// The sandboxes that must be able to resume after it, and what each was saved with.
-        sleepers: Vec<(SandboxId, Software)>,
+        hibernated: Vec<(SandboxId, Software)>,
     },
     Rollback,
     Reboot,

@@ -106,13 +106,13 @@ pub async fn update(who: Who<Operate>, Query(options): Query<UpdateOptions>, bod
     if body.size_hint().lower() > MAX_BUNDLE_BYTES {
         return Err(host_agent::too_large().into());
     }
-    let sleepers = match who.backend.admin() {
+    let hibernated = match who.backend.admin() {
         Ok(admin) if !options.strand => admin.resumable_after_reboot().await?,
         _ => Vec::new(),
     };
     who.logged(
         "host.updated",
-        who.backend.order(&Order::Update { force: options.force, sleepers }).await?.upload(body).await?,
+        who.backend.order(&Order::Update { force: options.force, hibernated }).await?.upload(body).await?,
     )
     .await
 }

@@ -72,7 +72,7 @@ pub async fn prebuild(
     created(scope.builds.prebuild(&scope.caller, request, idempotency_key).await?)
 }
 
-/// The same for a directory, sent as a tar.
+/// Start a prebuild of a directory, which is sent as a tar.
 #[utoipa::path(post, path = "/v1/prebuilds/directory", params(PrebuildDirectory),
     request_body(content_type = "application/octet-stream"),
     responses((status = 201, description = "It is queued, under way, or done already", body = Build)))]

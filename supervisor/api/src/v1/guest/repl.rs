@@ -16,7 +16,7 @@ use crate::http::extract::{Creation, Json};
 use crate::http::reply::{self, Created, Result, created};
 use crate::http::sse;
 
-/// As for a command: some clients give up after 30 silent seconds.
+/// How long the status waits for the result. Some clients give up after 30 silent seconds.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub fn routes() -> OpenApiRouter<Arc<Backend>> {

@@ -28,7 +28,7 @@ pub async fn collect_store(scope: Scope<Operate>) -> Result<axum::Json<Tidied>> 
     Ok(axum::Json(scope.host.admin.collect_store().await?))
 }
 
-/// Move unused snapshots and sleepers to the bucket now.
+/// Move unused snapshots and hibernated sandboxes to the bucket now.
 #[utoipa::path(post, path = "/v1/store/tier", request_body = Tier,
     responses((status = 200, description = "What was moved", body = Tidied)))]
 pub async fn tier_store(scope: Scope<Operate>, Json(request): Json<Tier>) -> Result<axum::Json<Tidied>> {

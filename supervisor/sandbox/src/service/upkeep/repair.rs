@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use mayfly_catalog::kind::REMOTE_OBJECT;
 use mayfly_ledger::Connection;
-use mayfly_ledger::resource::{Resource, Row};
+use mayfly_ledger::resource::{Attempt, Resource, Row};
 use mayfly_tenancy::Caller;
 use mayfly_tenancy::events::Act;
 use mayfly_types::{Error, Outcome, Reason, Repair, ResourceOutcome, Result, SandboxId};
@@ -44,7 +44,7 @@ impl Upkeep {
     async fn remove_orphans(&self, orphans: Vec<Resource>) -> Vec<ResourceOutcome> {
         let mut removed = Vec::new();
         for orphan in orphans {
-            let (outcome, error) = self.host.kinds.release(&orphan).await;
+            let Attempt { outcome, error } = self.host.kinds.try_release(&orphan).await;
             tracing::info!(kind = orphan.kind, name = orphan.name, ?outcome, error, "repairing an orphan");
             removed.push(ResourceOutcome { kind: orphan.kind, name: orphan.name, outcome, error });
         }
