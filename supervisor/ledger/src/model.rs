@@ -26,7 +26,7 @@ pub enum Gone {
     AlreadyAbsent,
 }
 
-/// A kind of resource. Whatever implements this is on receipts, in the audit and in the crash tests.
+/// A kind of resource. Whatever implements this is on receipts and in the audit.
 #[async_trait]
 pub trait Kind: Send + Sync {
     fn name(&self) -> &'static str;

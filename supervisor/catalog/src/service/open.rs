@@ -58,7 +58,7 @@ impl Catalog {
         }))
     }
 
-    /// Lists this crate's kinds of resource, in the order of release.
+    /// Lists this crate's kinds of resource, in the order in which orphans are removed.
     pub fn kinds(self: &Arc<Self>) -> Kinds {
         Kinds(vec![
             Arc::new(Attachments(self.clone())),

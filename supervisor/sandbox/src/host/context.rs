@@ -38,8 +38,8 @@ pub struct Host {
     pub(crate) network: Arc<Network>,
     pub(crate) enclosures: Enclosures,
     pub(crate) launcher: Arc<Launcher>,
-    pub(crate) driver: Arc<dyn Driver>,
-    /// Every kind of resource, in the order of release.
+    pub(crate) vmm: Arc<dyn Driver>,
+    /// Every kind of resource, in the order in which orphans are removed.
     pub(crate) kinds: Kinds,
     /// This changes when the host reboots.
     pub(crate) boot_id: String,

@@ -50,8 +50,8 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     let outbound = Arc::new(Outbound::new(&config, authorities.as_deref(), lookup)?);
     let site = Site::new(&config, authorities, outbound.proxy_for_guests())?;
 
-    let driver = mayfly_vmm::find(&config)?;
-    let launcher = Arc::new(Launcher::new(&instance, config.uid_base, &*driver)?);
+    let vmm = mayfly_vmm::find(&config)?;
+    let launcher = Arc::new(Launcher::new(&instance, config.uid_base, &*vmm)?);
     let enclosures = Enclosures::open(config.launcher, &instance, launcher.uids()).await?;
 
     let template_files = Arc::<OnceLock<Vec<Digest>>>::default();
@@ -74,7 +74,7 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     let slots_in_use = open.iter().any(|row| row.resource.kind == mayfly_net::KIND);
     let network = Network::open(&config, &instance, &ledger, slots_in_use).await?;
 
-    // Resources are released in this order.
+    // A repair removes orphans in this order, so dependents come first. Recorded resources are released newest first.
     let mut kinds: Vec<Arc<dyn Kind>> = vec![Arc::new(SandboxKeys(ledger.clone())), launcher.clone()];
     kinds.extend(enclosures.kinds());
     kinds.push(network.clone());
@@ -96,7 +96,7 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
         network,
         enclosures,
         launcher,
-        driver,
+        vmm,
         kinds: Kinds(kinds),
         boot_id,
         jobs: ActiveJobs::default(),

@@ -91,7 +91,7 @@ impl CacheKey {
 impl Bakes {
     pub(super) fn new(host: Arc<Host>, built_in: Arc<BuiltIn>, platform: &Platform, tasks: Tasks) -> Result<Self> {
         let guest = [built_in.base.digests.kernel, built_in.base.digests.initramfs];
-        let vmm = host.driver.fingerprint(platform.accelerator);
+        let vmm = host.vmm.fingerprint(platform.accelerator);
         let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
         let basis = format!("{guest:?} {vmm} {platform:?} {kernel} {:?} {:?}", host.site.setup, host.site.env);
         Ok(Self {

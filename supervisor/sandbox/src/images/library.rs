@@ -32,7 +32,7 @@ impl Images {
         host.network.refill().await?;
 
         let Selected { accelerator, fallback } = accelerator::select(&host, built_in.base.files(), interrupted).await?;
-        let platform = platform::of_this_host(host.driver.software(), accelerator)?;
+        let platform = platform::of_this_host(host.vmm.software(), accelerator)?;
         let bakes = Arc::new(Bakes::new(host.clone(), built_in.clone(), &platform, tasks)?);
         Ok(Arc::new(Self { platform, fallback, built_in, bakes, host }))
     }

@@ -19,8 +19,8 @@ use crate::machine::running::Machine;
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Machine {
-    /// Sets the guest running as this sandbox.
-    pub async fn identify(
+    /// Starts the guest's processors, and gives it this sandbox's identity.
+    pub async fn start_as(
         &self,
         host: &Host,
         sandbox: &Sandbox,

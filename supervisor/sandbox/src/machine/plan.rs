@@ -40,7 +40,7 @@ pub struct Plan {
     pub traffic_before: Traffic,
     directory: Resource,
     disk: Resource,
-    lease: Resource,
+    slot_resource: Resource,
     enclosure: Resource,
     vmm: Resource,
     slot: Arc<Slot>,
@@ -84,31 +84,32 @@ impl Plan {
 
         // A spare slot that was broken from outside is thrown away, and the next one is tried.
         loop {
-            let Reservation { resource: lease, slot } = host.network.reserve_slot(&id).await?;
+            let Reservation { resource: slot_resource, slot } = host.network.reserve_slot(&id).await?;
             let fault = match slot.traffic().await {
                 Ok(traffic_before) => {
-                    return Ok(Self { id, traffic_before, directory, disk, lease, enclosure, vmm, slot });
+                    return Ok(Self { id, traffic_before, directory, disk, slot_resource, enclosure, vmm, slot });
                 }
                 Err(fault) => fault,
             };
 
             tracing::warn!("discarding a spare network slot: {fault:#}");
-            let gone = host.network.release(&lease).await.map_err(PlanError::Failed)?;
+            let gone = host.network.release(&slot_resource).await.map_err(PlanError::Failed)?;
             if gone != Gone::AlreadyAbsent {
                 return Err(PlanError::Failed(fault));
             }
         }
     }
 
-    /// Lists the resources, with owners before their dependents.
+    /// Lists the resources, with owners before their dependents. They are recorded in this order, and released in the
+    /// opposite one.
     pub fn resources(&self) -> Vec<Resource> {
-        [&self.directory, &self.disk, &self.lease, &self.enclosure, &self.vmm].map(Clone::clone).into()
+        [&self.directory, &self.disk, &self.slot_resource, &self.enclosure, &self.vmm].map(Clone::clone).into()
     }
 
     /// Gives back the network slot of a plan that could not be recorded.
     pub async fn abandon(self, host: &Host) {
-        if let Err(error) = host.network.release(&self.lease).await {
-            tracing::error!("cannot return the unused slot {}: {error:#}", self.lease.name);
+        if let Err(error) = host.network.release(&self.slot_resource).await {
+            tracing::error!("cannot return the unused slot {}: {error:#}", self.slot_resource.name);
         }
     }
 
@@ -137,14 +138,14 @@ impl Plan {
         let largest_file = disks.largest_file(shape)?;
         trace.lap("disk");
 
-        before_making(&self.lease, cancel).await?;
+        before_making(&self.slot_resource, cancel).await?;
         let tap = self.slot.lease(&self.id, rules).await?;
         trace.lap("network");
 
         before_making(&self.enclosure, cancel).await?;
         let enclosure = host.enclosures.among(&self.resources())?;
         let Opening { attach: cgroup, supervise } =
-            enclosure.open(limits(shape, in_memory, host.driver.overhead(accelerator)))?;
+            enclosure.open(limits(shape, in_memory, host.vmm.overhead(accelerator)))?;
         trace.lap("cgroup");
 
         before_making(&self.vmm, cancel).await?;
@@ -186,7 +187,7 @@ impl Plan {
     }
 }
 
-/// The point between two steps at which making a machine can be cancelled.
+/// The point between two steps at which making a machine can be cancelled, or a crash test can kill the supervisor.
 async fn before_making(resource: &Resource, cancel: &CancellationToken) -> Result<()> {
     let step = failpoint::step(&format!("make.{}", resource.kind));
     unless_cancelled(cancel, async { Ok(step.await?) }).await
@@ -247,7 +248,7 @@ impl Launch {
             memory: resume.map_or(&*blank_memory, |saved| &*saved.memory.path),
             devices: resume.map(|saved| &*saved.devices.path),
         };
-        let prepared = self.host.driver.prepare(spec)?;
+        let prepared = self.host.vmm.prepare(spec)?;
         self.host.launcher.launch(&self.name, prepared, self.confinement)
     }
 }

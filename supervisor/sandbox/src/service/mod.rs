@@ -1,5 +1,5 @@
 //! The operations that callers ask for. Each belongs to a type that is handed what it needs, and [`front::Sandboxes`]
-//! only passes calls on to those.
+//! passes calls on to those.
 //!
 //! | Module | What it does |
 //! |---|---|

@@ -1,5 +1,5 @@
-//! [`Sandboxes`], the one type that the rest of the supervisor calls. Its methods pass each call on to the part that
-//! owns the work.
+//! [`Sandboxes`], the one type that the rest of the supervisor calls. Its methods find the sandbox, make a few
+//! checks, and pass the call on to the part that owns the work.
 
 mod host;
 mod internal;

@@ -41,7 +41,7 @@ impl Admitter {
     fn require_runnable(&self, sandbox: &Sandbox) -> Result<()> {
         self.capacity.require_open()?;
         let read_only_volumes = sandbox.volumes.iter().filter(|mount| mount.read_only).count();
-        match self.host.driver.obstacle(sandbox.shape, read_only_volumes) {
+        match self.host.vmm.obstacle(sandbox.shape, read_only_volumes) {
             Some(why) => Err(Code::Unsupported.with(why)),
             None => Ok(()),
         }

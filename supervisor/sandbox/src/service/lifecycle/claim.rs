@@ -69,7 +69,7 @@ impl SpareClaimer {
         machine.slot.set_policy(order.sandbox.network.rules()?).await?;
         trace.lap("network");
 
-        machine.identify(&self.host, &order.sandbox, order.environment.clone(), Vec::new()).await?;
+        machine.start_as(&self.host, &order.sandbox, order.environment.clone(), Vec::new()).await?;
         trace.lap("identify");
 
         record.sandbox.status = Status::Running;

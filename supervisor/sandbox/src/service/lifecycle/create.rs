@@ -165,8 +165,8 @@ impl Creator {
         let started: Result<()> = async {
             let made = self.images.make_machine(org, &record.sandbox, &plan, source.files, &task.cancel, trace).await?;
             task.publish(Update::Machine(made.machine.clone())).await;
-            let identify = made.machine.identify(&self.host, &record.sandbox, environment, made.volumes);
-            Ok(unless_cancelled(&task.cancel, identify).await?)
+            let starting = made.machine.start_as(&self.host, &record.sandbox, environment, made.volumes);
+            Ok(unless_cancelled(&task.cancel, starting).await?)
         }
         .await;
         if let Err(error) = started {

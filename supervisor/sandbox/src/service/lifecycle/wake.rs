@@ -153,7 +153,7 @@ impl Waker {
         let mut mounts = record.sandbox.volumes.clone();
         self.host.ledger.write("volumes_used", move |db| Catalog::resume_use(db, &act, &mut mounts)).await?;
 
-        let identify = made.machine.identify(&self.host, &record.sandbox, environment, made.volumes.clone());
+        let identify = made.machine.start_as(&self.host, &record.sandbox, environment, made.volumes.clone());
         Ok(unless_cancelled(&task.cancel, identify).await?)
     }
 

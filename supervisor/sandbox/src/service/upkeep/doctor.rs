@@ -10,7 +10,7 @@ impl Upkeep {
     pub async fn doctor(&self) -> Vec<Check> {
         vec![
             self.check_accelerator(),
-            Check::new("vmm", Verdict::Ok, self.host.driver.version()),
+            Check::new("vmm", Verdict::Ok, self.host.vmm.version()),
             Check::new("cgroups", Verdict::Ok, self.host.enclosures.describe()),
             self.check_network().await.unwrap_or_else(|error| Check::new("network", Verdict::Failed, error)),
             self.check_capacity().unwrap_or_else(|error| Check::new("capacity", Verdict::Failed, error)),
