@@ -34,6 +34,7 @@ fn pandastack(rig: &Rig, arguments: &[&str]) -> Command {
 }
 
 #[test]
+#[ignore = "it builds several stages: run `./dev build-tests`"]
 fn the_pandastack_cli_builds_a_dockerfile_of_several_stages_and_its_client_uses_that() {
     let Some((rig, _internet, _registry)) = rig_with_registry(&[]) else { return };
     let Some(mut python) = rig.python() else { return };

@@ -101,6 +101,7 @@ fn a_crash_at_any_step_of_a_build_leaves_a_whole_template_or_nothing() {
 }
 
 #[test]
+#[ignore = "it destroys a sandbox for each step: run `./dev crash-tests`"]
 fn a_crash_at_any_step_of_destroy_is_finished_or_undone() {
     let mut rig = Rig::start(&[]);
     let internet = Internet::attach(&rig);

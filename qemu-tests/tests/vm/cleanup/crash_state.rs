@@ -62,6 +62,7 @@ fn assert_all_goes(rig: &Rig, sandbox: &Sandbox, first_size: &std::collections::
 }
 
 #[test]
+#[ignore = "it saves a guest for each step: run `./dev crash-tests`"]
 fn a_crash_at_any_step_of_a_snapshot_or_its_collection_loses_nothing_answered() {
     let mut rig = Rig::start(&[]);
     let first_size = rig.stored_files();

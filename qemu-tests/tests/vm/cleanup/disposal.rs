@@ -34,6 +34,7 @@ fn a_destroy_gives_the_same_receipt_every_time() {
 }
 
 #[test]
+#[ignore = "it takes a minute or more: run `./dev slow-tests`"]
 fn two_hundred_cycles_leave_the_host_as_it_was() {
     // With this many spares the pool never grows, so it can be counted with all the rest.
     let rig = Rig::start(&["--spare-slots", "24"]);

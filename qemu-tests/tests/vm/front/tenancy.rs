@@ -181,6 +181,7 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
 }
 
 #[test]
+#[ignore = "it takes a minute or more: run `./dev slow-tests`"]
 fn schemathesis_finds_no_server_error() {
     let rig = Rig::start(&[]);
     let Some(mut python) = rig.python() else { return };

@@ -34,6 +34,7 @@ fn hash(mut reader: impl Read) -> String {
 }
 
 #[test]
+#[ignore = "it takes a minute or more: run `./dev slow-tests`"]
 fn a_gib_file_goes_in_and_out_with_the_same_hash() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();
@@ -44,6 +45,7 @@ fn a_gib_file_goes_in_and_out_with_the_same_hash() {
 }
 
 #[test]
+#[ignore = "it takes a minute or more: run `./dev slow-tests`"]
 fn a_command_prints_a_gib() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();

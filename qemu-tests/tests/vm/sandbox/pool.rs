@@ -156,6 +156,7 @@ fn an_organizations_template_has_its_own_pool_until_it_is_deleted() {
 }
 
 #[test]
+#[ignore = "it claims a spare for each step: run `./dev crash-tests`"]
 fn a_crash_at_any_step_of_a_claim_or_a_refill_loses_nothing_answered_and_leaves_nothing_else() {
     let mut rig = Rig::start(&["--pool", "warm", "--pool-size", "1", "--pool-seconds", "3600"]);
     let fill = |rig: &Rig| {

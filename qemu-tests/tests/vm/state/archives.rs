@@ -98,6 +98,7 @@ fn an_export_runs_on_another_supervisor_and_a_bad_one_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "it takes a minute or more: run `./dev slow-tests`"]
 fn a_backup_taken_under_load_restores_with_its_secrets_and_volumes_whole() {
     let mut rig = Rig::seeded(&[]);
     let _internet = Internet::attach(&rig);
