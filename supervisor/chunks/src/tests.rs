@@ -86,14 +86,14 @@ proptest! {
         let path = directory.path().join("whole");
         let changes = store.scratch().unwrap();
         let whole = File::create(&path).unwrap();
-        [&whole, &changes].iter().for_each(|file| file.set_len(1_009_000).unwrap());
-        first.iter().for_each(|(offset, bytes)| whole.write_all_at(bytes, *offset).unwrap());
+for file in &[&whole, &changes] { file.set_len(1_009_000).unwrap(); }
+for (offset, bytes) in &first { whole.write_all_at(bytes, *offset).unwrap(); }
         let system = store.hold(&OrgId::system());
         let hold = store.hold(&org());
         let base = system.import(&path).unwrap();
 
         for (offset, bytes) in &second {
-            [&whole, &changes].iter().for_each(|file| file.write_all_at(bytes, *offset).unwrap());
+for file in &[&whole, &changes] { file.write_all_at(bytes, *offset).unwrap(); }
         }
         let changed: Vec<_> = second.iter().map(|(offset, bytes)| *offset..offset + bytes.len() as u64).collect();
         let mut intake = hold.intake();

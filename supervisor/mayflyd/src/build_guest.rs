@@ -82,7 +82,9 @@ fn build(work: &Path, guest: &Path) -> Result<()> {
             .with_context(|| format!("cannot copy {name:?}"))?;
         copies.push((copy, guest.join(name)));
     }
-    copies.into_iter().try_for_each(|(copy, place)| fs::rename(copy, place))?;
+    for (copy, place) in copies {
+        fs::rename(copy, place)?;
+    }
     Ok(File::open(guest)?.sync_all()?)
 }
 

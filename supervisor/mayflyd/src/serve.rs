@@ -7,11 +7,12 @@ use mayfly_api::Backend;
 use mayfly_ledger::Ledger;
 use mayfly_sandbox::{HostParts, Sandboxes, open_host};
 use mayfly_tenancy::Tenancy;
-use mayfly_types::Code;
 use mayfly_types::appliance::SupervisorState;
 use mayfly_types::config::Config;
+use mayfly_types::{Code, InstanceId};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::data_dir::DataDir;
@@ -48,7 +49,7 @@ pub async fn run(config: Config) -> Result<()> {
 
 async fn serve(mut config: Config) -> Result<()> {
     let stop = stop_on_signal()?;
-    let mut key_requests = signal(SignalKind::user_defined1())?;
+    let key_requests = signal(SignalKind::user_defined1())?;
     let tls = tls::server(&config)?;
     let data = DataDir::claim(&config.data_dir)?;
     config.data_dir = data.path.clone();
@@ -65,16 +66,9 @@ async fn serve(mut config: Config) -> Result<()> {
     let clock = mayfly_util::system_clock();
     let tenancy = Arc::new(Tenancy::new(ledger.clone(), vault.clone(), clock.clone()));
     credentials::ensure_admin_key(&config, &tenancy).await?;
-    let settings = config.clone();
-    let issuer = tenancy.clone();
-    tokio::spawn(async move {
-        while key_requests.recv().await.is_some() {
-            if let Err(error) = credentials::issue_admin_key(&settings, &issuer).await {
-                tracing::error!("cannot make a new admin key: {error:#}");
-            }
-        }
-    });
+    tokio::spawn(issue_admin_keys(key_requests, config.clone(), tenancy.clone()));
 
+    // The API is served from here on, so that it can say why the sandboxes are not ready.
     let console_key = config.appliance.then(|| credentials::admin_key_file(&config));
     let previews = mayfly_preview::Previews::new(&config, &vault, clock.clone());
     let backend = Arc::new(Backend {
@@ -99,40 +93,66 @@ async fn serve(mut config: Config) -> Result<()> {
         Err(error) => Err(Code::NotReady.with(format!("no sandbox can run: {error:#}"))),
     });
 
-    let served = async {
-        match started {
-            Ok(started) => {
-                let sandboxes = &started.sandboxes;
-                let accelerator = mayfly_types::wire_name(&sandboxes.ready().accelerator);
-                tracing::info!(instance = %data.instance, accelerator, "ready on {url}");
-                report::to_systemd(&[
-                    NotifyState::Ready,
-                    NotifyState::Status(&format!("Ready on {url} ({accelerator})")),
-                ]);
-                let proven = if config.appliance { prove(&config, sandboxes, &stop).await } else { Ok(()) };
-                api.await?;
-                report::to_systemd(&[NotifyState::Stopping]);
-                started.stop().await.and(proven)
-            }
-            // With no shell, the API is the only way to mend it.
-            Err(error) if config.appliance && !stop.is_cancelled() => {
-                tracing::error!("no sandbox can run: {error:#}");
-                report::to_appliance(&config, problem(&error))?;
-                report::to_systemd(&[NotifyState::Ready, NotifyState::Status("No sandbox can run")]);
-                Ok(api.await?)
-            }
-            Err(error) => Err(error),
-        }
-    }
-    .await;
+    let serving = Serving { config: &config, instance: &data.instance, url, api, stop };
+    let served = match started {
+        Ok(started) => serving.with_sandboxes(started).await,
+        Err(error) => serving.without_sandboxes(error).await,
+    };
     let closed = match host {
         Ok(opened) => opened.host.close().await,
         Err(_) => Ok(()),
     };
-    if let (Err(_), Err(error)) = (&served, &closed) {
+    if served.is_err()
+        && let Err(error) = &closed
+    {
         tracing::error!("{error:#}");
     }
     served.and(closed)
+}
+
+/// Makes a new admin key at each signal.
+async fn issue_admin_keys(mut requests: Signal, config: Config, tenancy: Arc<Tenancy>) {
+    while requests.recv().await.is_some() {
+        if let Err(error) = credentials::issue_admin_key(&config, &tenancy).await {
+            tracing::error!("cannot make a new admin key: {error:#}");
+        }
+    }
+}
+
+/// A supervisor whose API is being served. The API's task ends when `stop` is cancelled.
+struct Serving<'a> {
+    config: &'a Config,
+    instance: &'a InstanceId,
+    url: String,
+    api: JoinHandle<()>,
+    stop: CancellationToken,
+}
+
+impl Serving<'_> {
+    /// Reports that the supervisor is ready, and stops the services once the API has ended.
+    async fn with_sandboxes(self, started: Started) -> Result<()> {
+        let Self { config, instance, url, api, stop } = self;
+        let accelerator = mayfly_types::wire_name(&started.sandboxes.ready().accelerator);
+        tracing::info!(%instance, accelerator, "ready on {url}");
+        report::to_systemd(&[NotifyState::Ready, NotifyState::Status(&format!("Ready on {url} ({accelerator})"))]);
+        let proven = if config.appliance { prove(config, &started.sandboxes, &stop).await } else { Ok(()) };
+
+        api.await?;
+        report::to_systemd(&[NotifyState::Stopping]);
+        started.stop().await?;
+        proven
+    }
+
+    /// Fails with `cause`, except on an appliance. That has no shell, so its API stays up as the way to mend it.
+    async fn without_sandboxes(self, cause: anyhow::Error) -> Result<()> {
+        if !self.config.appliance || self.stop.is_cancelled() {
+            return Err(cause);
+        }
+        tracing::error!("no sandbox can run: {cause:#}");
+        report::to_appliance(self.config, problem(&cause))?;
+        report::to_systemd(&[NotifyState::Ready, NotifyState::Status("No sandbox can run")]);
+        Ok(self.api.await?)
+    }
 }
 
 /// An appliance is ready, and its boot good, only once a guest has run.
@@ -141,6 +161,8 @@ async fn prove(config: &Config, sandboxes: &Sandboxes, stop: &CancellationToken)
     report::to_appliance(config, SupervisorState { ready: ready.clone(), ..SupervisorState::default() })?;
     let Some(proof) = stop.run_until_cancelled(sandboxes.prove()).await else { return Ok(()) };
     let problem = proof.err().map(|error| format!("a trial sandbox failed: {error:#}"));
-    problem.iter().for_each(|problem| tracing::error!("{problem}"));
+    if let Some(problem) = &problem {
+        tracing::error!("{problem}");
+    }
     report::to_appliance(config, SupervisorState { ready, proven: problem.is_none(), problem })
 }

@@ -25,7 +25,9 @@ pub async fn cancel(client: &Client, id: &str) -> Result<Build> {
 /// Shows its log until it ends, and fails if it has. An interrupt cancels it if it `is_ours`, and leaves it if not.
 pub async fn finish(client: &Client, mut build: Build, is_ours: bool) -> Result<Build> {
     if build.ended_at.is_some() {
-        build.warnings.iter().for_each(|warning| eprintln!("Warning: {}", print::plain(warning)));
+        for warning in &build.warnings {
+            eprintln!("Warning: {}", print::plain(warning));
+        }
     } else {
         let show = |line| {
             eprintln!("{line}");

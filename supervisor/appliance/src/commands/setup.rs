@@ -216,7 +216,9 @@ impl Setup {
             None => self.only_data_disk(),
         };
         let disk = self.unless_refused(found.context("there is no data disk"))?;
-        disk.iter().try_for_each(|disk| self.open(disk))?;
+        if let Some(disk) = &disk {
+            self.open(disk)?;
+        }
         if self.consider(offer)?
             && let Some(disk) = disk.filter(|_| !self.has_data)
         {

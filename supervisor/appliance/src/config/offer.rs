@@ -41,7 +41,9 @@ pub struct Offer {
 
 fn offer(source: String, file: &[u8], signature: Option<Vec<u8>>, unsigned: Trust) -> Result<Offer> {
     let check = || {
-        signature.as_ref().map(|signature| signature::verify(signature::CONFIG_KEYS, file, signature)).transpose()?;
+        if let Some(signature) = &signature {
+            signature::verify(signature::CONFIG_KEYS, file, signature)?;
+        }
         let trust = if signature.is_some() { Trust::Full } else { unsigned };
         let keys = HostConfig::parse(file)?.privileged_keys();
         ensure!(

@@ -104,7 +104,10 @@ impl Esp<'_> {
     pub fn remove_all_but(&self, version: &Version) -> Result<()> {
         let kept = self.uki(version)?;
         for entry in fs::read_dir(self.0.join(UKIS))? {
-            Some(entry?.path()).filter(|path| *path != kept).map(files::remove).transpose()?;
+            let path = entry?.path();
+            if path != kept {
+                files::remove(path)?;
+            }
         }
         // They must be gone before their root is overwritten.
         Ok(rustix::fs::syncfs(fs::File::open(self.0)?)?)

@@ -128,7 +128,9 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
     })?;
 
     state::doing("reading back what was installed")?;
-    [&disk.path, &esp, &root, &verity].into_iter().try_for_each(|device| disks::forget_cache(device))?;
+    for device in [&disk.path, &esp, &root, &verity] {
+        disks::forget_cache(device)?;
+    }
     tool::run("veritysetup", ["verify", &root, &verity, &boot.root_hash]).context("the root does not read back")?;
     esp::writing(&esp, |esp| {
         for (name, bytes) in &contents {

@@ -109,11 +109,15 @@ fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
     let written = on_esp(&medium.esp, |esp| {
         // Left to itself, systemd-sysupdate would keep a slot that has this version's name, whatever is in it.
         esp.remove_all_but(&boot.version)?;
-        [root, verity].into_iter().try_for_each(|part| layout::relabel(&disk, part, layout::EMPTY))?;
+        for part in [root, verity] {
+            layout::relabel(&disk, part, layout::EMPTY)?;
+        }
         tool::run("/usr/lib/systemd/systemd-sysupdate", [TRANSFERS, "update", &version.to_string()])
     });
     let read_back = || {
-        [&medium.esp, &root.path, &verity.path].into_iter().try_for_each(|device| disks::forget_cache(device))?;
+        for device in [&medium.esp, &root.path, &verity.path] {
+            disks::forget_cache(device)?;
+        }
         tool::run("veritysetup", ["verify", &root.path, &verity.path, &manifest.root_hash])?;
         esp::reading(&medium.esp, |esp| manifest.uki.copy(File::open(esp.uki(version)?)?, std::io::sink()))
     };

@@ -40,7 +40,9 @@ pub fn publish(path: &Path, mut content: impl Read, mode: Option<u32>) -> Result
         fs::create_dir_all(directory)?;
         let mut file = tempfile::Builder::new().prefix("partial-").tempfile_in(directory)?;
         io::copy(&mut content, &mut file)?;
-        mode.map(|mode| file.as_file().set_permissions(Permissions::from_mode(mode))).transpose()?;
+        if let Some(mode) = mode {
+            file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        }
         file.as_file().sync_all()?;
         file.persist(path)?;
         File::open(directory)?.sync_all()

@@ -23,7 +23,9 @@ pub async fn names(parts: &mut Parts) -> Reply<[String; 2]> {
     let parameters = RawPathParams::from_request_parts(parts, &()).await.map_err(Error::invalid)?;
     let find = |wanted| parameters.iter().find(|(name, _)| *name == wanted).map_or("", |(_, value)| value).to_owned();
     let names = ["id", "item"].map(find);
-    names.iter().try_for_each(|name| limits::text("a name in the path", name, limits::NAME_BYTES))?;
+    for name in &names {
+        limits::text("a name in the path", name, limits::NAME_BYTES)?;
+    }
     Ok(names)
 }
 

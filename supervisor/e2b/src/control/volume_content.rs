@@ -42,7 +42,9 @@ pub struct Change {
 }
 
 fn attributes(uid: Option<u32>, gid: Option<u32>, mode: Option<u32>) -> Result<Attributes> {
-    mode.iter().try_for_each(|mode| limits::within("mode", (*mode).into(), 0..=0o7777))?;
+    if let Some(mode) = &mode {
+        limits::within("mode", (*mode).into(), 0..=0o7777)?;
+    }
     Ok(Attributes { uid, gid, mode })
 }
 

@@ -158,7 +158,9 @@ async fn start(
     headers: &HeaderMap,
     Start { process: config, pty, tag, stdin }: Start,
 ) -> Result<Replies> {
-    tag.iter().try_for_each(|tag| limits::text("tag", tag, limits::NAME_BYTES))?;
+    if let Some(tag) = &tag {
+        limits::text("tag", tag, limits::NAME_BYTES)?;
+    }
     let cwd = config.cwd.as_deref().filter(|cwd| !["", "~"].contains(cwd));
     let exec = Exec {
         argv: Some([&config.cmd].into_iter().chain(&config.args).cloned().collect()),

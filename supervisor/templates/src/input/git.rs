@@ -146,7 +146,9 @@ impl References {
         };
         let branch =
             name.strip_prefix("refs/heads/").or_else(|| pull_request.and(self.at(commit, "refs/heads/").next()));
-        branch.map(check_branch).transpose()?;
+        if let Some(branch) = branch {
+            check_branch(branch)?;
+        }
         let trusted = self.at(commit, "refs/heads/").chain(self.at(commit, "refs/tags/")).next().is_some();
         Ok(Source {
             repository: None,

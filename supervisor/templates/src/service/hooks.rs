@@ -131,7 +131,9 @@ impl Templates {
                 Err(Error::invalid("the payload names no commit"))
             }
             Event::Commit(commit, branch, pull_request) => {
-                branch.as_deref().map(git::check_branch).transpose()?;
+                if let Some(branch) = &branch {
+                    git::check_branch(branch)?;
+                }
                 let source =
                     Source { repository: Some(id), url, commit, trusted: branch.is_some(), branch, pull_request };
                 let build =

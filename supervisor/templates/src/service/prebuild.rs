@@ -47,7 +47,9 @@ impl Templates {
         idempotency_key: IdempotencyKey,
     ) -> Result<Build> {
         limits::filled("repository", &request.repository, limits::RESOURCE_NAME_BYTES)?;
-        request.reference.iter().try_for_each(|reference| limits::filled("ref", reference, 255))?;
+        if let Some(reference) = &request.reference {
+            limits::filled("ref", reference, 255)?;
+        }
         let registered = match self.open_repository(&caller.org.id, &request.repository).await {
             Err(error) if error.code == Code::NotFound && request.repository.contains(':') => None,
             found => Some(found?),
@@ -128,7 +130,9 @@ impl Templates {
         if directory.contains('/') || matches!(&*directory, "." | "..") {
             return Err(Error::invalid(format!("{directory:?} cannot be the name of a directory")));
         }
-        config.iter().try_for_each(|path| limits::filled("config", path, 1024))?;
+        if let Some(path) = &config {
+            limits::filled("config", path, 1024)?;
+        }
         let (line, whose, content, source) = match &origin {
             Origin::Directory(tar) => (String::new(), caller.key.id.to_string(), json!(tar.digest), None),
             Origin::Commit(source @ Source { repository, url, commit, branch, pull_request, trusted }, remote) => {

@@ -35,11 +35,15 @@ fn apply(change: ChangeRepo, shown: &mut Repo, secrets: &mut Secrets) -> Result<
     shown.secrets = secrets.variables.keys().cloned().collect();
     shown.branches = change.branches.unwrap_or(std::mem::take(&mut shown.branches));
     limits::at_most("branches", shown.branches.len(), limits::ALLOW_ENTRIES, "entries")?;
-    shown.branches.iter().try_for_each(|branch| git::check_branch(branch))?;
+    for branch in &shown.branches {
+        git::check_branch(branch)?;
+    }
     shown.prebuild_forks = change.prebuild_forks.unwrap_or(shown.prebuild_forks);
     shown.fork_templates = change.fork_templates.unwrap_or(std::mem::take(&mut shown.fork_templates));
     limits::at_most("fork_templates", shown.fork_templates.len(), limits::ALLOW_ENTRIES, "entries")?;
-    shown.fork_templates.iter().try_for_each(|name| check_template_name("fork_templates", name))?;
+    for name in &shown.fork_templates {
+        check_template_name("fork_templates", name)?;
+    }
     shown.allow_push = change.allow_push.unwrap_or(shown.allow_push);
     shown.network = change.network.unwrap_or(std::mem::take(&mut shown.network));
     shown.keep_seconds = change.keep_seconds.unwrap_or(shown.keep_seconds);

@@ -283,10 +283,16 @@ impl<'a> Builder<'a> {
         let [user, workdir] = [config.user, config.working_dir].map(|text| Some(text).filter(|text| !text.is_empty()));
         limits::env("the image's ENV", &env)?;
         limits::text("the image's id", id, limits::NAME_BYTES)?;
-        user.iter().try_for_each(|user| limits::text("USER", user, limits::NAME_BYTES))?;
-        workdir.iter().try_for_each(|workdir| limits::text("WORKDIR", workdir, limits::PATH_BYTES))?;
+        if let Some(user) = &user {
+            limits::text("USER", user, limits::NAME_BYTES)?;
+        }
+        if let Some(workdir) = &workdir {
+            limits::text("WORKDIR", workdir, limits::PATH_BYTES)?;
+        }
         let label = config.labels.and_then(|mut labels| labels.remove("devcontainer.metadata"));
-        label.iter().try_for_each(|label| limits::text("devcontainer.metadata", label, limits::ARGUMENT_BYTES - 64))?;
+        if let Some(label) = &label {
+            limits::text("devcontainer.metadata", label, limits::ARGUMENT_BYTES - 64)?;
+        }
         let settings = Settings { env, run_as: RunAs { user, workdir }, label, ..Settings::default() };
         Ok(Image { id: id.trim_start_matches("sha256:").into(), settings })
     }

@@ -71,7 +71,9 @@ async fn image(job: &Job, checkout: &Checkout, options: &Options) -> Result<(Pro
 
 /// The secrets reach the creation commands alone. Their machine's memory is not kept.
 pub async fn build(job: &Job, checkout: &Checkout, options: &Options) -> Result<Product> {
-    checkout.definition.layer.warnings.iter().for_each(|warning| job.warn(warning));
+    for warning in &checkout.definition.layer.warnings {
+        job.warn(warning);
+    }
     let sandboxes = &job.host.sandboxes;
     let folders = &checkout.definition.folders;
     let possible = |setup: &Setup| {
@@ -81,7 +83,9 @@ pub async fn build(job: &Job, checkout: &Checkout, options: &Options) -> Result<
     possible(&add_up(checkout, &Settings::default(), Vec::new())?)?;
     let (product, mut setup) = image(job, checkout, options).await?;
     possible(&setup)?;
-    setup.warnings.iter().for_each(|warning| job.warn(warning));
+    for warning in &setup.warnings {
+        job.warn(warning);
+    }
     job.close().await;
 
     job.say(&format!("Putting the repository in {}", folders.checkout));

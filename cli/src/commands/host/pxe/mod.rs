@@ -59,7 +59,9 @@ impl Pxe {
         );
         let files = files.canonicalize()?;
         let address = address_of(&interface)?;
-        configs.as_deref().map(http::check_configs).transpose()?;
+        if let Some(configs) = &configs {
+            http::check_configs(configs)?;
+        }
 
         let server = SocketAddr::from((address.ip, port));
         let listen = || {
