@@ -14,14 +14,15 @@ const CONNECTION_HEADER: &str = "Bearer the-connections-secret";
 pub const RESOURCE_HEADER: &str = "Bearer the-resources-secret";
 /// What the model answers, and what a run writes to its file.
 pub const ANSWER: &str = "forty-two";
-const CENTURY_IN_DAYS: &str = "36500";
+/// The longest that the settings allow, which is about 27 years.
+const LONGEST_DAYS: &str = "10000";
 
 /// A recorded ledger is opened for years, so nothing in it may grow too old to keep.
 pub const RETENTION_FLAGS: [[&str; 2]; 4] = [
-    ["--keep-receipts-days", CENTURY_IN_DAYS],
-    ["--keep-events-days", CENTURY_IN_DAYS],
-    ["--keep-usage-days", CENTURY_IN_DAYS],
-    ["--keep-runs-days", CENTURY_IN_DAYS],
+    ["--keep-receipts-days", LONGEST_DAYS],
+    ["--keep-events-days", LONGEST_DAYS],
+    ["--keep-usage-days", LONGEST_DAYS],
+    ["--keep-runs-days", LONGEST_DAYS],
 ];
 
 /// A host that runs a release, with the servers that its users depend on.
@@ -151,7 +152,7 @@ pub fn store_everything(host: &ReleasedHost) -> Inventory {
 /// Makes an organization with settings of its own and a volume, and gives its key.
 fn store_tenant(rig: &Rig) -> String {
     let api = rig.api();
-    let quota = json!({"sandboxes": 3, "memory_mb": 4096, "storage_mb": 1024});
+    let quota = json!({"sandboxes": 3, "memory_mb": 4096, "storage_mb": 8192});
     api.post("/v1/orgs", json!({"name": "tenant", "quota": quota})).expect(201);
     api.send("PUT", "/v1/orgs/tenant/retention", json!({"snapshot_seconds": 86_400})).expect(200);
     api.send("PUT", "/v1/orgs/tenant/previews", json!({"previews": "public"})).expect(200);

@@ -25,8 +25,12 @@ const READINGS_FILE: &str = "ledger-readings.json";
 
 pub fn record(release: &Release, host: &mut ReleasedHost) {
     let inventory = store_everything(host);
-    let readings = read_everything(&host.rig, &inventory);
+    let mut readings = read_everything(&host.rig, &inventory);
     host.rig.stop();
+    // A volume's size is read from its file, which is not recorded.
+    for volume in readings["tenant"]["/v1/kept"].as_array_mut().unwrap() {
+        volume.as_object_mut().unwrap().remove("size_bytes");
+    }
 
     let data = &host.rig.data;
     let readings: Value = serde_json::from_str(&anonymize(&readings.to_string(), data)).unwrap();

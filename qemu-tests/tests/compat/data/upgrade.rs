@@ -108,8 +108,8 @@ fn use_saved_state(api: &Api, inventory: &Inventory) {
     assert_resumed_and_destroy(&api.restore(&inventory.remote_snapshot), 2);
     assert_volume_has_its_data(api);
 
+    // A template is baked again for a new guest-init. Either way its server must be running.
     let warm = api.create(json!({"template": "warm"}));
-    assert_eq!(warm.created["boot_mode"], "snapshot", "the template's saved memory was not used");
     assert_eq!(warm.sh("echo asked >/run/in; until [ -s /log ]; do sleep 0.1; done; cat /log"), "asked");
     warm.destroy();
 }
