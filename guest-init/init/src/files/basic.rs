@@ -3,14 +3,15 @@
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use mayfly_protocol::frame::{Frame, MAX_DATA, Receiver, Sender, Stream};
 use mayfly_protocol::{Error, Fault, FaultKind, Reply, Request};
-use nix::unistd::{Gid, Uid, gettid, setfsgid, setfsuid};
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use tokio::runtime::Handle;
 
+use crate::files::upload::Upload;
 use crate::system::accounts;
 
 /// A call's two halves, for use from blocking code.
@@ -155,47 +156,18 @@ impl FileCall<'_> {
         }
         let directory = target.parent().unwrap_or(&target);
         fs::create_dir_all(directory).map_err(failed)?;
-        let partial = Partial(directory.join(format!(".mayfly-upload-{}", gettid())));
-        let mut file = File::create_new(&partial.0).map_err(failed)?;
+        let mut upload = Upload::begin(directory).map_err(failed)?;
+        let file = &mut upload.file;
         if user.is_none()
             && let Some(old) = &old
         {
-            fchown(&file, Some(old.uid()), Some(old.gid())).map_err(failed)?;
+            fchown(&*file, Some(old.uid()), Some(old.gid())).map_err(failed)?;
         }
         if let Some(mode) = mode.or(old.map(|old| old.mode() & 0o7777)) {
             file.set_permissions(Permissions::from_mode(mode)).map_err(failed)?;
         }
-        self.receive_file(&mut file, path)?;
-        drop(file);
-        partial.replace(&target).map_err(failed)?;
-        drop(partial);
+        self.receive_file(file, path)?;
+        upload.finish(&target).map_err(failed)?;
         self.stat(path)
-    }
-}
-
-/// An upload's temporary file, removed unless it has been renamed.
-struct Partial(PathBuf);
-
-impl Partial {
-    fn replace(&self, target: &Path) -> io::Result<()> {
-        match fs::rename(&self.0, target) {
-            // A mount point, such as /etc/hosts, can only be overwritten.
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                fs::copy(&self.0, target)?;
-                Ok(())
-            }
-            renamed => renamed,
-        }
-    }
-}
-
-impl Drop for Partial {
-    fn drop(&mut self) {
-        match fs::remove_file(&self.0) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                eprintln!("mayfly-init: cannot remove {:?}: {error}", self.0);
-            }
-            _ => {}
-        }
     }
 }

@@ -3,4 +3,5 @@
 pub mod basic;
 mod entries;
 mod operations;
+mod upload;
 mod watches;

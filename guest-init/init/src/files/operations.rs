@@ -11,6 +11,7 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::basic::{self, FileCall, cannot, require_regular};
 use super::{entries, watches};
+use crate::files::upload;
 use crate::system::accounts::{self, Names};
 
 /// Makes a path absolute, starting at `home`. `..` is taken by its spelling, as a shell's `cd` does.
@@ -215,6 +216,7 @@ impl FileCall<'_> {
             Operation::Write { attributes, metadata, replace } => {
                 let mut file = scope.create_file(&path, attributes, &metadata, replace)?;
                 self.receive_file(&mut file, &path)?;
+                upload::make_durable(&file).map_err(cannot("write", &path))?;
             }
             Operation::MakeDirectory { attributes, parents } => scope.make_directory(&path, attributes, parents)?,
             Operation::Move { to } => {

@@ -85,7 +85,8 @@ impl WatchState {
 }
 
 fn watch_flags() -> WatchFlags {
-    let mut wanted = WatchFlags::ONLYDIR;
+    // A file with no name, such as an upload that is under way, is not reported.
+    let mut wanted = WatchFlags::ONLYDIR | WatchFlags::EXCL_UNLINK;
     for (flags, _) in HAPPENINGS {
         wanted |= WatchFlags::from_bits_retain(flags.bits());
     }

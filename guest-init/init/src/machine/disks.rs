@@ -18,7 +18,7 @@ use nix::mount::MsFlags;
 use tokio::sync::watch;
 
 use crate::system::boot::{WORKLOAD, attach, set};
-use crate::system::lock;
+use crate::system::{lock, renames};
 
 const BLOCK_BYTES: u64 = 4096;
 /// With `discard`, the host takes back what is deleted.
@@ -78,6 +78,7 @@ fn can_be_directory(path: &str) -> bool {
 
 /// Freezes each filesystem and then stops the programs, unless a thaw has come since `round`. Blocks.
 fn freeze_all(filesystems: Vec<Arc<File>>, frozen: &Mutex<Frozen>, round: u64) -> Result<()> {
+    let _no_renames = renames::hold_off();
     let mut flushed = Ok(());
     // Volumes go first, because they outlive the sandbox.
     for filesystem in filesystems.into_iter().rev() {

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod boot;
 pub mod network;
+pub mod renames;
 
 use std::fs::File;
 use std::io;
