@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mayfly_types::{ByteCount, OrgId};
@@ -16,11 +16,9 @@ use mayfly_util::lock;
 
 use crate::digest::Digest;
 use crate::disk;
-use crate::error::Result;
+use crate::error::{Result, cannot};
+use crate::inventory::Inventory;
 use crate::store::{Area, Store};
-
-/// The order of a sweep, in which nothing outlasts what it is made from.
-const AREAS: [Area; 3] = [Area::Images, Area::Manifests, Area::Chunks];
 
 /// Files that something needs.
 #[derive(Debug, Clone)]
@@ -48,16 +46,13 @@ struct Marks {
     files: HashSet<Digest>,
     /// Those files, and the ones whose chunks are kept elsewhere.
     manifests: HashSet<Digest>,
-    chunks: HashSet<Digest>,
+    /// Whether each chunk of the inventory is needed.
+    chunks: Vec<bool>,
 }
 
 impl Marks {
-    fn of(&self, area: Area) -> &HashSet<Digest> {
-        match area {
-            Area::Images => &self.files,
-            Area::Manifests => &self.manifests,
-            Area::Chunks => &self.chunks,
-        }
+    fn has_chunk(&self, id: usize) -> bool {
+        self.chunks.get(id) == Some(&true)
     }
 }
 
@@ -74,6 +69,13 @@ impl Store {
     }
 }
 
+impl Store {
+    /// Makes the next sweep of each scope look at the disk itself, and so find what was put there from outside.
+    pub fn distrust_inventories(&self) {
+        lock(&self.inventories).forget_all();
+    }
+}
+
 impl Drop for Collection {
     fn drop(&mut self) {
         lock(&self.store.pins).end_collection();
@@ -84,53 +86,114 @@ fn digest_in_name(path: &Path) -> Option<Digest> {
     path.file_name()?.to_str()?.parse().ok()
 }
 
+/// Adds a file of the chunks' directory to an inventory.
+fn list_chunk(inventory: &mut Inventory, path: PathBuf) -> Result<()> {
+    let Some(digest) = digest_in_name(&path) else {
+        inventory.strays.push(path);
+        return Ok(());
+    };
+    match fs::metadata(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        found => inventory.add_own(digest, found.map_err(cannot("measure", &path))?.len()),
+    }
+    Ok(())
+}
+
 impl Collection {
     /// Removes all in `scope` that is not needed. For the system's scope, `roots` must be those of every scope.
     pub fn sweep(self, scope: &OrgId, roots: &[Root]) -> Result<Swept> {
+        let mut inventory = self.inventory(scope)?;
         let mut swept = Swept::default();
         let mut marks = Marks::default();
         for root in roots {
-            let held = self.mark(scope, root, &mut marks)?;
+            let held = self.mark(scope, root, &mut inventory, &mut marks)?;
             swept.held.push(held);
         }
         let pinned_chunks = self.chunks_of_pinned_files(scope, &marks)?;
 
-        for area in AREAS {
-            let directory = self.store.directory(scope, area);
-            let freed_before = swept.freed;
-            for path in disk::list(&directory)? {
-                let is_needed = digest_in_name(&path).is_some_and(|digest| marks.of(area).contains(&digest));
-                if is_needed {
-                    continue;
-                }
-                match self.remove_unless_pinned(scope, &path, &pinned_chunks)? {
-                    Some(freed) => swept.freed.0 += freed.0,
-                    None => swept.spared = true,
-                }
-            }
-            if swept.freed != freed_before {
-                disk::sync_directory(&directory)?;
+        // In this order, nothing outlasts what it is made from.
+        for (area, needed) in [(Area::Images, &marks.files), (Area::Manifests, &marks.manifests)] {
+            let mut paths = disk::list(&self.store.directory(scope, area))?;
+            paths.retain(|path| !digest_in_name(path).is_some_and(|digest| needed.contains(&digest)));
+            self.remove_all(scope, area, &paths, &pinned_chunks, &mut swept)?;
+        }
+        let mut paths = std::mem::take(&mut inventory.strays);
+        for (id, entry) in inventory.entries.iter_mut().enumerate() {
+            if !marks.has_chunk(id) && entry.own_bytes.take().is_some() {
+                paths.push(self.store.path(scope, Area::Chunks, entry.digest));
             }
         }
+        let spared = self.remove_all(scope, Area::Chunks, &paths, &pinned_chunks, &mut swept)?;
+        for path in spared {
+            list_chunk(&mut inventory, path)?;
+        }
+
+        let needed_chunks = marks.chunks.iter().filter(|is_needed| **is_needed).count();
+        lock(&self.store.inventories).keep(scope, inventory, &marks.files, needed_chunks);
         self.remove_scope_if_empty(scope)?;
         Ok(swept)
     }
 
+    /// Gives a scope's inventory as it is now. It is made from the disk if no earlier sweep has left one.
+    fn inventory(&self, scope: &OrgId) -> Result<Inventory> {
+        let (kept, added) = lock(&self.store.inventories).take(scope);
+        let paths = match kept {
+            Some(_) => added.into_iter().map(|chunk| self.store.path(scope, Area::Chunks, chunk)).collect(),
+            None => disk::list(&self.store.directory(scope, Area::Chunks))?,
+        };
+        let mut inventory = kept.unwrap_or_default();
+        for path in paths {
+            list_chunk(&mut inventory, path)?;
+        }
+        Ok(inventory)
+    }
+
+    /// Removes files of one area durably, and gives those that are left because they are pinned.
+    fn remove_all(
+        &self,
+        scope: &OrgId,
+        area: Area,
+        paths: &[PathBuf],
+        pinned_chunks: &HashSet<Digest>,
+        swept: &mut Swept,
+    ) -> Result<Vec<PathBuf>> {
+        let mut spared = Vec::new();
+        for path in paths {
+            match self.remove_unless_pinned(scope, path, pinned_chunks)? {
+                Some(freed) => swept.freed.0 += freed.0,
+                None => spared.push(path.clone()),
+            }
+        }
+        if spared.len() < paths.len() {
+            disk::sync_directory(&self.store.directory(scope, area))?;
+        }
+        swept.spared |= !spared.is_empty();
+        Ok(spared)
+    }
+
     /// Marks what a root needs, and gives the size of those of `scope`'s chunks that were not marked before.
-    fn mark(&self, scope: &OrgId, root: &Root, marks: &mut Marks) -> Result<ByteCount> {
+    fn mark(&self, scope: &OrgId, root: &Root, inventory: &mut Inventory, marks: &mut Marks) -> Result<ByteCount> {
         marks.manifests.extend(&root.files);
         if root.is_remote && root.scope == *scope {
             return Ok(ByteCount(0));
         }
+
         let mut held = 0;
         for file in &root.files {
             if !marks.files.insert(*file) {
                 continue;
             }
-            for chunk in self.chunks_of(&root.scope, *file)? {
-                if marks.chunks.insert(chunk) {
-                    let own_copy = fs::metadata(self.store.path(scope, Area::Chunks, chunk));
-                    held += own_copy.map_or(0, |metadata| metadata.len());
+            // An empty list may be that of a manifest which was absent, so it is read again.
+            if inventory.files.get(file).is_none_or(|chunks| chunks.is_empty()) {
+                let chunks =
+                    self.chunks_of(&root.scope, *file)?.into_iter().map(|chunk| inventory.id_of(chunk)).collect();
+                inventory.files.insert(*file, chunks);
+            }
+            marks.chunks.resize(inventory.entries.len(), false);
+            for id in inventory.files[file].iter().map(|id| *id as usize) {
+                if !marks.chunks[id] {
+                    marks.chunks[id] = true;
+                    held += inventory.entries[id].own_bytes.unwrap_or(0);
                 }
             }
         }
@@ -187,7 +250,7 @@ impl Collection {
         if *scope == OrgId::system() || pins.reaching(scope).next().is_some() {
             return Ok(());
         }
-        for area in AREAS {
+        for area in [Area::Images, Area::Manifests, Area::Chunks] {
             disk::remove_directory_if_empty(&self.store.directory(scope, area))?;
         }
         disk::remove_directory_if_empty(&self.store.scope_directory(scope))

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use mayfly_types::ByteCount;
 use mayfly_util::lock;
 
 use crate::cache::{Stamp, Verified};
@@ -59,6 +60,15 @@ impl Hold {
         Ok(Image { path, _in_use: Some(in_use), _open: None })
     }
 
+    /// Gives the most room that [`Self::image`] can take for a file: none, if the cache has it.
+    pub fn room_to_unpack(&self, file: Digest) -> Result<ByteCount> {
+        let home = self.store.home(&self.scope, Area::Manifests, file);
+        if self.store.path(&home, Area::Images, file).exists() {
+            return Ok(ByteCount(0));
+        }
+        Ok(ByteCount(self.manifest(file)?.data_bytes()))
+    }
+
     /// The image is not synced, because one that a power cut spoils fails its next verification.
     fn unpack(&self, file: Digest, path: &Path) -> Result<()> {
         let manifest = self.manifest(file)?;
@@ -88,6 +98,15 @@ struct IdleImage {
 impl Store {
     /// Brings the images that nothing is using within the limit, by removing the least recently used.
     pub fn evict_images(&self) -> Result<()> {
+        self.evict_images_beyond(self.cache_limit)
+    }
+
+    /// Removes every image that nothing is using.
+    pub fn evict_idle_images(&self) -> Result<()> {
+        self.evict_images_beyond(ByteCount(0))
+    }
+
+    fn evict_images_beyond(&self, limit: ByteCount) -> Result<()> {
         let mut cache = lock(&self.cache);
         cache.forget_removed();
         let mut idle = Vec::new();
@@ -105,7 +124,7 @@ impl Store {
         let mut total = 0;
         for image in idle.iter().rev() {
             total += image.bytes;
-            if total > self.cache_limit.0 {
+            if total > limit.0 {
                 disk::remove(&image.path)?;
             }
         }

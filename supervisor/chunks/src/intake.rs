@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use mayfly_types::{ByteCount, OrgId};
+use mayfly_util::lock;
 use rustix::fs::{Advice, fadvise};
 use tempfile::NamedTempFile;
 
@@ -35,7 +36,8 @@ pub struct Intake<'a> {
 /// A file that has been written, but not yet synced and given its name.
 struct Pending {
     file: NamedTempFile,
-    path: PathBuf,
+    area: Area,
+    digest: Digest,
 }
 
 impl Hold {
@@ -125,8 +127,7 @@ impl Intake<'_> {
             let digest = Digest::of(&encoded);
             let is_stored = self.hold.manifest(digest).is_ok();
             if !is_stored {
-                let path = self.hold.store.path(&self.hold.scope, Area::Manifests, digest);
-                self.write(path, &encoded)?;
+                self.write(Area::Manifests, digest, &encoded)?;
             }
         }
         self.make_durable(Area::Manifests)?;
@@ -142,20 +143,25 @@ impl Intake<'_> {
         if self.hold.chunk(digest).is_ok() {
             return Ok(());
         }
-        let path = self.hold.store.path(&self.hold.scope, Area::Chunks, digest);
+        let path = self.path(Area::Chunks, digest);
         let compressed = zstd::bulk::compress(bytes, 1).map_err(cannot("compress", &path))?;
         self.added.0 += compressed.len() as u64;
-        self.write(path, &compressed)
+        self.write(Area::Chunks, digest, &compressed)
     }
 
-    fn write(&mut self, path: PathBuf, bytes: &[u8]) -> Result<()> {
+    fn path(&self, area: Area, digest: Digest) -> PathBuf {
+        self.hold.store.path(&self.hold.scope, area, digest)
+    }
+
+    fn write(&mut self, area: Area, digest: Digest, bytes: &[u8]) -> Result<()> {
+        let path = self.path(area, digest);
         let mut file = self.hold.store.named_scratch()?;
         let failed = cannot("write", &path);
         file.write_all(bytes).map_err(failed)?;
         file.as_file().set_permissions(Permissions::from_mode(0o444)).map_err(failed)?;
         // This starts the writing without waiting for it.
         fadvise(&file, 0, None, Advice::DontNeed).map_err(|error| failed(error.into()))?;
-        self.pending.push(Pending { file, path });
+        self.pending.push(Pending { file, area, digest });
         if self.pending.len() >= BATCH {
             self.publish()?;
         }
@@ -164,13 +170,17 @@ impl Intake<'_> {
 
     /// Syncs the pending files, and then gives each its name.
     fn publish(&mut self) -> Result<()> {
-        for Pending { file, path } in &self.pending {
-            file.as_file().sync_all().map_err(cannot("write", path))?;
+        for Pending { file, area, digest } in &self.pending {
+            file.as_file().sync_all().map_err(cannot("write", &self.path(*area, *digest)))?;
         }
-        for Pending { file, path } in self.pending.drain(..) {
+        for Pending { file, area, digest } in std::mem::take(&mut self.pending) {
+            let path = self.path(area, digest);
             let failed = cannot("write", &path);
             fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(failed)?;
             file.persist(&path).map_err(|error| failed(error.error))?;
+            if matches!(area, Area::Chunks) {
+                lock(&self.hold.store.inventories).note_added(&self.hold.scope, digest);
+            }
         }
         Ok(())
     }

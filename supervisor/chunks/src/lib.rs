@@ -16,7 +16,7 @@
 //! |---|---|
 //! | `error`, `disk`, [`sparse`] | plain files and directories |
 //! | `digest`, `manifest` | the stored formats |
-//! | `pins`, `cache`, `store` | the store's directory, and what it remembers in memory |
+//! | `pins`, `cache`, `inventory`, `store` | the store's directory, and what it remembers in memory |
 //! | `hold`, `images`, `intake` | reading and adding files |
 //! | `collect`, `verify` | removing garbage, and finding damage |
 
@@ -28,6 +28,7 @@ mod error;
 mod hold;
 mod images;
 mod intake;
+mod inventory;
 mod manifest;
 mod pins;
 pub mod sparse;

@@ -11,6 +11,7 @@ use crate::cache::Cache;
 use crate::digest::Digest;
 use crate::disk;
 use crate::error::{Result, cannot, corrupt};
+use crate::inventory::Inventories;
 use crate::manifest::Manifest;
 use crate::pins::Pins;
 use crate::sparse::CHUNK_BYTES;
@@ -30,6 +31,7 @@ pub struct Store {
     pub(crate) pins: Mutex<Pins>,
     pub(crate) cache: Mutex<Cache>,
     pub(crate) cache_limit: ByteCount,
+    pub(crate) inventories: Mutex<Inventories>,
 }
 
 fn check(path: &Path, bytes: &[u8], expected: Digest) -> Result<()> {
@@ -48,7 +50,13 @@ impl Store {
         for path in disk::list(&partial)? {
             disk::remove(&path)?;
         }
-        Ok(Arc::new(Self { root: root.into(), pins: Mutex::default(), cache: Mutex::default(), cache_limit }))
+        Ok(Arc::new(Self {
+            root: root.into(),
+            pins: Mutex::default(),
+            cache: Mutex::default(),
+            cache_limit,
+            inventories: Mutex::default(),
+        }))
     }
 
     /// Gives the name that `source` has or would have in a store.
