@@ -26,6 +26,7 @@ pub use client::sandbox::Sandbox;
 pub use client::state::guest_endings;
 pub use host::census::Census;
 pub use host::rig::Rig;
+pub use host::small_disk::SmallDisk;
 pub use services::bucket::Bucket;
 pub use services::forge::Forge;
 pub use services::image::{Image, Layer};

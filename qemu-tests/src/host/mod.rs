@@ -5,3 +5,4 @@ mod cgroups;
 mod namespaced;
 pub mod rig;
 mod seed;
+pub mod small_disk;

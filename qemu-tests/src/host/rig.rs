@@ -175,6 +175,13 @@ impl Rig {
         self.api.clone().unwrap()
     }
 
+    /// Creates an organization, and gives a client with its admin's key.
+    pub fn new_org(&self, name: &str) -> Api {
+        self.api().post("/v1/orgs", json!({"name": name})).expect(201);
+        let key = self.api().post("/v1/keys", json!({"org": name, "role": "admin"})).expect(201);
+        self.api_with(key["key"].as_str().unwrap())
+    }
+
     /// Creates a sandbox with the default settings.
     pub fn create(&self) -> Sandbox {
         self.api().create(json!({}))

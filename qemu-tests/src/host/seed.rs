@@ -62,4 +62,5 @@ fn erase_history(ledger: &Path) {
     let db = rusqlite::Connection::open(ledger).unwrap();
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
     db.execute_batch("DELETE FROM resources; DELETE FROM sandboxes; DELETE FROM usage; DELETE FROM events").unwrap();
+    db.execute_batch("DELETE FROM settings WHERE name = 'expiry_watch'").unwrap();
 }

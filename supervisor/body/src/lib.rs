@@ -66,11 +66,25 @@ pub async fn gather(pieces: impl Stream<Item = Result<Bytes>>, limit: usize) -> 
 }
 
 pub async fn whole(body: Body, limit: usize) -> Result<Vec<u8>> {
+    whole_if_admitted(body, limit, |_| Ok(())).await
+}
+
+/// Reads a whole body, and asks `admit` for room for each piece's length.
+pub async fn whole_if_admitted(
+    body: Body,
+    limit: usize,
+    mut admit: impl FnMut(usize) -> Result<()>,
+) -> Result<Vec<u8>> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large(limit));
     }
     let late = |_| Code::RequestTimeout.with(format!("the body did not arrive within {BODY_TIMEOUT:?}"));
-    tokio::time::timeout(BODY_TIMEOUT, gather(pieces(body), limit)).await.map_err(late)?
+    let admitted = pieces(body).map(|piece| {
+        let piece = piece?;
+        admit(piece.len())?;
+        Ok(piece)
+    });
+    tokio::time::timeout(BODY_TIMEOUT, gather(admitted, limit)).await.map_err(late)?
 }
 
 /// A JSON object. No body is an empty one.

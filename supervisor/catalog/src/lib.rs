@@ -9,19 +9,23 @@
 //! |---|---|
 //! | `model` | the stored types, and the rules of expiry |
 //! | `db` | all of this crate's SQL |
+//! | `disk` | the one account of the disk's room |
 //! | `archive`, `bucket` | the format of exports, backups and packs; the S3 client |
 //! | `service` | [`Catalog`], with a file for each subject |
 
 mod archive;
 mod bucket;
 mod db;
+mod disk;
 mod model;
 mod service;
 
+pub use disk::account::{Claim, DiskAccount, Promise, UploadShare};
 pub use model::blueprint::{Blueprint, Settings, WarmUp, Workspace};
 pub use model::contents::{Contents, Environment, SavedVolume};
 pub use model::item::{Allowance, Class, Item, State};
 pub use model::kind;
+pub use model::room::Pressure;
 pub use model::term::Rule;
 pub use service::attachments::{Opened, Writers};
 pub use service::catalog::Catalog;

@@ -11,12 +11,12 @@ use mayfly_preview::Previews;
 use mayfly_templates::Templates;
 use mayfly_tenancy::Tenancy;
 use mayfly_types::config::Config;
-use mayfly_util::{Clock, KeyedMutex};
+use mayfly_util::{BoundedQueue, Clock, KeyedMutex};
 use tower_service::Service;
 
 use crate::control::routes;
 use crate::envd::proxy;
-use crate::state::core::Core;
+use crate::state::core::{Core, WAITING_SEARCHES};
 use crate::state::drafts::Drafts;
 use crate::state::tokens;
 
@@ -55,6 +55,7 @@ impl E2b {
             tokens,
             drafts: Drafts::default(),
             lock_per_volume: KeyedMutex::default(),
+            signer_searches: BoundedQueue::new(1, WAITING_SEARCHES),
         });
         Self { control: routes::router(core.clone()), core }
     }

@@ -8,8 +8,11 @@ use mayfly_types::{CodeContext, CreateCodeContext, Drift, OrgId, Result, Sandbox
 /// Reaches into a sandbox on behalf of a caller.
 #[async_trait]
 pub trait GuestAccess: Send + Sync {
-    /// Gives a handle for commands, files and ports. A hibernated sandbox is woken first.
+    /// Gives a handle for commands and files. A hibernated sandbox is woken first.
     async fn access(&self, caller: &Caller, id: &SandboxId) -> Result<Access>;
+
+    /// Connects to a port of the sandbox, once it has room for one more connection.
+    async fn connect(&self, caller: &Caller, id: &SandboxId, port: u16) -> Result<Tunnel>;
 
     /// Opens a sandbox's console for reading.
     async fn console(&self, caller: &Caller, id: &SandboxId) -> Result<Console>;

@@ -22,7 +22,7 @@ pub trait Reports: Send + Sync {
     async fn samples(&self, caller: &Caller, id: &SandboxId) -> Result<Vec<Sample>>;
 
     /// Sums usage and its cost, dearest first. With no organization, the sums cover them all.
-    async fn usage(&self, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>>;
+    async fn usage(&self, caller: &Caller, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>>;
 
     /// Lists an organization's snapshots, hibernated sandboxes, volumes and templates, with their costs.
     async fn kept(&self, org: OrgId) -> Result<Vec<Durable>>;

@@ -110,6 +110,8 @@ impl Previews {
                     headers::require_own_page(request.method(), request.headers(), &origin)?;
                 }
             }
+        } else {
+            mayfly_tenancy::client::admit_visitor(&gate.org)?;
         }
         self.relay(sandboxes.visit(&target.sandbox, target.port).await?, visibility, request).await
     }
@@ -149,6 +151,8 @@ impl Gate<'_> {
         if pass.expires_at <= (self.previews.clock)() {
             return Err(stranger("the link has expired"));
         }
+        // Whoever has a link is counted as a visitor, and not as the key that made it.
+        mayfly_tenancy::client::admit_visitor(&self.org)?;
         self.check_caller(self.tenancy.caller(pass.key).await?)?;
         Ok(pass.expires_at)
     }

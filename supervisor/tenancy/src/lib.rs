@@ -20,6 +20,11 @@ pub use service::idempotency::{Attempt, IdempotencyKey};
 pub use service::sandbox_keys::{KIND as KEY_KIND, SandboxKeys};
 pub use service::tenancy::Tenancy;
 
+/// The connection on which a request has come.
+pub mod client {
+    pub use crate::service::client::{ClientConnection, admit_visitor, serve};
+}
+
 /// The log of who did what.
 pub mod events {
     pub use crate::db::events::expire;

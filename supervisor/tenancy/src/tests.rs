@@ -141,10 +141,10 @@ async fn events_are_read_in_order_by_subject_and_as_they_come() {
     for subject in ["a", "b", "a"] {
         tenancy.log(operator, "tested", subject, json!({})).await.unwrap();
     }
-    let of_a: Vec<Event> = tenancy.events(org.clone(), 0, Some("a".into()), false).try_collect().await.unwrap();
+    let of_a: Vec<Event> = tenancy.events(org.clone(), 0, Some("a".into())).try_collect().await.unwrap();
     assert_eq!(Vec::from_iter(of_a.iter().map(|event| event.id)), [2, 4]);
 
-    let mut followed = std::pin::pin!(tenancy.events(org.clone(), 4, None, true));
+    let mut followed = std::pin::pin!(tenancy.follow_events(operator, org.clone(), 4, None).unwrap());
     let (next, logged) = tokio::join!(followed.next(), tenancy.log(operator, "tested", "c", json!({})));
     logged.unwrap();
     assert_eq!(next.unwrap().unwrap().subject, "c");

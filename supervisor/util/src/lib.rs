@@ -5,9 +5,13 @@ pub mod convert;
 pub mod failpoint;
 mod keyed_mutex;
 mod mutex;
+mod queue;
+mod shares;
 mod task;
 
 pub use clock::{Clock, system_clock};
 pub use keyed_mutex::{KeyedGuard, KeyedMutex};
 pub use mutex::lock;
-pub use task::{answer_if_awaited, blocking, detached, run_blocking};
+pub use queue::{BoundedQueue, Turn};
+pub use shares::{Share, Shares};
+pub use task::{ExitOnPanic, answer_if_awaited, blocking, detached, run_blocking};

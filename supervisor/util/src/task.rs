@@ -35,3 +35,21 @@ pub fn answer_if_awaited<T>(reply: oneshot::Sender<T>, value: T) {
         tracing::trace!("a caller left before its answer");
     }
 }
+
+/// The status with which the process exits after a panic. It is that of any Rust program whose main thread panics.
+const PANIC_EXIT_CODE: i32 = 101;
+
+/// Ends the process if the thread or task that holds this panics. The field names that thread or task.
+///
+/// It is for work without which the supervisor would only seem to run. Guests outlive the exit, and the next start
+/// finishes whatever was half done.
+pub struct ExitOnPanic(pub &'static str);
+
+impl Drop for ExitOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            tracing::error!("exiting, because {} has panicked", self.0);
+            std::process::exit(PANIC_EXIT_CODE);
+        }
+    }
+}

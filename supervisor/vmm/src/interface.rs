@@ -130,6 +130,17 @@ pub trait Vm: Send + Sync {
     /// Gives what the guest has written to its console since the last call, or the end of it if that was much.
     async fn read_console(&self) -> Result<Vec<u8>>;
 
+    /// Tells whether the VMM holds a write that the host has no room for, and stops its guest. Otherwise the guest would
+    /// see an I/O error.
+    async fn waits_for_room(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Waits until the VMM has stopped its guest over such a write. [`Self::resume`] tries the write again.
+    async fn out_of_room(&self) {
+        std::future::pending().await
+    }
+
     /// Waits until the guest stops of its own accord.
     async fn ended(&self) -> Ending;
 }

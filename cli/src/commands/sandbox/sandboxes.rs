@@ -126,7 +126,10 @@ impl List {
                 sandbox.boot_mode.zip(sandbox.boot_ms).map(|(mode, ms)| format!("{}, {ms} ms", wire_name(&mode)));
             [
                 sandbox.id.to_string(),
-                wire_name(&sandbox.status),
+                match sandbox.stall {
+                    Some(stall) => format!("{} ({})", wire_name(&sandbox.status), wire_name(&stall.cause)),
+                    None => wire_name(&sandbox.status),
+                },
                 sandbox.template.clone(),
                 sandbox.shape.cpu.to_string(),
                 sandbox.shape.memory_mb.to_string(),

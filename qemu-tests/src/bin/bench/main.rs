@@ -4,6 +4,7 @@
 //! Each part is a module with a `report`. The parts use `bare`, `second_rig`, `table` and `measure`.
 
 mod bare;
+mod deletion;
 mod density;
 mod environments;
 mod history;
@@ -12,6 +13,7 @@ mod podman;
 mod profile;
 mod restore;
 mod second_rig;
+mod shares;
 mod table;
 mod throughput;
 
@@ -24,7 +26,7 @@ const DEFAULT_SAMPLES: usize = 100;
 /// Takes this many samples, and prints the results.
 type Report = fn(usize) -> Result<()>;
 
-const PARTS: [(&str, Report); 8] = [
+const PARTS: [(&str, Report); 10] = [
     ("restore", restore::report),
     ("profile", profile::report),
     ("podman", podman::report),
@@ -32,6 +34,8 @@ const PARTS: [(&str, Report); 8] = [
     ("upload", throughput::report_upload),
     ("throughput", throughput::report),
     ("history", history::report),
+    ("deletion", deletion::report),
+    ("shares", shares::report),
     ("environments", environments::report),
 ];
 

@@ -40,7 +40,7 @@ impl Table {
         Ok(table)
     }
 
-    fn print(&self, count: usize) {
+    pub fn print(&self, count: usize) {
         println!("\n{:<40}{:>10}{:>10}{:>10}", format!("{count} samples"), "p50 ms", "p99 ms", "p99/p50");
         for series in &self.0 {
             let median = series.percentile(50);

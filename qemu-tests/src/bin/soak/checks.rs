@@ -28,6 +28,8 @@ impl Sample {
     /// Waits until the last sandboxes have expired, and checks that they left nothing.
     pub fn take(rig: &Rig, before: &Census) -> Self {
         until("the last have expired", || rig.api().list("/v1/sandboxes").is_empty());
+        // A full disk costs the cache its images, and this create brings them back.
+        rig.create().destroy();
         rig.assert_no_machines();
         until("the store is as it was", || rig.census().files == before.files);
         rig.assert_clean();
@@ -52,7 +54,7 @@ impl Receipts {
     /// Checks that no answered create was lost, and that every external resource was destroyed.
     pub fn check_answered(&self, answered: &[Answered], internet: &Internet) -> Result<()> {
         let requests = internet.requests();
-        for Answered { id, has_external_resource } in answered {
+        for Answered { id, has_external_resource, .. } in answered {
             let was_kept = self.0.get(id).is_some_and(|receipt| !text(&receipt["reason"]).starts_with("create"));
             ensure!(was_kept, "{id} was answered, then lost");
             if *has_external_resource {
@@ -66,7 +68,7 @@ impl Receipts {
     pub fn check_usage(&self, api: &Api) -> Result<()> {
         for row in api.list("/v1/usage") {
             let subject = text(&row["group"]);
-            if subject.starts_with("snap") {
+            if subject.starts_with("snap") || subject.starts_with("vol") {
                 continue;
             }
             let usage = self.0[&subject]["usage"].as_object().context("a receipt has no usage")?;

@@ -1,40 +1,21 @@
 //! One sandbox's life, lived by a client that retries whenever the supervisor is away.
 
-use mayfly_qemu_tests::{Api, Reply, Sandbox, eventually};
+use mayfly_qemu_tests::{Api, Sandbox};
 use serde_json::{Value, json};
 
+use crate::client::{create, destroy, send_until_answered};
 use crate::dice::Dice;
+use crate::writer;
 
 const KINDS: u64 = 20;
+const WRITER: u64 = 14;
 
 /// A sandbox whose create was answered.
 pub struct Answered {
     pub id: String,
     pub has_external_resource: bool,
-}
-
-/// Sends a request with an idempotency key until a supervisor has answered it, and gives that answer.
-fn send_until_answered(api: &Api, method: &str, path: &str, key: &str, body: &Value) -> Reply {
-    eventually("the supervisor answers", || {
-        let request = api.request(method, path).header("Idempotency-Key", key).json(body);
-        match request.send().and_then(Reply::read) {
-            Ok(reply) if reply.status != 503 => Ok(reply),
-            _ => Err("it does not"),
-        }
-    })
-}
-
-/// Creates a sandbox, and tries again if that fails, as it does when its own VMM is the one that is killed.
-fn create(api: &Api, what: &str, key: &str, request: &Value) -> Sandbox {
-    let reply = eventually(what, || {
-        let reply = send_until_answered(api, "POST", "/v1/sandboxes", key, request);
-        if reply.status == 201 { Ok(reply) } else { Err("it does not") }
-    });
-    api.sandbox(reply.expect(201))
-}
-
-fn destroy(sandbox: &Sandbox) {
-    send_until_answered(&sandbox.api, "DELETE", &sandbox.path(""), "", &Value::Null).expect(200);
+    /// How many answered writes were read back from their drives.
+    pub checked_writes: usize,
 }
 
 /// Takes a snapshot, hibernates and forks. Any of these may find its VMM killed, but a snapshot that was answered must
@@ -62,6 +43,10 @@ fn save_and_restore(api: &Api, sandbox: &Sandbox, number: usize) {
 /// Runs the lifecycle with this number. Kinds 0 and 1 leave their sandboxes to a timer.
 pub fn run(api: &Api, dice: Dice, number: usize) -> Answered {
     let kind = dice.roll("kind", number) % KINDS;
+    if kind == WRITER {
+        let written = writer::run(api, number);
+        return Answered { id: written.sandbox, has_external_resource: false, checked_writes: written.checked };
+    }
     let request = match kind {
         0 => json!({"ttl_seconds": 1}),
         1 => json!({"max_lifetime_seconds": 5}),
@@ -74,7 +59,7 @@ pub fn run(api: &Api, dice: Dice, number: usize) -> Answered {
         send_until_answered(api, method, &sandbox.path(rest), &format!("{number}{rest}"), &body)
     };
     let reply = match kind {
-        0 | 1 => return Answered { id: sandbox.id, has_external_resource: false },
+        0 | 1 => return Answered { id: sandbox.id, has_external_resource: false, checked_writes: 0 },
         2 => call("POST", "/exec", json!({"cmd": "exec 3<>/dev/tcp/web.test/80"})),
         3 | 4 => call("POST", "/keys", json!({})),
         5 | 6 => {
@@ -95,5 +80,5 @@ pub fn run(api: &Api, dice: Dice, number: usize) -> Answered {
     assert!([200, 201, 404, 410].contains(&reply.status), "lifecycle {number}: {reply:?}");
 
     call("DELETE", "?snapshots=delete", Value::Null).expect(200);
-    Answered { id: sandbox.id, has_external_resource: matches!(kind, 5 | 6) && reply.status == 201 }
+    Answered { id: sandbox.id, has_external_resource: matches!(kind, 5 | 6) && reply.status == 201, checked_writes: 0 }
 }

@@ -1,12 +1,16 @@
-//! `./dev soak [LIFECYCLES] [SEED]`: mixed lifecycles, four at a time, while the supervisor and VMMs are killed.
+//! `./dev soak [LIFECYCLES] [SEED]`: mixed lifecycles, four at a time, while the supervisor and VMMs are killed, and
+//! the disk is filled.
 //!
 //! The supervisor is killed only in the first half. Through the second, one process lives on, so that growth in its
 //! memory or descriptors would show.
 
 mod checks;
+mod client;
 mod dice;
+mod filler;
 mod killer;
 mod lifecycle;
+mod writer;
 
 use std::sync::Mutex;
 use std::time::Instant;
@@ -16,9 +20,11 @@ use mayfly_qemu_tests::{Internet, Rig, in_parallel};
 
 use crate::checks::{Receipts, Sample, check_samples};
 use crate::dice::Dice;
+use crate::filler::Filler;
 use crate::killer::Killer;
 
 const AT_ONCE: usize = 4;
+const DISK_MB: u64 = 8192;
 
 fn argument(index: usize, default: u64) -> Result<u64> {
     let Some(text) = std::env::args().nth(index) else { return Ok(default) };
@@ -31,6 +37,7 @@ fn main() -> Result<()> {
 
     let mut rig = Rig::empty(&["--spare-slots", "40", "--meter-seconds", "2", "--reconcile-seconds", "10"]);
     rig.flags.extend(["--pool", "warm", "--pool-seconds", "5"].map(Into::into));
+    let mut filler = Filler::new(rig.use_small_disk(DISK_MB), dice);
     let internet = Internet::attach(&rig);
     rig.serve();
     rig.create().destroy();
@@ -58,7 +65,7 @@ fn main() -> Result<()> {
     for tenth in 0..10 {
         let from = count * tenth / 10;
         let to = count * (tenth + 1) / 10;
-        answered.extend(in_parallel(to - from, AT_ONCE, |offset| run(from + offset)));
+        answered.extend(filler.during(|| in_parallel(to - from, AT_ONCE, |offset| run(from + offset))));
 
         let sample = Sample::take(&lock_killer().rig, &before);
         println!("{to:>10}{:>14.1}{:>13}", sample.resident_mib, sample.descriptors);
@@ -75,6 +82,12 @@ fn main() -> Result<()> {
         "\n{count} lifecycles in {seconds} s; killed {supervisors} supervisors and {vmms} VMMs; receipts: {reasons:?}"
     );
 
+    let checked: usize = answered.iter().map(|one| one.checked_writes).sum();
+    let stalls = api.list("/v1/events").iter().filter(|event| event["action"] == "sandbox.stalled").count();
+    println!(
+        "filled the disk {} times; guests stalled {stalls} times; {checked} answered writes read back whole",
+        filler.fills
+    );
     let growth = check_samples(&before, &samples)?;
     println!("no residue; memory at the end is {growth:.2}x that at six tenths");
     Ok(())

@@ -109,36 +109,28 @@ fn a_repair_removes_what_is_ours_and_nothing_else() {
 fn on_a_full_disk_creates_fail_clearly_and_destroys_still_work() {
     let mut rig = Rig::seeded(&["--reserve-disk-mb", "0", "--meter-seconds", "1"]);
     let data = rig.data.display().to_string();
-    let scratch = rig.scratch.display().to_string();
-    rig.sh(&format!("cd {scratch}; mkfs.ext4 -q -m 0 -d {data} small.img 700M; mount -o loop small.img {data}"));
+    let disk = rig.use_small_disk(700);
     rig.serve();
     let sandboxes = [(); 3].map(|()| rig.api().create(json!({"secret_env": {"A": "secret"}})));
-    // What a destroy frees is taken again at once, as a busy neighbour would take it.
-    let fill = |rig: &Rig| {
-        assert_contains(
-            &rig.sh(&format!(
-                "! cat /dev/zero 2>&1 >> {data}/filler; sync -f {data}; ! cat /dev/zero 2>&1 >> {data}/filler"
-            )),
-            "No space left",
-        )
-    };
 
-    fill(&rig);
+    // What a destroy frees is taken again at once, as a busy neighbour would take it.
+    disk.fill();
     rig.api().post("/v1/sandboxes", json!({})).refused(503, "host_full", "disk");
     rig.api().post("/v1/keys", json!({})).refused(503, "host_full", "disk is full");
-    assert!(!sandboxes[0].succeeds("head -c 5M /dev/zero > /big && sync /big"));
+    sandboxes[0].spawn(json!({"cmd": "head -c 5M /dev/urandom > /big && sync /big"}));
+    until("its guest waits for room", || sandboxes[0].status() == "paused");
     sandboxes[0].destroy();
-    fill(&rig);
+    disk.fill();
     rig.kill();
     rig.serve();
     for sandbox in &sandboxes[1..] {
-        fill(&rig);
+        disk.fill();
         assert!(sandbox.destroy()["usage"]["cpu_ms"].as_u64() > Some(0));
     }
     rig.assert_no_machines();
     rig.assert_clean();
 
-    rig.sh(&format!("rm {data}/filler; sync -f {data}"));
+    disk.free();
     assert_eq!(rig.create().sh("echo room"), "room");
     rig.kill();
     let copy = tempfile::tempdir().unwrap();

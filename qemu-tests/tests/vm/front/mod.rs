@@ -6,5 +6,6 @@ mod console;
 mod e2b;
 mod examples;
 mod previews;
+mod shares;
 mod ssh;
 mod tenancy;

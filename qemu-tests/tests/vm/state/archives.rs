@@ -180,3 +180,41 @@ fn a_backup_taken_under_load_restores_with_its_secrets_and_volumes_whole() {
     assert_eq!(column(&api.get("/v1/sandboxes").expect(200), "id").len(), 2);
     rig.assert_clean();
 }
+
+#[test]
+#[ignore = "it is left out to keep `./dev test` quick: run `./dev slow-tests`"]
+fn a_restored_volume_keeps_its_rule_and_has_a_reprieve_that_no_edit_cancels() {
+    let rig = Rig::start(&[]);
+    mayfly(&rig, &["org", "retention", "default", "--volumes", "7d"]);
+    rig.api().create_volume("data", 16);
+    let [backup, key] = &["backup", "key"].map(|name| rig.scratch.join(name));
+    mayfly(&rig, &["backup", text(backup)]);
+    mayfly(&rig, &["backup", "--key", text(key)]);
+    let admin_key = rig.api().key;
+
+    elsewhere(|| {
+        let mut other = Rig::empty(&[]);
+        let mut restore = other.command(program("mayflyd"));
+        succeeded(restore.args([
+            "restore",
+            text(backup),
+            "--data-dir",
+            text(&other.data),
+            "--master-key-file",
+            text(key),
+        ]));
+        std::fs::write(other.data.join("admin.key"), &admin_key).unwrap();
+        other.serve();
+        let api = other.api();
+        let expiry = || {
+            let volume = api.get("/v1/volumes/data").expect(200);
+            volume["expires_at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
+        };
+
+        let reprieve = expiry();
+        api.with_volume("data", false).destroy();
+        assert!(expiry() > reprieve);
+        mayfly(&other, &["volume", "set", "data", "--expires", "1h"]);
+        assert_eq!(expiry(), reprieve);
+    });
+}

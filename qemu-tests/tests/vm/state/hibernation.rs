@@ -129,6 +129,38 @@ fn a_paused_sandbox_stands_still_even_across_a_restart() {
 }
 
 #[test]
+#[ignore = "it is left out to keep `./dev test` quick: run `./dev slow-tests`"]
+fn a_call_that_is_open_says_what_became_of_its_sandbox() {
+    let rig = Rig::start(&[]);
+    let sandbox = rig.create();
+    for (change, status, code, cause) in [
+        ("/pause", 409, "conflict", "was paused during the call"),
+        ("/hibernate", 409, "conflict", "was hibernated during the call"),
+        ("", 410, "sandbox_ended", "on request"),
+    ] {
+        sandbox.sh("rm -f /run/began");
+        let stream = sandbox.stream(json!({"cmd": "sleep 600"}));
+
+        std::thread::scope(|scope| {
+            let exec = scope.spawn(|| sandbox.post("/exec", json!({"cmd": "touch /run/began; sleep 600"})));
+
+            until("it runs", || sandbox.succeeds("test -e /run/began"));
+
+            let changed = if change.is_empty() { sandbox.delete("") } else { sandbox.post(change, Value::Null) };
+            assert!(changed.status < 300, "{changed:?}");
+            exec.join().unwrap().refused(status, code, cause);
+        });
+        let (_, (name, error)) = stream.finish();
+        assert_eq!(name, "error");
+        assert_contains(error["error"].as_str().unwrap(), cause);
+        if !change.is_empty() {
+            sandbox.post("/wake", Value::Null).expect(200);
+            assert!(sandbox.succeeds("pgrep sleep"));
+        }
+    }
+}
+
+#[test]
 fn a_failed_hibernation_or_wake_leaves_the_sandbox_as_it_was() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();

@@ -1,6 +1,7 @@
 //! Owners, expiries, bills and quotas of what is kept, and the store that holds it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use mayfly_qemu_tests::{Rig, assert_contains, in_parallel, until};
 use serde_json::{Value, json};
@@ -52,6 +53,33 @@ fn all_that_is_kept_expires_after_a_warning_and_never_while_in_use() {
     mayfly(&rig, &["snapshot", "set", &lasting, "--expires", "2s"]);
     api.delete("/v1/volumes/older").expect(204);
     until("the store is as it was", || rig.stored_files() == first_size);
+}
+
+#[test]
+fn what_expired_while_the_host_was_down_gets_its_whole_notice() {
+    let mut rig = Rig::start(&["--expiry-warning-seconds", "600"]);
+    let api = rig.api();
+    let expires_at = jiff::Timestamp::now() + Duration::from_secs(3);
+    api.post("/v1/volumes", json!({"name": "data", "size_mb": 16, "expires_at": expires_at})).expect(201);
+    rig.kill();
+    until("its time has passed", || jiff::Timestamp::now() > expires_at);
+
+    rig.flags.extend(["--reconcile-seconds".into(), "1".into()]);
+    let steps_before = rig.steps().len();
+    rig.serve();
+    let looks = || rig.steps()[steps_before..].iter().filter(|step| *step == "committed.watch.expiry").count();
+    until("three rounds are over", || looks() > 4);
+    let shown = api.get("/v1/volumes/data").expect(200)["expires_at"].clone();
+    let warning = api.list("/v1/events?subject=data").pop().unwrap();
+    assert_eq!(warning["action"], "volume.expiring");
+    assert_eq!(warning["detail"]["expires_at"], shown);
+    let [warned_at, shown] =
+        [&warning["at"], &shown].map(|time| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+    assert_eq!(shown.duration_since(warned_at).as_secs(), 600);
+
+    // Its owner can still choose an earlier time.
+    mayfly(&rig, &["volume", "set", "data", "--expires", "1s"]);
+    until("it has expired", || api.get("/v1/volumes/data").status == 404);
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 use std::os::unix::fs::FileExt;
 
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
 use mayfly_qemu_tests::{Api, Rig, assert_contains, in_parallel, until};
 use serde_json::{Value, json};
 
@@ -186,4 +189,25 @@ fn nothing_is_written_in_place_of_a_volume_that_cannot_be_mounted() {
     damage(1024 + 0x38).unwrap();
     create("/data").refused(500, "create_failed", "cannot mount");
     rig.assert_no_machines();
+}
+
+#[test]
+fn a_volume_that_is_cloned_during_an_upload_has_no_part_of_it() {
+    let rig = Rig::start(&[]);
+    let api = rig.api();
+    api.create_volume("data", 64);
+    let writer = api.with_volume("data", false);
+    let (mut sender, body) = UnixStream::pair().unwrap();
+
+    std::thread::scope(|scope| {
+        let upload = scope.spawn(|| writer.put_file("path=/mnt/data/file", reqwest::blocking::Body::new(body)));
+        sender.write_all(&vec![1; 1 << 20]).unwrap();
+        until("the upload has begun", || writer.succeeds("ls -l /proc/1/fd | grep /mnt/data/."));
+        api.post("/v1/volumes", json!({"name": "clone", "from_volume": "data"})).expect(201);
+        drop(sender);
+        assert_eq!(upload.join().unwrap().expect(200)["size"], 1 << 20);
+    });
+    assert_eq!(writer.sh("ls -A /mnt/data"), "file\nlost+found");
+    // The clone has the upload as a file that was deleted while open, which a reader cannot free by itself.
+    assert_eq!(api.with_volume("clone", true).sh("ls -A /mnt/clone"), "lost+found");
 }

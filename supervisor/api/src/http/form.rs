@@ -7,7 +7,7 @@ use axum::http::header;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use mayfly_templates::{Spool, Uploads};
-use mayfly_tenancy::IdempotencyKey;
+use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{BuildTemplate, Error, Result, limits};
 
 use crate::backend::Backend;
@@ -36,9 +36,15 @@ async fn read_parts(mut parts: mayfly_body::Parts, uploads: &mut Uploads) -> Res
     serde_html_form::to_string(fields).map_err(Error::internal)
 }
 
+/// Begins the uploads of a request whose caller a `Scope` has checked.
+fn uploads_for(parts: &Parts, backend: &Backend) -> Result<Uploads> {
+    let caller = parts.extensions.get::<Caller>().ok_or_else(|| Error::internal("the caller is not known"))?;
+    Ok(backend.services()?.builds.uploads(caller))
+}
+
 async fn read(parts: &Parts, body: axum::body::Body, backend: &Backend) -> Result<(BuildTemplate, Uploads)> {
     let kind = parts.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-    let mut uploads = backend.services()?.builds.uploads();
+    let mut uploads = uploads_for(parts, backend)?;
     let pieces = steady_pieces(body);
     let fields = match mayfly_body::Parts::boundary(kind) {
         Some(boundary) => read_parts(mayfly_body::Parts::new(pieces, boundary), &mut uploads).await?.into(),
@@ -74,8 +80,7 @@ impl<T: serde::de::DeserializeOwned + Send> FromRequest<Arc<Backend>> for Spoole
         let (parts, body) = request.into_parts();
         let refuse = |error| Failure(error).into_response();
         let query = parse_form("the query", parts.uri.query().unwrap_or_default().as_bytes()).map_err(refuse)?;
-        let spool =
-            backend.services().map_err(refuse)?.builds.uploads().spool(steady_pieces(body)).await.map_err(refuse)?;
+        let spool = uploads_for(&parts, backend).map_err(refuse)?.spool(steady_pieces(body)).await.map_err(refuse)?;
         let same = serde_json::json!([parts.uri.to_string(), spool.digest]);
         Ok(Self(query, spool, claim(&parts, backend, same).await.map_err(|reply| *reply)?))
     }

@@ -4,22 +4,29 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::{BoxError, Router};
+use futures_util::TryFutureExt;
+use http_body_util::BodyExt;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use mayfly_preview::Takeover;
+use mayfly_tenancy::Tenancy;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::backend::Backend;
+use crate::listener::connections::{Connection, Connections};
 use crate::listener::router::router;
 
-const MAX_CONNECTIONS: usize = 8192;
 const MAX_HEAD_BYTES: usize = 128 * 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a request's head may take to arrive, and so how long an unused connection stays open.
@@ -36,33 +43,28 @@ pub async fn serve(
     backend: Arc<Backend>,
     stop: CancellationToken,
 ) {
-    let router = router(backend);
-    let connections = TaskTracker::new();
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let accept = || async { (room.clone().acquire_owned().await, listener.accept().await) };
-    while let Some((permit, accepted)) = stop.run_until_cancelled(accept()).await {
-        match accepted.and_then(|(stream, _)| tune(&stream).map(|()| stream)) {
-            Ok(stream) => {
-                let router = router.clone();
-                let tls = tls.clone();
-                let stop = stop.clone();
-                connections.spawn(async move {
-                    if let Err(error) = greet(stream, tls, router, stop).await {
-                        tracing::debug!("a connection ended badly: {error}");
-                    }
-                    drop(permit);
-                });
+    let router = router(backend.clone());
+    let tasks = TaskTracker::new();
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+    let connections = Connections::new(descriptors);
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        match accepted.and_then(|(stream, peer)| tune(&stream).map(|()| (stream, peer))) {
+            Ok((stream, peer)) => {
+                let client =
+                    Client { connection: connections.accept(peer.ip()), router: router.clone(), stop: stop.clone() };
+                tasks.spawn(client.serve(stream, tls.clone(), backend.tenancy.clone()));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
+                connections.close_one();
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
     }
     drop(listener);
-    connections.close();
-    if timeout(STOP_GRACE, connections.wait()).await.is_err() {
-        tracing::info!("closing {} connections that are still in use", connections.len());
+    tasks.close();
+    if timeout(STOP_GRACE, tasks.wait()).await.is_err() {
+        tracing::info!("closing {} connections that are still in use", tasks.len());
     }
 }
 
@@ -74,27 +76,68 @@ fn tune(stream: &TcpStream) -> std::io::Result<()> {
     stream.set_nodelay(true)
 }
 
-async fn greet(
-    stream: TcpStream,
-    tls: Option<Arc<rustls::ServerConfig>>,
-    router: Router,
-    stop: CancellationToken,
-) -> Result<(), Box<dyn std::error::Error>> {
-    let Some(tls) = tls else { return converse(stream, router, stop).await };
-    let stream = timeout(HANDSHAKE_TIMEOUT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??;
-    converse(stream, router, stop).await
+/// Gives up a connection's claim when its request has been answered, or abandoned.
+struct Answering(Arc<Connection>);
+
+impl Drop for Answering {
+    fn drop(&mut self) {
+        self.0.unclaim();
+    }
 }
 
-async fn converse<S>(stream: S, router: Router, stop: CancellationToken) -> Result<(), Box<dyn std::error::Error>>
+/// Keeps a connection claimed until its response has been sent. One that changes protocols stays claimed.
+fn claimed_until_sent(response: Response, connection: Arc<Connection>) -> Response {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        return response;
+    }
+    let answering = Answering(connection);
+    // This is the one adapter that passes the body's length on.
+    let hold = move |error| {
+        let _answering = &answering;
+        error
+    };
+    response.map(|body| Body::new(body.map_err(hold)))
+}
+
+/// What serves one client.
+struct Client {
+    connection: Arc<Connection>,
+    router: Router,
+    stop: CancellationToken,
+}
+
+impl Client {
+    async fn serve(self, stream: TcpStream, tls: Option<Arc<rustls::ServerConfig>>, tenancy: Arc<Tenancy>) {
+        let connection = self.connection.clone();
+        let served = tokio::select! {
+        served = mayfly_tenancy::client::serve(connection.clone(), self.greet(stream, tls)) => served,
+        () = connection.must_close(&tenancy) => return,
+        };
+        if let Err(error) = served {
+            tracing::debug!("a connection ended badly: {error}");
+        }
+    }
+
+    async fn greet(self, stream: TcpStream, tls: Option<Arc<rustls::ServerConfig>>) -> Result<(), BoxError> {
+        let Some(tls) = tls else { return converse(stream, self).await };
+        let stream = timeout(HANDSHAKE_TIMEOUT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??;
+        converse(stream, self).await
+    }
+}
+
+async fn converse<S>(stream: S, client: Client) -> Result<(), BoxError>
 where
     S: AsyncRead + AsyncWrite + Unpin + 'static,
 {
+    let Client { connection: counted, router, stop } = client;
     let takeover = Takeover::default();
     let router = TowerToHyperService::new(router);
     let offered = takeover.clone();
     let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(offered.clone());
-        hyper::service::Service::call(&router, request)
+        let counted = counted.clone();
+        counted.unclaim();
+        hyper::service::Service::call(&router, request).map_ok(|response| claimed_until_sent(response, counted))
     });
     let mut connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())

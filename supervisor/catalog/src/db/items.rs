@@ -1,6 +1,7 @@
 //! The table `kept`, which has a row for each [`Item`].
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Json, Result, change, rows};
@@ -102,6 +103,11 @@ pub fn unfinished(db: &Connection) -> Result<Vec<Item>> {
     select(db, "state != 'ready'", [])
 }
 
+/// Lists the volumes of every organization, in whatever state.
+pub fn all_volumes(db: &Connection) -> Result<Vec<Item>> {
+    select(db, "kind = 'volume'", [])
+}
+
 pub fn in_bucket(db: &Connection) -> Result<Vec<Item>> {
     select(db, "record ->> 'remote' IS NOT NULL", [])
 }
@@ -147,6 +153,13 @@ fn versions(db: &Connection, org: &OrgId, named: &str, state: &str) -> Result<Ve
     };
     let condition = format!("org = ? AND kind = 'template' AND name >= ?2 AND name < ?2 || '~' AND {state}");
     select(db, &condition, (org.as_str(), prefix)).map(by_name_and_newest_first)
+}
+
+/// Gives what each of an organization's ready items is on record as holding.
+pub fn held_by_id(db: &Connection, org: &OrgId) -> Result<HashMap<String, ByteCount>> {
+    let sql = "SELECT id, record ->> 'held' FROM kept WHERE org = ? AND state = 'ready'";
+    let held = rows(db, sql, [org.as_str()], |row| Ok((row.get(0)?, ByteCount(row.get::<_, i64>(1)? as u64))))?;
+    Ok(held.into_iter().collect())
 }
 
 /// Gives what an organization keeps, as its quota counts it.

@@ -120,7 +120,7 @@ impl Item {
             key: key.clone(),
             created_at: now,
             used_at: now,
-            term: Term { rule: Rule::Never, since: Some(now), warned_of: None },
+            term: Term::new(Rule::Never, Some(now)),
             added: ByteCount(0),
             held: ByteCount(0),
             contents: None,

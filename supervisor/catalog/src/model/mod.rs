@@ -7,5 +7,8 @@ pub mod blueprint;
 pub mod contents;
 pub mod item;
 pub mod kind;
+pub mod room;
+pub mod superblock;
 pub mod sweeps;
 pub mod term;
+pub mod watch;

@@ -23,6 +23,7 @@ use crate::db::attachments::{self, Attachment};
 use crate::db::items::{self, by_id, find};
 use crate::model::item::{Class, Item};
 use crate::model::kind;
+use crate::model::superblock::{self, Superblock};
 use crate::service::catalog::Catalog;
 use crate::service::volume_file;
 
@@ -31,10 +32,6 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 /// A VMM that is being forked has every descriptor of the supervisor's for a moment.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
-/// Where ext4's superblock has its magic number, then its state, and 40 bytes on its features.
-const SUPERBLOCK: u64 = 1024 + 0x38;
-const CLEAN_EXT4: [u8; 4] = [0x53, 0xef, 1, 0];
-const NEEDS_REPLAY: u8 = 0x4;
 
 /// Running sandboxes, as far as a copy of their volumes needs them.
 #[async_trait]
@@ -48,8 +45,8 @@ pub struct Opened {
     pub file: File,
     /// The size that the guest is to grow its filesystem to.
     pub grow_to: Option<Mib>,
-    /// Whether its last writer ended without flushing it. A reader cannot mend that.
-    pub needs_replay: bool,
+    /// Whether its last writer left work for the next mount, which a reader cannot do.
+    pub needs_recovery: bool,
     /// Whether there is every reason to think that it mounts: it has before, and was left clean.
     pub is_routine: bool,
 }
@@ -144,9 +141,9 @@ impl Catalog {
         Ok(self.find(org, Class::Volume, name).await?.space.writes)
     }
 
-    /// Takes the lock that a reader holds while it checks whether a volume's journal needs replaying, and replays it.
-    pub async fn lock_for_replay(&self, org: &OrgId, name: &str) -> KeyedGuard {
-        self.locks.lock(&format!("replay {org} {name}")).await
+    /// Takes the lock that a reader holds while it checks whether a volume needs recovery, and recovers it.
+    pub async fn lock_for_recovery(&self, org: &OrgId, name: &str) -> KeyedGuard {
+        self.locks.lock(&format!("recover {org} {name}")).await
     }
 
     /// Opens and locks a volume's file, for a machine of a sandbox that has the volume attached.
@@ -160,11 +157,11 @@ impl Catalog {
         if let Some(size) = grow_to {
             file.set_len(size.bytes().0)?;
         }
-        let mut head = [0; 41];
-        file.read_exact_at(&mut head, SUPERBLOCK).with_context(|| format!("cannot read volume {name:?}"))?;
-        let needs_replay = head[40] & NEEDS_REPLAY != 0;
-        let is_routine = head.starts_with(&CLEAN_EXT4) && !needs_replay && space.formatted_mb == space.size_mb;
-        Ok(Opened { file, grow_to, needs_replay, is_routine })
+        let mut superblock = Superblock([0; _]);
+        file.read_exact_at(&mut superblock.0, superblock::OFFSET)
+            .with_context(|| format!("cannot read volume {name:?}"))?;
+        let is_routine = superblock.is_clean() && space.formatted_mb == space.size_mb;
+        Ok(Opened { file, grow_to, needs_recovery: superblock.needs_recovery(), is_routine })
     }
 
     /// Opens a volume's file without a lock. The caller must have stopped its writer.
@@ -174,7 +171,15 @@ impl Catalog {
     }
 
     /// Copies a volume as it is at one instant, and gives how many writers it had had by then, or more.
-    pub(crate) async fn copy_volume(&self, id: &str, target: &File, writers: &dyn Writers) -> Result<u64, Error> {
+    ///
+    /// `promised` is the room that `target` has been promised, if it is a volume itself.
+    pub(crate) async fn copy_volume(
+        &self,
+        id: &str,
+        target: &File,
+        promised: Mib,
+        writers: &dyn Writers,
+    ) -> Result<u64, Error> {
         let gone = || Code::NotFound.with("the volume has been deleted");
         let began = Instant::now();
         let wanted = id.to_owned();
@@ -202,7 +207,8 @@ impl Catalog {
             tokio::time::sleep(POLL).await;
         };
         if !sparse::share(&source, target) {
-            self.require_room(ByteCount(source.metadata()?.blocks() * 512))?;
+            let held = ByteCount(source.metadata()?.blocks() * 512);
+            let _claim = self.disk.claim_in_place_of(held, promised.bytes())?;
             let target = target.try_clone()?;
             run_blocking(move || sparse::copy(&source, &target)).await.describe("cannot copy the volume")?;
         }

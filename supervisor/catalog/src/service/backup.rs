@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use mayfly_chunks::{Digest, Hold, Root};
 use mayfly_ledger::Connection;
-use mayfly_types::{Code, Describe, Error, OrgId, Result};
+use mayfly_types::{Code, Describe, Error, Mib, OrgId, Result};
 use mayfly_util::run_blocking;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -101,7 +101,7 @@ impl<W: Write> Backup<W> {
 
     fn add_volume(&mut self, item: &Item, writers: &dyn Writers) -> Result<()> {
         let copy = self.catalog.store.scratch()?;
-        let writes = Handle::current().block_on(self.catalog.copy_volume(&item.id, &copy, writers))?;
+        let writes = Handle::current().block_on(self.catalog.copy_volume(&item.id, &copy, Mib(0), writers))?;
         self.end.writes.insert(item.id.clone(), writes);
         self.archive.add_file(&format!("volumes/{}", item.id), &copy)
     }

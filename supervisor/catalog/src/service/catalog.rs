@@ -9,13 +9,15 @@ use mayfly_ledger::resource::Row;
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Ledger};
 use mayfly_types::config::Config;
-use mayfly_types::{ByteCount, Code, Error, OrgId, Result};
+use mayfly_types::{Code, OrgId, Result};
 use mayfly_util::{Clock, KeyedMutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::bucket::Bucket;
+use crate::disk::account::{DiskAccount, Promise};
 use crate::model::kind;
 use crate::model::sweeps::Sweeps;
+use crate::model::watch::Look;
 
 /// Lists the roots that the store must keep although no item needs them, such as the built-in templates.
 pub type SystemRoots = Box<dyn Fn(&Connection) -> mayfly_ledger::Result<Vec<Root>> + Send + Sync>;
@@ -23,6 +25,7 @@ pub type SystemRoots = Box<dyn Fn(&Connection) -> mayfly_ledger::Result<Vec<Root
 /// The snapshots, hibernated sandboxes, volumes and templates of this host.
 pub struct Catalog {
     pub store: Arc<Store>,
+    pub disk: Arc<DiskAccount>,
     pub(super) config: Arc<Config>,
     pub(super) ledger: Ledger,
     pub(super) vault: Vault,
@@ -40,6 +43,10 @@ pub struct Catalog {
     pub(super) uploads: Mutex<HashMap<String, CancellationToken>>,
     /// When each item last could not be moved to the bucket.
     pub(super) unmovable: Mutex<HashMap<String, Timestamp>>,
+    /// The room that has been promised to each volume, by its id. A volume has one more promise each time that it grows.
+    pub(super) volume_promises: Mutex<HashMap<String, Vec<Promise>>>,
+    /// When expiries were last looked at. This is `None` until this supervisor has done so.
+    pub(super) last_look: Mutex<Option<Look>>,
     /// Bounds how many packs are fetched at once.
     pub(super) recalls: tokio::sync::Semaphore,
 }
@@ -70,22 +77,6 @@ impl Catalog {
         if self.config.volatile {
             let why = format!("this host keeps its data in memory, so it cannot keep {what}: give it a data disk");
             return Err(Code::Unsupported.with(why));
-        }
-        Ok(())
-    }
-
-    /// Nothing more is kept once the disk is down to its reserve.
-    pub fn require_disk(&self) -> Result<()> {
-        self.require_room(ByteCount(0))
-    }
-
-    pub fn require_room(&self, needed: ByteCount) -> Result<()> {
-        let disk = rustix::fs::statvfs(&self.config.data_dir).map_err(Error::internal)?;
-        let free = ByteCount(disk.f_bavail * disk.f_frsize).whole_mib();
-        let reserve = self.config.reserve_disk_mb;
-        if free.0 <= reserve.0 + needed.whole_mib().0 {
-            let why = format!("the host is full: its disk has only {free} free, and {reserve} is reserved");
-            return Err(Code::HostFull.with(why));
         }
         Ok(())
     }

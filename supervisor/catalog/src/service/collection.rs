@@ -120,11 +120,12 @@ impl Catalog {
     /// Records what each item holds, where a sweep has found that to have changed.
     async fn update_held(&self, scope: &OrgId, held_by_id: HashMap<String, ByteCount>) -> Result<()> {
         let mut changed = Vec::new();
-        for item in self.items(Some(scope.clone())).await? {
-            if let Some(&held) = held_by_id.get(&item.id)
-                && held != item.held
+        let org = scope.clone();
+        for (id, recorded) in self.ledger.read(move |db| items::held_by_id(db, &org)).await? {
+            if let Some(&held) = held_by_id.get(&id)
+                && held != recorded
             {
-                changed.push((item.id, held));
+                changed.push((id, held));
             }
         }
         if changed.is_empty() {
@@ -141,6 +142,9 @@ impl Catalog {
 
     /// Sweeps the scopes that may hold garbage, or with `all` every scope. One failure stops no other sweep.
     pub async fn collect_due_garbage(self: &Arc<Self>, all: bool) -> Result<ByteCount> {
+        if all {
+            self.store.distrust_inventories();
+        }
         let mut scopes = if all { self.store.scopes()? } else { lock(&self.due).iter().cloned().collect() };
         scopes.retain(|_| all || self.may_delete());
         let mut freed = ByteCount(0);

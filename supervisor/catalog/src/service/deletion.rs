@@ -3,20 +3,19 @@
 //! Either way their resources go by the one release.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Left};
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Caller, Need};
 use mayfly_types::{Code, Result};
-use mayfly_util::detached;
+use mayfly_util::{detached, lock};
 use serde_json::json;
 
 use crate::db::items::{self, by_id};
 use crate::model::item::{Class, Item, State};
 use crate::model::kind;
-use crate::model::term::Due;
+
 use crate::service::attachments;
 use crate::service::catalog::Catalog;
 
@@ -62,7 +61,7 @@ impl Catalog {
     }
 
     /// Deletes an item, if `still` holds for it in the commit that marks it as being deleted.
-    async fn remove(
+    pub(super) async fn remove(
         self: &Arc<Self>,
         id: &str,
         act: Act,
@@ -96,6 +95,7 @@ impl Catalog {
             by_id(db, &holder)?.map_or(Ok(()), |item| item.remove(db))
         };
         if self.kinds().release_all(&self.ledger, id, || self.now(), conclude).await? == Left::Nothing {
+            lock(&self.volume_promises).remove(id);
             return Ok(());
         }
         let survivors = self.ledger.read(move |db| resource::open(db, &name)).await?.into_iter();
@@ -115,43 +115,6 @@ impl Catalog {
             }
         }
         outcome
-    }
-
-    /// Warns of what is about to expire, and deletes what has.
-    ///
-    /// Gives the hibernated sandboxes that have expired, which the caller must end, and the first failure.
-    pub async fn expire(self: &Arc<Self>, is_in_use: impl Fn(&Item) -> bool) -> (Vec<Item>, Result<()>) {
-        let now = self.now();
-        let notice = Duration::from_secs(self.config.expiry_warning_seconds);
-        let mut hibernated = Vec::new();
-        let mut outcome = Ok(());
-        let items = match self.items(None).await {
-            Ok(items) => items,
-            Err(error) => return (hibernated, Err(error)),
-        };
-        for item in items {
-            let act = Act::by_supervisor(item.org.clone(), now);
-            let id = item.id.clone();
-            // A volume's time does not run while it is attached, and nor does it expire at a set time.
-            let is_attached = item.class == Class::Volume && item.term.since.is_none();
-            match item.term.due(now, notice, is_attached || is_in_use(&item)) {
-                Some(Due::Warning(at)) => {
-                    let warn = move |db: &Connection| {
-                        items::amend(db, &id, |item| item.term.warned_of = Some(at))?;
-                        item.log(db, &act, "expiring", json!({}))
-                    };
-                    outcome = outcome.and(self.ledger.write_even_if_full("warning", warn).await.map_err(Into::into));
-                }
-                Some(Due::Expiry) if !self.may_delete() => {}
-                Some(Due::Expiry) if item.class == Class::Hibernated => hibernated.push(item),
-                Some(Due::Expiry) => {
-                    let is_unchanged = move |now: &Item| now.term == item.term && now.used_at == item.used_at;
-                    outcome = outcome.and(self.remove(&id, act, "expired", is_unchanged).await);
-                }
-                None => {}
-            }
-        }
-        (hibernated, outcome)
     }
 
     /// Deletes the snapshots in the bucket, which nothing else would remove once this host has been erased.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mayfly_tenancy::Caller;
 use mayfly_tenancy::events::Act;
-use mayfly_types::Result;
+use mayfly_types::{Mib, Result};
 
 use crate::archive::{Header, Writer};
 use crate::model::item::{Class, Item};
@@ -39,8 +39,8 @@ impl Catalog {
     pub async fn export_volume(&self, caller: &Caller, name: &str, writers: &dyn Writers) -> Result<Export> {
         let mut item = self.find(&caller.org.id, Class::Volume, name).await?;
         let copy = self.store.scratch()?;
-        self.require_disk()?;
-        self.copy_volume(&item.id, &copy, writers).await?;
+        self.disk.require_any_room()?;
+        self.copy_volume(&item.id, &copy, Mib(0), writers).await?;
         item.space.cover(&copy.metadata()?);
         let header = Header::Volume { name: item.name.clone(), size_mb: item.space.size_mb };
         self.log_export(caller, item).await?;

@@ -108,7 +108,7 @@ impl Catalog {
         if bytes > limit.bytes().0 {
             return Err(Code::TooLarge.with(format!("it holds more than `max_import_mb`, {limit}")));
         }
-        self.require_disk()
+        self.disk.require_any_room()
     }
 
     /// Refuses by its length alone an archive that could not be imported.
@@ -182,7 +182,7 @@ impl Catalog {
             if !wanted.remove(&Digest::of(&bytes)) {
                 return Err(altered("it has a chunk that no manifest names").into());
             }
-            self.require_disk()?;
+            self.disk.require_room(ByteCount(bytes.len() as u64))?;
             intake.chunk(&bytes)?;
         }
         if let Some(chunk) = wanted.iter().next() {

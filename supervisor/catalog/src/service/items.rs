@@ -45,10 +45,11 @@ impl Catalog {
     /// Lists all that is kept, by one organization or by any, oldest first. `held` is up to date for volumes too.
     pub async fn items(&self, org: Option<OrgId>) -> Result<Vec<Item>> {
         let data = self.config.data_dir.clone();
+        let reader = org.clone().unwrap_or_else(OrgId::system);
         let read = move |db: &Connection| {
             let ready = items::ready(db, org.as_ref())?;
             Ok(ready.into_iter().map(|item| measured(&data, item)).collect())
         };
-        Ok(self.ledger.read(read).await?)
+        Ok(self.ledger.read_for(&reader, read).await?)
     }
 }

@@ -5,6 +5,7 @@ mod backup;
 pub mod catalog;
 pub mod collection;
 mod deletion;
+mod expiry;
 pub mod export;
 pub mod import;
 mod items;

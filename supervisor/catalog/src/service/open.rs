@@ -1,5 +1,7 @@
 //! Opens the catalog, and lists its kinds of resource.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
@@ -13,6 +15,8 @@ use mayfly_types::config::Config;
 use mayfly_util::{Clock, KeyedMutex};
 
 use crate::bucket::Bucket;
+use crate::db::items;
+use crate::disk::account::DiskAccount;
 use crate::model::kind;
 use crate::service::attachments::Attachments;
 use crate::service::catalog::{Catalog, SystemRoots};
@@ -29,19 +33,28 @@ pub struct Parts {
     pub vault: Vault,
     pub clock: Clock,
     pub system_roots: SystemRoots,
+    /// The directory under which machines have their disks.
+    pub machines: PathBuf,
 }
 
 impl Catalog {
     pub async fn open(parts: Parts, instance: &InstanceId, outbound: &Outbound) -> anyhow::Result<Arc<Self>> {
-        let Parts { config, ledger, vault, clock, system_roots } = parts;
+        let Parts { config, ledger, vault, clock, system_roots, machines } = parts;
         let store = Store::open(&config.data_dir.join("store"), config.image_cache_mb.bytes())?;
-        std::fs::create_dir_all(config.data_dir.join(volume_file::DIRECTORY))
-            .context("cannot make room for volumes")?;
+        let volumes = config.data_dir.join(volume_file::DIRECTORY);
+        std::fs::create_dir_all(&volumes).context("cannot make room for volumes")?;
+        let disk = DiskAccount::open(&config, &store, vec![volumes, machines]);
+        let mut volume_promises = HashMap::new();
+        for volume in ledger.read(items::all_volumes).await? {
+            volume_promises.insert(volume.id, vec![disk.promise_unchecked(volume.space.size_mb)]);
+        }
+
         let bucket = Bucket::open(&config, instance, outbound)?;
         ledger.write_even_if_full("uploads", tier::retire_unfinished).await?;
         let due = Mutex::new(store.scopes()?.into_iter().collect());
         Ok(Arc::new(Self {
             store,
+            disk,
             config,
             ledger,
             vault,
@@ -54,6 +67,8 @@ impl Catalog {
             sweeps: Mutex::default(),
             uploads: Mutex::default(),
             unmovable: Mutex::default(),
+            volume_promises: Mutex::new(volume_promises),
+            last_look: Mutex::default(),
             recalls: tokio::sync::Semaphore::new(RECALLS_AT_ONCE),
         }))
     }

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use mayfly_chunks::{Manifest, Store};
 use mayfly_ledger::Connection;
 use mayfly_types::{ByteCount, OrgId};
@@ -12,7 +13,7 @@ use mayfly_types::{ByteCount, OrgId};
 use crate::archive::{self, Entries, Entry, Header};
 use crate::db::{items, restore};
 use crate::model::item::{Class, State};
-use crate::model::term::Rule;
+use crate::model::term::{Rule, Term};
 use crate::service::backup::End;
 use crate::service::volume_file;
 
@@ -63,14 +64,12 @@ pub fn unpack_backup(source: impl Read, data: &Path, ledger: &Path) -> Result<Co
     let mut db = Connection::open(ledger)?;
     let format: u32 = restore::format(&db)?;
     ensure!(format <= mayfly_ledger::FORMAT, "it was made by a later version of Mayfly");
-    let reprieve = jiff::Timestamp::now() + REPRIEVE;
+    let reprieve = Timestamp::now() + REPRIEVE;
     let transaction = db.transaction()?;
     restore::mark_all_local(&transaction)?;
     for mut item in items::ready(&transaction, None)? {
         item.remote = None;
-        if item.expires_at().is_some_and(|at| at < reprieve) {
-            item.term.rule = Rule::At(reprieve);
-        }
+        item.term.reprieve_ends = Some(reprieve);
         if end.writes.contains_key(&item.id) {
             item.space.cover(&fs::metadata(volume_file::path(data, &item.id))?);
         }
@@ -82,7 +81,11 @@ pub fn unpack_backup(source: impl Read, data: &Path, ledger: &Path) -> Result<Co
     }
     for id in &end.deleted {
         items::amend(&transaction, id, |item| match item.class {
-            Class::Hibernated => item.term.rule = Rule::At(item.created_at),
+            Class::Hibernated => {
+                // Its saved state is not in the backup, so it expires at once.
+                item.term = Term::new(Rule::At(Timestamp::UNIX_EPOCH), None);
+                item.term.warn_of(Timestamp::UNIX_EPOCH);
+            }
             Class::Snapshot | Class::Volume | Class::Template => item.state = State::Deleting,
         })?;
     }

@@ -46,7 +46,7 @@ impl Catalog {
     /// Refuses ahead of the work what `insert_snapshot` would refuse whatever its size.
     pub async fn admit_snapshot(&self, org: &OrgId, allowance: Allowance) -> Result<(), Error> {
         self.require_durable("snapshots")?;
-        self.require_disk()?;
+        self.disk.require_any_room()?;
         let org = org.clone();
         Ok(self.ledger.read(move |db| allowance.admit(db, &org, Some(Class::Snapshot), ByteCount(1))).await?)
     }

@@ -198,7 +198,7 @@ impl Catalog {
             let mut intake = writing.hold.intake();
             archive::read(download, |_, entries| {
                 while let Some(bytes) = entries.take_chunk()? {
-                    catalog.require_disk()?;
+                    catalog.disk.require_room(ByteCount(bytes.len() as u64))?;
                     intake.chunk(&bytes)?;
                 }
                 Ok::<_, Error>(())

@@ -10,11 +10,12 @@ use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
     ByteCount, ChangeVolume, Code, CreateVolume, Error, Keep, Mib, Result, Volume, VolumeFilter, limits,
 };
-use mayfly_util::{detached, failpoint, run_blocking};
+use mayfly_util::{detached, failpoint, lock, run_blocking};
 use serde_json::json;
 
 use crate::db::attachments::{self, Attachment};
 use crate::db::items::{self, find};
+use crate::disk::account::Promise;
 use crate::model::item::{Allowance, Class, Item, State};
 use crate::model::kind;
 use crate::service::attachments::Writers;
@@ -77,10 +78,20 @@ impl Catalog {
             let Some(original) = original else {
                 return run_blocking(move || volume_file::format(&own, &file, size, uid)).await;
             };
-            catalog.copy_volume(&original.id, &file, &*writers).await?;
+            catalog.copy_volume(&original.id, &file, size, &*writers).await?;
             Ok(())
         };
         self.make_volume(Act::by(caller, self.now()), item, allowance, idempotency_key, fill).await
+    }
+
+    /// Promises `more` room to a volume that is to have `size` in all.
+    fn promise_to_volume(&self, size: Mib, more: Mib) -> Result<Promise> {
+        let most = self.disk.budget()?;
+        if size > most {
+            let why = format!("`size_mb` is {}, but this host can give one volume at most {most}", size.0);
+            return Err(Code::ImpossibleSize.with(why));
+        }
+        self.disk.promise(more)
     }
 
     /// Records a volume, has `fill` write its file, and only then lets it be seen.
@@ -93,7 +104,8 @@ impl Catalog {
         fill: impl FnOnce(File) -> F + Send + 'static,
     ) -> Result<Volume> {
         self.require_durable("volumes")?;
-        self.require_disk()?;
+        self.disk.require_any_room()?;
+        let promise = self.promise_to_volume(item.space.size_mb, item.space.size_mb)?;
         let catalog = self.clone();
         detached(async move {
             let id = item.id.clone();
@@ -105,6 +117,7 @@ impl Catalog {
                 resource::record(db, &planned.org, &planned.id, &[Resource::new(kind::VOLUME, &planned.id)])
             };
             catalog.ledger.write("volume_plan", plan).await?;
+            lock(&catalog.volume_promises).insert(id.clone(), vec![promise]);
             let made = async {
                 failpoint::step("make.volume").await?;
                 let own = path(&catalog.config.data_dir, &id);
@@ -124,7 +137,7 @@ impl Catalog {
                 };
                 Ok::<_, Error>(catalog.ledger.write("volume_ready", ready).await?)
             };
-            let made = made.await;
+            let made = made.await.map_err(|error| catalog.disk.explain(error));
             if made.is_err()
                 && let Err(error) = catalog.release(&id).await
             {
@@ -150,7 +163,7 @@ impl Catalog {
             let items = items::volumes_after(db, &org, &filter.after.unwrap_or_default())?;
             items.into_iter().take(page).map(|item| catalog.describe_volume(db, item)).collect()
         };
-        Ok(self.ledger.read(read).await?)
+        Ok(self.ledger.read_for(&caller.org.id, read).await?)
     }
 
     /// Changes a volume. Its file and its filesystem grow when a machine next opens it for writing.
@@ -167,6 +180,7 @@ impl Catalog {
         keep.validate(act.at)?;
         let change = move |db: &Connection| {
             let mut item = find(db, &act.org, Class::Volume, &name)?;
+            let mut promise = None;
             if let Some(size) = size_mb.filter(|size| *size != item.space.size_mb) {
                 limits::within("size_mb", size.0, item.space.size_mb.0..=*limits::VOLUME_MB.end())?;
                 for Attachment { sandbox, .. } in attachments::of_volume(db, &item.id)? {
@@ -175,12 +189,16 @@ impl Catalog {
                         return Err(Code::Conflict.with(format!("{why}: hibernate or destroy that first")).into());
                     }
                 }
-                allowance.admit(db, &act.org, None, Mib(size.0 - item.space.size_mb.0).bytes())?;
+                let more = Mib(size.0 - item.space.size_mb.0);
+                allowance.admit(db, &act.org, None, more.bytes())?;
+                promise = Some(catalog.promise_to_volume(size, more)?);
                 item.space.size_mb = size;
             }
             item.keep(keep);
             item.update(db)?;
             item.log(db, &act, "changed", json!({"size_mb": item.space.size_mb}))?;
+            // If the commit fails after this, the room stays promised until the volume goes or the supervisor restarts.
+            lock(&catalog.volume_promises).entry(item.id.clone()).or_default().extend(promise);
             catalog.describe_volume(db, item)
         };
         Ok(self.ledger.write("kept", change).await?)

@@ -73,7 +73,7 @@ function list(all, wanted) {
     return empty("No match", `No sandbox has "${wanted}" in its id, state, template, owner or metadata.`);
   return table(found, ({ id }) => id, [
     ["Sandbox", ({ id }) => link("sandboxes", id)],
-    ["State", ({ status }) => badge(status)],
+    ["State", ({ status, stall }) => [badge(status), stall && " host's disk full"]],
     ["Template", ({ template }) => template],
     ["Size", ({ cpu, memory_mb }) => h("span", { class: "whole" }, `${cpu} CPU, ${mebibytes(memory_mb)}`)],
     ["Owner", ({ owner }) => owner],

@@ -15,6 +15,7 @@ function settings(sandbox, idle) {
   } = sandbox;
   const fate = `${sandbox.persistent ? "hibernated" : "destroyed"} after ${duration(sandbox.ttl_seconds)}`;
   return facts([
+    ["Waiting", sandbox.stall && ["for room on the host's disk, since ", when(sandbox.stall.since)]],
     ["Owner", sandbox.owner],
     ["Created", when(sandbox.created_at)],
     ["Idle", sandbox.status !== "hibernated" && `for ${duration(idle, 0)}; ${fate}`],

@@ -97,7 +97,7 @@ pub async fn upload(State(core): State<Arc<Core>>, mut parts: Parts, body: Body)
     let name = file_name(&template, &hash)?;
     let token = Some(&*token).filter(|_| expiry > core.now().as_second());
     let caller = core.bearer(Purpose::Upload, &format!("{name} {expiry}"), "an unexpired `token`", token).await?;
-    let spool = core.builds.uploads().spool(mayfly_body::steady_pieces(body)).await?;
+    let spool = core.builds.uploads(&caller).spool(mayfly_body::steady_pieces(body)).await?;
     let files = &core.drafts.files;
     let org = &caller.org.id;
     files.remove(org, &name);
@@ -164,7 +164,7 @@ impl Who {
             (None, None) => return Err(Error::invalid("give `fromImage` or `fromTemplate`")),
         };
         let recipe = Recipe::new(&base, &steps)?;
-        let mut uploads = self.core.builds.uploads();
+        let mut uploads = self.core.builds.uploads(&self.caller);
         let files = &self.core.drafts.files;
         let org = &self.caller.org.id;
         let hashes: std::collections::BTreeSet<_> =

@@ -63,12 +63,16 @@ impl FromRequestParts<Arc<Core>> for Call {
         let [volume, _] = names(parts).await?;
         let token = text(&parts.headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
         // The token is not yet known to be good, so nothing may tell its bearer what there is.
-        let subject = async {
-            let caller = core.holder(token?.split_once('.')?.0.to_owned().into()).await.ok()?;
-            Some(volumes::subject(&core.host.volumes.get(&caller, volume.clone()).await.ok()?))
+        let find_subject = async {
+            let key = token.and_then(|token| token.split_once('.')).map_or("", |(key, _)| key);
+            let caller = core.holder(key.to_owned().into()).await?;
+            Ok::<_, mayfly_types::Error>(volumes::subject(&core.host.volumes.get(&caller, volume.clone()).await?))
         };
-        let caller =
-            core.bearer(Purpose::Volume, &subject.await.unwrap_or_default(), "the volume's token", token).await?;
+        let subject = match find_subject.await {
+            Err(error) if error.code == Code::TooManyCalls => return Err(error.into()),
+            found => found.unwrap_or_default(),
+        };
+        let caller = core.bearer(Purpose::Volume, &subject, "the volume's token", token).await?;
         Ok(Self { core: core.clone(), caller, volume, query: reply::query(&parts.uri)? })
     }
 }

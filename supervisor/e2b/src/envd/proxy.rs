@@ -8,6 +8,7 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use mayfly_interfaces::PreviewPolicy;
 use mayfly_preview::Target;
 use mayfly_types::{Code, Error, INTERPRETER_PORT, Result, SandboxId, Visibility};
 
@@ -103,7 +104,7 @@ async fn envd(core: &Arc<Core>, id: Option<SandboxId>, request: Request) -> Resu
 
 /// Relays a request to a port. `is_own_host` is true if it came to the port's own name, where a cookie counts too.
 async fn relay(core: &Core, target: Target, is_own_host: bool, mut request: Request) -> Result<Response> {
-    let visibility = core.host.preview_access.policy(&target.sandbox)?.visibility;
+    let PreviewPolicy { org, visibility } = core.host.preview_access.policy(&target.sandbox)?;
     // The SDKs manage contexts with the traffic token alone. To do anything else with the interpreter is to run commands.
     let runs_code = target.port == INTERPRETER_PORT && request.uri().path().split('/').nth(1) != Some("contexts");
     let mut key = None;
@@ -119,16 +120,19 @@ async fn relay(core: &Core, target: Target, is_own_host: bool, mut request: Requ
     let is_open = visibility == Visibility::Public && target.port != INTERPRETER_PORT;
     let tunnel = match key {
         Some(key) => {
-            let access = core.host.guests.access(&core.holder(key).await?, &target.sandbox).await?;
+            let caller = core.holder(key).await?;
             if runs_code && request.method() == Method::POST {
-                access.log_code(None).await;
+                core.host.guests.access(&caller, &target.sandbox).await?.log_code(None).await;
             }
-            access.connect(target.port).await?
+            core.host.guests.connect(&caller, &target.sandbox, target.port).await?
         }
         None if is_own_host => {
             return core.previews.handle(&*core.host.preview_access, &core.tenancy, target, request).await;
         }
-        None if is_open => core.host.preview_access.visit(&target.sandbox, target.port).await?,
+        None if is_open => {
+            mayfly_tenancy::client::admit_visitor(&org)?;
+            core.host.preview_access.visit(&target.sandbox, target.port).await?
+        }
         None => return Err(Code::Unauthorized.with("this port is private: send the sandbox's token")),
     };
     let mut response = core.previews.relay(tunnel, visibility, request).await?;

@@ -92,7 +92,7 @@ impl Core {
         self: &Arc<Self>,
         id: Option<SandboxId>,
         headers: &HeaderMap,
-        operation: &str,
+        operation: &'static str,
         query: &FileQuery,
     ) -> Result<Visitor> {
         let Some(signature) = &query.signature else {
@@ -103,11 +103,15 @@ impl Core {
         let user = query.username.as_deref().unwrap_or_default();
         limits::text("path", path, limits::PATH_BYTES)?;
         limits::text("username", user, limits::NAME_BYTES)?;
-        let claim = Claim { path, operation, user, expiry: query.signature_expiration };
-        let signer = self.signer(&claim, signature, id.as_ref());
+        let expiry = query.signature_expiration;
+        let claim = Claim { path: path.into(), operation, user: user.into(), expiry };
+        let signer = match &id {
+            Some(sandbox) => self.signer_for(sandbox, &claim, signature),
+            None => self.search_for_signer(claim, signature.clone()).await?,
+        };
         let (id, key) = signer
             .ok_or_else(|| Code::Unauthorized.with("the signature is not that of a live sandbox for this URL"))?;
-        if claim.expiry.is_some_and(|expiry| expiry < self.now().as_second()) {
+        if expiry.is_some_and(|expiry| expiry < self.now().as_second()) {
             return Err(Code::Unauthorized.with("signature is already expired"));
         }
         self.admit(self.holder(key).await?, id, query.username.clone()).await

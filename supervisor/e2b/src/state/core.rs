@@ -7,11 +7,14 @@ use mayfly_interfaces::Interfaces;
 use mayfly_preview::Previews;
 use mayfly_templates::Templates;
 use mayfly_tenancy::{Caller, Need, Tenancy};
-use mayfly_types::{Code, KeyId, Result, SandboxId};
-use mayfly_util::{Clock, KeyedMutex};
+use mayfly_types::{Code, Error, KeyId, Result, SandboxId};
+use mayfly_util::{BoundedQueue, Clock, KeyedMutex, run_blocking};
 
 use crate::state::drafts::Drafts;
 use crate::state::tokens::{Claim, Purpose, Tokens};
+
+/// How many searches for the signer of a URL may wait for the one that runs.
+pub const WAITING_SEARCHES: usize = 256;
 
 pub struct Core {
     /// Whatever runs the sandboxes.
@@ -24,6 +27,7 @@ pub struct Core {
     pub drafts: Drafts,
     /// A volume's lock is held while a helper for it is started or destroyed.
     pub lock_per_volume: KeyedMutex,
+    pub signer_searches: BoundedQueue,
 }
 
 impl Core {
@@ -51,16 +55,31 @@ impl Core {
         self.tokens.note_holder(sandbox, key, |id| self.host.leases.creator(id).is_some());
     }
 
-    /// Finds whose token signed a URL. A signed URL may not name its sandbox, and never names its key, so each token
-    /// is tried.
-    pub fn signer(&self, claim: &Claim<'_>, signature: &str, only: Option<&SandboxId>) -> Option<(SandboxId, KeyId)> {
-        let mut holders = self.tokens.noted_holders(only);
-        match only {
-            Some(sandbox) => holders.extend(self.host.leases.creator(sandbox).map(|key| (sandbox.clone(), key))),
-            None => {
-                holders.extend(self.host.leases.creators().into_iter().map(|creator| (creator.sandbox, creator.key)))
-            }
-        }
+    /// Finds whose token signed a URL for a sandbox. A signed URL never names its key, so each holder's token is tried.
+    pub fn signer_for(&self, sandbox: &SandboxId, claim: &Claim, signature: &str) -> Option<(SandboxId, KeyId)> {
+        let mut holders = self.tokens.noted_holders(Some(sandbox));
+        holders.extend(self.host.leases.creator(sandbox).map(|key| (sandbox.clone(), key)));
         self.tokens.find_signer(claim, signature, holders)
+    }
+
+    /// Finds whose token signed a URL that names no sandbox. That takes trying every sandbox's tokens, and needs no key,
+    /// so only one such search runs at a time.
+    pub async fn search_for_signer(
+        self: &Arc<Self>,
+        claim: Claim,
+        signature: String,
+    ) -> Result<Option<(SandboxId, KeyId)>> {
+        let Some(turn) = self.signer_searches.enter().await else {
+            let why = format!("{WAITING_SEARCHES} signed URLs that name no sandbox are waiting to be checked");
+            return Err(Code::TooManyCalls.with(format!("{why}: use the sandbox's own host name")));
+        };
+        let core = self.clone();
+        run_blocking(move || {
+            let _turn = turn;
+            let mut holders = core.tokens.noted_holders(None);
+            holders.extend(core.host.leases.creators().into_iter().map(|creator| (creator.sandbox, creator.key)));
+            Ok::<_, Error>(core.tokens.find_signer(&claim, &signature, holders))
+        })
+        .await
     }
 }

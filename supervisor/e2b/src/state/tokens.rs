@@ -28,16 +28,16 @@ pub struct Tokens {
 }
 
 /// What a signed URL says of itself.
-pub struct Claim<'a> {
-    pub path: &'a str,
-    pub operation: &'a str,
-    pub user: &'a str,
+pub struct Claim {
+    pub path: String,
+    pub operation: &'static str,
+    pub user: String,
     pub expiry: Option<i64>,
 }
 
-impl Claim<'_> {
+impl Claim {
     /// Gives the signature for each token. What comes before the token is hashed once.
-    fn signatures(&self) -> impl Fn(&str) -> String {
+    fn signatures(&self) -> impl Fn(&str) -> String + use<> {
         let Self { path, operation, user, expiry } = self;
         let expiry = expiry.map(|expiry| format!(":{expiry}")).unwrap_or_default();
         let mut start = digest::Context::new(&digest::SHA256);
@@ -96,7 +96,7 @@ impl Tokens {
     /// Finds the holder whose access token gives `signature`. Each comparison takes constant time.
     pub fn find_signer(
         &self,
-        claim: &Claim<'_>,
+        claim: &Claim,
         signature: &str,
         holders: Vec<(SandboxId, KeyId)>,
     ) -> Option<(SandboxId, KeyId)> {

@@ -14,6 +14,10 @@ impl GuestAccess for LocalHost {
         self.sandboxes.access(caller, id).await
     }
 
+    async fn connect(&self, caller: &Caller, id: &SandboxId, port: u16) -> Result<Tunnel> {
+        self.sandboxes.connect(caller, id, port).await
+    }
+
     async fn console(&self, caller: &Caller, id: &SandboxId) -> Result<Console> {
         self.sandboxes.console(caller, id).await
     }

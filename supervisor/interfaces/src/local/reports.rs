@@ -29,8 +29,8 @@ impl Reports for LocalHost {
         self.sandboxes.samples(caller, id).await
     }
 
-    async fn usage(&self, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>> {
-        self.sandboxes.usage(org, filter).await
+    async fn usage(&self, caller: &Caller, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>> {
+        self.sandboxes.usage(caller, org, filter).await
     }
 
     async fn kept(&self, org: OrgId) -> Result<Vec<Durable>> {

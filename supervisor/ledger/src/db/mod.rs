@@ -4,6 +4,7 @@ pub mod column;
 pub mod connection;
 pub mod owner_keys;
 pub mod query;
+pub mod readers;
 pub mod reserve;
 pub mod resources;
 pub mod schema;

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use mayfly_util::answer_if_awaited;
+use mayfly_util::{ExitOnPanic, answer_if_awaited};
 use rusqlite::Connection;
 use tokio::sync::{oneshot, watch};
 
@@ -28,6 +28,7 @@ impl Writer {
         let (queue, queued) = mpsc::channel::<Write>();
         let (committed, commits) = watch::channel(());
         let run = move || {
+            let _exit_on_panic = ExitOnPanic("the ledger's writer");
             while let Ok(first) = queued.recv() {
                 let batch = std::iter::once(first).chain(queued.try_iter()).take(MAX_BATCH);
                 commit(&mut db, batch);

@@ -69,13 +69,18 @@ pub fn set_attempts(db: &Connection, run: &str, attempts: Vec<CallbackAttempt>) 
     Ok(())
 }
 
-pub fn next_due(db: &Connection) -> Result<Option<Timestamp>> {
-    let earliest: Option<Time> = db.query_row("SELECT min(next_at) FROM callbacks", [], |row| row.get(0))?;
+/// Gives the first time after `now` at which a callback becomes due.
+pub fn next_due_after(db: &Connection, now: Timestamp) -> Result<Option<Timestamp>> {
+    let sql = "SELECT min(next_at) FROM callbacks WHERE next_at > ?";
+    let earliest: Option<Time> = db.query_row(sql, [Time(now)], |row| row.get(0))?;
     Ok(earliest.map(|Time(at)| at))
 }
 
-/// The ids of the runs whose callbacks are due, longest overdue first.
-pub fn due(db: &Connection, now: Timestamp, limit: u32) -> Result<Vec<String>> {
-    let sql = "SELECT run FROM callbacks WHERE next_at <= ? ORDER BY next_at LIMIT ?";
-    rows(db, sql, (Time(now), limit), |row| row.get(0))
+/// Gives the ids of the runs whose callbacks are due: of each organization, the `most` that are longest overdue.
+pub fn due(db: &Connection, now: Timestamp, most: usize) -> Result<Vec<String>> {
+    let sql = "SELECT run FROM (
+                   SELECT run, row_number() OVER (PARTITION BY org ORDER BY next_at, run) AS place
+                   FROM callbacks JOIN runs ON runs.id = run WHERE next_at <= ?)
+               WHERE place <= ?";
+    rows(db, sql, (Time(now), most as i64), |row| row.get(0))
 }

@@ -81,10 +81,12 @@ pub fn settle(db: &Connection, org: &OrgId, run: &str, budget: &Budget, at: Time
     post(db, org, at, Transfer { run: Some(run), from: Account::Reserved, to: &to })
 }
 
-/// An organization's postings, oldest first.
-pub fn postings(db: &Connection, org: &OrgId) -> Result<Vec<Posting>> {
-    let sql = "SELECT number, at, run, json_quote(account), amount FROM postings WHERE org = ? ORDER BY number, amount";
-    rows(db, sql, [org.as_str()], |row| {
+/// Gives the postings of `count` of an organization's transactions that follow the one numbered `after`, oldest first.
+pub fn postings(db: &Connection, org: &OrgId, after: u64, count: u64) -> Result<Vec<Posting>> {
+    let sql = "SELECT number, at, run, json_quote(account), amount FROM postings
+               WHERE org = ? AND number > ? AND number <= ? ORDER BY number, amount";
+    let signed = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
+    rows(db, sql, (org.as_str(), signed(after), signed(after.saturating_add(count))), |row| {
         let number: i64 = row.get(0)?;
         let Time(at) = row.get(1)?;
         let Json(account) = row.get(3)?;
@@ -206,7 +208,7 @@ mod tests {
             );
         }
         let mut sums = BTreeMap::<u64, i64>::new();
-        for posting in postings(db, org)? {
+        for posting in postings(db, org, 0, u64::MAX)? {
             *sums.entry(posting.transaction).or_default() += posting.amount_micros;
         }
         assert!(sums.values().all(|sum| *sum == 0));

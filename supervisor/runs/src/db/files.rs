@@ -100,13 +100,15 @@ pub fn delete_outputs_of(db: &Connection, run: &str) -> Result<()> {
 }
 
 /// Deletes one batch of the files that have expired.
-pub fn delete_expired(db: &Connection, now: Timestamp) -> Result<()> {
-    delete_where(db, "id IN (SELECT id FROM files WHERE expires_at <= ? LIMIT 100)", [Time(now)])?;
+pub fn delete_expired(db: &Connection, now: Timestamp, only_unretained: bool) -> Result<()> {
+    let condition = "id IN (SELECT id FROM files WHERE expires_at <= ? AND (is_once OR NOT ?) LIMIT 100)";
+    delete_where(db, condition, (Time(now), only_unretained))?;
     Ok(())
 }
 
-pub fn next_expiry(db: &Connection) -> Result<Option<Timestamp>> {
-    let earliest: Option<Time> = db.query_row("SELECT min(expires_at) FROM files", [], |row| row.get(0))?;
+pub fn next_expiry(db: &Connection, only_unretained: bool) -> Result<Option<Timestamp>> {
+    let sql = "SELECT min(expires_at) FROM files WHERE is_once OR NOT ?";
+    let earliest: Option<Time> = db.query_row(sql, [only_unretained], |row| row.get(0))?;
     Ok(earliest.map(|Time(at)| at))
 }
 

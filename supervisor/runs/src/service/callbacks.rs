@@ -3,11 +3,15 @@
 //! A callback is in the ledger from its run's start. The commit that ends the run arms it, and it is then sent until
 //! the receiver takes it. So it may arrive twice, with the same id.
 
-use futures_util::future::join_all;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
 use mayfly_ledger::Connection;
 use mayfly_outbound::{CallError, Request, TIMEOUT};
 use mayfly_tenancy::Caller;
 use mayfly_types::{Callback, CallbackAttempt, Error, HttpCall, Result, limits};
+use mayfly_util::lock;
 use reqwest::Url;
 
 use crate::db::callbacks::{self, Delivery};
@@ -16,7 +20,8 @@ use crate::rules::callback::{is_delivered, retry_delay, signature_headers};
 use crate::rules::text::root_cause;
 use crate::service::front::Runs;
 
-const DELIVERIES_AT_ONCE: u32 = 64;
+/// How long a callback whose attempt could not be recorded is left alone.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 impl Runs {
     /// Lists the attempts to deliver a run's callback, oldest first.
@@ -39,11 +44,35 @@ impl Runs {
         self.context.outbound.check(&request).await.map_err(name_field)
     }
 
-    pub(super) async fn deliver_due_callbacks(&self) -> Result<()> {
+    /// Starts to send the callbacks that are due, and gives the time at which the next becomes so.
+    ///
+    /// Each is sent by a task of its own, and each organization has its own number of those. So a receiver that hangs holds
+    /// up no other organization.
+    pub(super) async fn start_due_callbacks(self: &Arc<Self>) -> Result<Option<Timestamp>> {
+        // This comes before the read, which may still find a callback due whose attempt ends meanwhile.
+        let being_sent = lock(&self.callbacks_being_sent).clone();
         let now = self.context.now();
-        let due = self.context.ledger.read(move |db| callbacks::due(db, now, DELIVERIES_AT_ONCE)).await?;
-        let deliveries: Vec<_> = due.into_iter().map(|run| self.deliver(run)).collect();
-        join_all(deliveries).await.into_iter().collect()
+        let read = move |db: &Connection| {
+            let due = callbacks::due(db, now, limits::CALLBACKS_PER_ORG)?;
+            Ok((due, callbacks::next_due_after(db, now)?))
+        };
+        let (due, next_at) = self.context.ledger.read(read).await?;
+
+        for run in due.into_iter().filter(|run| !being_sent.contains(run)) {
+            lock(&self.callbacks_being_sent).insert(run.clone());
+            let runs = self.clone();
+            self.tasks.spawn(async move { runs.stopping.run_until_cancelled(runs.deliver_and_make_way(run)).await });
+        }
+        Ok(next_at)
+    }
+
+    async fn deliver_and_make_way(&self, run: String) {
+        if let Err(error) = self.deliver(run.clone()).await {
+            tracing::warn!(run, "cannot deliver a callback: {error}");
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+        lock(&self.callbacks_being_sent).remove(&run);
+        self.context.deadlines_changed.send_replace(());
     }
 
     /// Makes one attempt, and records it with the time of the next.

@@ -1,6 +1,6 @@
 //! [`Runs`], and how it starts and stops.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
@@ -47,6 +47,8 @@ pub struct Runs {
     pub(super) started_at: Timestamp,
     /// The runs that have not ended, by id.
     pub(super) live: Mutex<HashMap<String, Arc<Journal>>>,
+    /// The runs whose callbacks are being sent, by id.
+    pub(super) callbacks_being_sent: Mutex<HashSet<String>>,
     pub(super) lock_per_schedule: KeyedMutex,
     pub(super) tasks: TaskTracker,
     pub(super) stopping: CancellationToken,
@@ -67,6 +69,7 @@ impl Runs {
             tenancy,
             broker,
             live: Mutex::default(),
+            callbacks_being_sent: Mutex::default(),
             lock_per_schedule: KeyedMutex::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

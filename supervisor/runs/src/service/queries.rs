@@ -57,7 +57,8 @@ impl Runs {
     pub async fn list(&self, caller: &Caller, filter: RunFilter) -> Result<Vec<Run>> {
         let org = caller.org.id.clone();
         let page_size = limits::page(filter.limit)?;
-        let records = self.context.ledger.read(move |db| runs::list(db, &org, &filter, page_size)).await?;
+        let list = move |db: &Connection| runs::list(db, &org, &filter, page_size);
+        let records = self.context.ledger.read_for(&caller.org.id, list).await?;
         Ok(records.into_iter().map(RunRecord::without_content).collect())
     }
 
@@ -126,7 +127,7 @@ impl EventCursor {
         let vault = self.context.vault.clone();
         let after = self.after;
         let read = move |db: &Connection| runs::find(db, &org, &run)?.events_after(db, &vault, after, EVENTS_PER_READ);
-        let batch = self.context.ledger.read(read).await?;
+        let batch = self.context.ledger.read_for(&self.org, read).await?;
 
         if let Some(last) = batch.last() {
             self.after = last.id;

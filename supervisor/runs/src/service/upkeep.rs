@@ -30,16 +30,6 @@ enum Duty {
 
 impl Duty {
     const ALL: [Self; 5] = [Self::Schedules, Self::Callbacks, Self::Runs, Self::Files, Self::Contents];
-
-    fn next_due(self, db: &Connection) -> mayfly_ledger::Result<Option<Timestamp>> {
-        match self {
-            Self::Schedules => schedules::next_due(db),
-            Self::Callbacks => callbacks::next_due(db),
-            Self::Runs => runs::next_due(db),
-            Self::Files => files::next_expiry(db),
-            Self::Contents => files::next_erasure(db),
-        }
-    }
 }
 
 impl Runs {
@@ -54,10 +44,14 @@ impl Runs {
         let mut deadlines = self.context.deadlines_changed.subscribe();
         loop {
             deadlines.mark_unchanged();
-            let pause = self.do_if_due(duty).await.unwrap_or_else(|error| {
-                tracing::warn!("the upkeep of {duty:?} failed: {error}");
-                RETRY_DELAY
-            });
+            let pause = match self.do_due(duty).await {
+                Ok(Some(at)) => at.duration_since(self.context.now()).try_into().unwrap_or(Duration::ZERO),
+                Ok(None) => MAX_SLEEP,
+                Err(error) => {
+                    tracing::warn!("the upkeep of {duty:?} failed: {error}");
+                    RETRY_DELAY
+                }
+            };
             tokio::select! {
                 () = tokio::time::sleep(pause.min(MAX_SLEEP)) => {}
                 Ok(()) = deadlines.changed() => {}
@@ -65,24 +59,37 @@ impl Runs {
         }
     }
 
-    /// Does a duty if it is due, and gives how long to sleep before looking again.
-    async fn do_if_due(self: &Arc<Self>, duty: Duty) -> Result<Duration> {
-        let Some(due_at) = self.context.ledger.read(move |db| duty.next_due(db)).await? else { return Ok(MAX_SLEEP) };
+    /// Does what is due of a duty, and gives the time at which to look again.
+    async fn do_due(self: &Arc<Self>, duty: Duty) -> Result<Option<Timestamp>> {
         let now = self.context.now();
-        if due_at > now {
-            return Ok(due_at.duration_since(now).unsigned_abs());
-        }
+        // While the clock is in doubt, only what has zero data retention is deleted for its age.
+        let is_held = !self.context.catalog.may_delete_old_records();
         match duty {
-            Duty::Schedules => self.fire_due_schedules().await?,
-            Duty::Callbacks => self.deliver_due_callbacks().await?,
-            Duty::Runs => self.expire_due_runs(now).await?,
-            Duty::Files => self.file_store.delete_expired(now).await?,
-            Duty::Contents => self.file_store.erase_one().await?,
+            Duty::Schedules => self.when_due(schedules::next_due, self.fire_due_schedules()).await,
+            Duty::Callbacks => self.start_due_callbacks().await,
+            Duty::Runs => self.when_due(runs::next_due, self.expire_due_runs(now, is_held)).await,
+            Duty::Files => {
+                let next_expiry = move |db: &Connection| files::next_expiry(db, is_held);
+                self.when_due(next_expiry, self.file_store.delete_expired(now, is_held)).await
+            }
+            Duty::Contents => self.when_due(files::next_erasure, self.file_store.erase_one()).await,
         }
-        Ok(Duration::ZERO)
     }
 
-    async fn expire_due_runs(&self, now: Timestamp) -> Result<()> {
+    /// Does `work` if the time that `next_due` reads has come, and gives that time.
+    async fn when_due(
+        &self,
+        next_due: impl FnOnce(&Connection) -> mayfly_ledger::Result<Option<Timestamp>> + Send + 'static,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<Option<Timestamp>> {
+        let due_at = self.context.ledger.read(next_due).await?;
+        if due_at.is_some_and(|at| at <= self.context.now()) {
+            work.await?;
+        }
+        Ok(due_at)
+    }
+
+    async fn expire_due_runs(&self, now: Timestamp, is_held: bool) -> Result<()> {
         let mut due = self.context.ledger.read(move |db| runs::due(db, now, RUNS_PER_BATCH)).await?;
         for RunRecord { run, .. } in &mut due {
             if run.destroyed_at.is_none()
@@ -93,8 +100,13 @@ impl Runs {
         }
         let retention = self.context.retention();
         let expire_all = move |db: &Connection| {
-            for record in due {
-                expire(db, record, retention, now)?;
+            for mut record in due {
+                if is_held && !record.run.zero_data_retention {
+                    record.save(db)?;
+                    runs::set_due(db, &record.run.id, now + MAX_SLEEP)?;
+                } else {
+                    expire(db, record, retention, now)?;
+                }
             }
             Ok(())
         };

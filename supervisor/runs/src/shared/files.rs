@@ -77,7 +77,7 @@ impl FileStore {
         idempotency_key: IdempotencyKey,
     ) -> Result<RunFile> {
         // For a while the content is both in the ledger and in its write-ahead log.
-        self.context.catalog.require_room(ByteCount(2 * record.file.size_bytes.0))?;
+        self.context.catalog.disk.require_room(ByteCount(2 * record.file.size_bytes.0))?;
         let org = org.clone();
         let vault = self.context.vault.clone();
         let insert = move |db: &Connection| {
@@ -98,9 +98,9 @@ impl FileStore {
 
     /// Lists an organization's files, newest first. The files of zero-retention runs are left out.
     pub async fn list(&self, org: &OrgId) -> Result<Vec<RunFile>> {
-        let org = org.clone();
+        let owner = org.clone();
         let vault = self.context.vault.clone();
-        Ok(self.context.ledger.read(move |db| files::list(db, &vault, &org)).await?)
+        Ok(self.context.ledger.read_for(org, move |db| files::list(db, &vault, &owner)).await?)
     }
 
     pub async fn describe(&self, org: &OrgId, id: String) -> Result<FileRecord> {
@@ -118,7 +118,7 @@ impl FileStore {
             let content = files::content(db, &vault, &id)?;
             Ok((record, content))
         };
-        let (record, content) = self.context.ledger.read(read).await?;
+        let (record, content) = self.context.ledger.read_for(org, read).await?;
         if record.is_read_once {
             self.delete(org, record.file.id.clone()).await?;
         }
@@ -132,14 +132,18 @@ impl FileStore {
         Ok(())
     }
 
-    /// Deletes one batch of the files that have expired.
-    pub async fn delete_expired(&self, now: Timestamp) -> Result<()> {
-        Ok(self.context.ledger.write_even_if_full("files.expiry", move |db| files::delete_expired(db, now)).await?)
+    /// Deletes one batch of the files that have expired. With `only_unretained`, those are files of zero data retention.
+    pub async fn delete_expired(&self, now: Timestamp, only_unretained: bool) -> Result<()> {
+        Ok(self
+            .context
+            .ledger
+            .write_even_if_full("files.expiry", move |db| files::delete_expired(db, now, only_unretained))
+            .await?)
     }
 
     /// Frees the room of one deleted file. Its key was destroyed when it was deleted.
     pub async fn erase_one(&self) -> Result<()> {
-        self.context.catalog.require_room(ByteCount(limits::FILE_BYTES as u64))?;
+        self.context.catalog.disk.require_room(ByteCount(limits::FILE_BYTES as u64))?;
         Ok(self.context.ledger.write("contents.expiry", files::erase_one).await?)
     }
 }

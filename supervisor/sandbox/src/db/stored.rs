@@ -13,7 +13,7 @@ use mayfly_net::Traffic;
 use mayfly_types::platform::Software;
 use mayfly_types::{
     Accelerator, BootMode, ByteCount, Grant, GuestUsage, Kept, KeyId, Lease, MachineId, Metrics, Micros, Mount,
-    NetworkPolicy, Reason, RunAs, Sandbox, SandboxId, Shape, Source, Status, Usage, Visibility,
+    NetworkPolicy, Reason, RunAs, Sandbox, SandboxId, Shape, Source, Stall, Status, Usage, Visibility,
 };
 use mayfly_util::convert::{each, one, optional};
 use mayfly_util::convert_fields;
@@ -126,12 +126,15 @@ struct StoredSandbox {
     lease: Option<Lease>,
     #[serde(default)]
     wakes_cold: bool,
+    /// A stall is never stored: the next supervisor finds it out from the VMM.
+    #[serde(skip)]
+    stall: Option<Stall>,
 }
 
 convert_fields!(Sandbox <=> StoredSandbox {
     id, template, shape, status, created_at, metadata, boot_ms, boot_mode, ttl_seconds, expires_at, network,
     persistent, owner, keep_hibernated_seconds, volumes, previews, from_snapshot, forked_from, tree_id,
-    template_digest, run_as, source: optional, purpose, connections: each, in_memory, lease, wakes_cold,
+    template_digest, run_as, source: optional, purpose, connections: each, in_memory, lease, wakes_cold, stall,
 });
 
 #[derive(Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! A call's way into a running guest, and the waits that all kinds of call share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use mayfly_ledger::Ledger;
@@ -7,13 +8,16 @@ use mayfly_protocol::frame::{Frame, Sender};
 use mayfly_protocol::{Call, FaultKind, Reply, Request};
 use mayfly_tenancy::IdempotencyKey;
 use mayfly_tenancy::events::Act;
-use mayfly_types::{Circumstance, Code, Error, Process, Result, limits};
+use mayfly_types::{Circumstance, Code, Error, Process, Result, Status, limits};
 use serde::Serialize;
 
 use crate::instance::handle::{Activity, SandboxHandle};
+use crate::machine::processors::Processors;
 
-/// How long guest-init may take over something that should be immediate.
+/// How long guest-init may take over something that should be immediate. Only the time in which the guest runs counts.
 pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A call that is open outlasts a pause that is shorter than this.
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A VMM's death breaks the channel a moment before the sandbox's driver says why.
 const EXPLANATION_TIMEOUT: Duration = Duration::from_millis(300);
 
@@ -23,6 +27,8 @@ pub struct Access {
     ledger: Ledger,
     /// Who the events that the call logs are attributed to.
     act: Act,
+    /// Whether the call waits through a pause of any length. A tunnel does, since it has no way to say why it ends.
+    outlasts_pauses: bool,
 }
 
 /// Both directions of a call to guest-init. The call stays open only for as long as both are kept.
@@ -53,7 +59,16 @@ pub(super) fn unexpected() -> Error {
 
 impl Access {
     pub(crate) fn new(activity: Activity, ledger: Ledger, act: Act) -> Self {
-        Self { activity, ledger, act }
+        Self { activity, ledger, act, outlasts_pauses: false }
+    }
+
+    /// Makes this the way in of a tunnel.
+    pub(crate) fn outlasting_pauses(self) -> Self {
+        Self { outlasts_pauses: true, ..self }
+    }
+
+    pub(super) fn processors(&self) -> &Arc<Processors> {
+        &self.activity.machine().processors
     }
 
     pub(super) fn handle(&self) -> &SandboxHandle {
@@ -86,18 +101,32 @@ impl Access {
         }
     }
 
-    /// Waits on the guest for as long as it takes, unless the sandbox ends or is hibernated.
+    /// Waits on the guest for as long as it takes, unless the sandbox ends, is hibernated or stays paused.
     pub(super) async fn wait<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
         let outcome = tokio::select! {
             biased;
             error = self.handle().ended() => return Err(error),
             () = self.activity.machine().is_gone.cancelled() => return Err(self.hibernated()),
             outcome = work => outcome,
+            error = self.left_paused(), if !self.outlasts_pauses => return Err(error),
         };
 
         match outcome.map_err(translate) {
             Err(error) if error.code == Code::GuestUnresponsive => Err(self.explain_silence(error).await),
             outcome => outcome,
+        }
+    }
+
+    /// Completes once the sandbox has been paused for longer than a call waits.
+    async fn left_paused(&self) -> Error {
+        loop {
+            self.processors().until_paused().await;
+            tokio::time::sleep(PAUSE_TIMEOUT).await;
+            if self.handle().status() == Status::Paused {
+                let sequel = "what the call had started goes on when the sandbox is resumed";
+                return Code::Conflict
+                    .with(format!("sandbox {} was paused during the call; {sequel}", self.handle().id));
+            }
         }
     }
 
@@ -113,9 +142,10 @@ impl Access {
 
     /// Waits for something that guest-init does at once. If it does not, its session is started again.
     pub(super) async fn promptly<T>(&self, work: impl Future<Output = Result<T, mayfly_protocol::Error>>) -> Result<T> {
-        match tokio::time::timeout(REPLY_TIMEOUT, self.wait(work)).await {
-            Ok(outcome) => outcome,
-            Err(_) => {
+        let deadline = self.processors().running_clock() + REPLY_TIMEOUT;
+        match self.processors().before(deadline, self.wait(work)).await {
+            Some(outcome) => outcome,
+            None => {
                 self.activity.machine().channel.restart();
                 Err(Code::GuestUnresponsive.with(format!("guest-init has not answered for {REPLY_TIMEOUT:?}")))
             }

@@ -58,6 +58,8 @@ pub struct Gathered {
 }
 
 /// What a guest is still allowed once its command is past the time limit. Neither silence nor chatter extends it.
+///
+/// Its times are those of the guest's running clock.
 #[derive(Clone, Copy)]
 struct Overtime {
     starts_at: Instant,
@@ -96,7 +98,7 @@ impl Output {
         time_limit: Option<Duration>,
         feeding: Option<Feeding>,
     ) -> Self {
-        let overtime = time_limit.map(|limit| Overtime::starting(Instant::now() + limit));
+        let overtime = time_limit.map(|limit| Overtime::starting(access.processors().running_clock() + limit));
         Self { access, id, call, offset: 0, hold: true, overtime, feeding }
     }
 
@@ -129,14 +131,15 @@ impl Output {
     /// Waits for the next event. The exit is the last.
     pub async fn next(&mut self) -> Result<OutputEvent> {
         let Some(overtime) = self.overtime else { return self.next_resuming().await };
-        let began = Instant::now();
+        let processors = self.access.processors().clone();
+        let began = processors.running_clock();
         let offset_before = self.offset;
-        let Ok(event) = tokio::time::timeout_at(overtime.deadline(began), self.next_resuming()).await else {
+        let Some(event) = processors.before(overtime.deadline(began), self.next_resuming()).await else {
             return Err(not_killed());
         };
 
         let received = self.offset.saturating_sub(offset_before);
-        let left = overtime.after_wait(began, Instant::now(), received).ok_or_else(not_killed)?;
+        let left = overtime.after_wait(began, processors.running_clock(), received).ok_or_else(not_killed)?;
         self.overtime = Some(left);
         event
     }

@@ -9,14 +9,17 @@ use bytes::BytesMut;
 use mayfly_protocol::frame::{Frame, MAX_DATA, Sender, Stream};
 use mayfly_protocol::{Reply, Request};
 use mayfly_types::{Code, Error, Result, check_port, limits};
+use mayfly_util::Turn;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf, ReadHalf};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::guest::access::{Access, OpenCall, unexpected};
+use crate::instance::handle::SandboxHandle;
 
 /// How long the last bytes may take to reach the server, once both sides have ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+const TURN_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// A connection to a server in a guest.
 ///
@@ -95,6 +98,25 @@ pub(super) async fn send_all(
     }
 }
 
+/// Waits until one more tunnel may be opened. They are bounded, so that the visitors to a public preview leave its owner
+/// room for commands.
+pub async fn await_turn(handle: &SandboxHandle, port: u16) -> Result<Turn> {
+    check_port(port)?;
+    let open = format!("the sandbox has {} connections open", limits::TUNNELS_PER_SANDBOX);
+    let waited = tokio::select! {
+    biased;
+    waited = tokio::time::timeout(TURN_TIMEOUT, handle.tunnels.enter()) => waited,
+    error = handle.ended() => return Err(error),
+    };
+    match waited {
+        Ok(Some(turn)) => Ok(turn),
+        Ok(None) => {
+            Err(Code::TooManyCalls.with(format!("{open}, and {} waiting", limits::WAITING_TUNNELS_PER_SANDBOX)))
+        }
+        Err(_) => Err(Code::TooManyCalls.with(format!("{open}, and this one's turn has not come in {TURN_TIMEOUT:?}"))),
+    }
+}
+
 impl Access {
     /// Lists the TCP ports that something in the guest is listening on.
     pub async fn ports(&self) -> Result<Vec<u16>> {
@@ -104,19 +126,17 @@ impl Access {
         }
     }
 
-    /// Connects to a TCP port in the guest.
-    pub async fn connect(self, port: u16) -> Result<Tunnel> {
-        check_port(port)?;
-        // Visitors to a public preview must leave its owner room for commands.
-        let Ok(room) = self.handle().tunnel_room.clone().try_acquire_owned() else {
-            let message = format!("the sandbox has {} connections open", limits::TUNNELS_PER_SANDBOX);
-            return Err(Code::TooManyCalls.with(message));
-        };
+    /// Connects to a TCP port in the guest, as part of a call that has begun.
+    pub(super) async fn connect(self, port: u16) -> Result<Tunnel> {
+        let turn = await_turn(self.handle(), port).await?;
+        self.connect_in_turn(port, turn).await
+    }
 
+    pub(crate) async fn connect_in_turn(self, port: u16, turn: Turn) -> Result<Tunnel> {
         let (_, call) = self.call(&Request::Connect { port }).await?;
         Ok(Tunnel::new(|client, guest_ended| async move {
-            let _room = room;
-            self.pump(call, client, guest_ended).await
+            let _turn = turn;
+            self.outlasting_pauses().pump(call, client, guest_ended).await
         }))
     }
 

@@ -7,7 +7,7 @@ use anyhow::Context;
 use mayfly_catalog::Allowance;
 use mayfly_ledger::{Connection, set_setting};
 use mayfly_tenancy::events::Act;
-use mayfly_types::{ByteCount, Code, Error, Org, OrgId, Result, Shape};
+use mayfly_types::{ByteCount, Code, Error, Mib, Org, OrgId, Result, Shape};
 use nix::unistd::{SysconfVar, sysconf};
 use procfs::Current;
 use serde_json::json;
@@ -35,16 +35,15 @@ impl Capacity {
 
     /// Measures what the host has now.
     pub fn room(&self) -> anyhow::Result<Room> {
-        let data = &self.host.config.data_dir;
         let memory = procfs::Meminfo::current().context("cannot read /proc/meminfo")?;
-        let disk = rustix::fs::statvfs(data).with_context(|| format!("cannot measure {data:?}"))?;
+        let disk = self.host.catalog.disk.filesystem()?;
         Ok(Room {
             processors: sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1) as u64,
             slots: self.host.network.capacity() as u64,
             memory: ByteCount(memory.mem_total).whole_mib(),
             memory_available: ByteCount(memory.mem_available.unwrap_or(memory.mem_free)).whole_mib(),
-            disk: ByteCount(disk.f_blocks * disk.f_frsize).whole_mib(),
-            disk_available: ByteCount(disk.f_bavail * disk.f_frsize).whole_mib(),
+            disk: disk.size.whole_mib(),
+            disk_available: disk.free.whole_mib(),
         })
     }
 
@@ -75,23 +74,36 @@ impl Capacity {
         }
     }
 
+    /// Refuses a sandbox that would not be admitted beside what has been `promised`, spares included.
+    pub fn require_room(&self, promised: Promised, shape: Shape) -> Result<()> {
+        admission::check(&self.host.config, self.room()?, promised, shape)?;
+        let spares_disk = promised.disk.0.saturating_sub(self.promised().disk.0);
+        self.host.catalog.disk.require_promisable(Mib(spares_disk + shape.disk_mb.0))
+    }
+
     /// Promises a share if the host has room for it, and `check_quota` accepts what the organization holds already.
+    ///
+    /// `scratch` is the size of the sandbox's scratch drives, which take room on the host but count against no quota.
     pub fn reserve(
         &self,
         org: &OrgId,
         shape: Shape,
+        scratch: Mib,
         check_quota: impl FnOnce(Promised) -> Result<()>,
     ) -> Result<Ticket> {
         let room = self.room().map_err(Error::internal)?;
-        self.admission.admit(org, shape, |promised, held| {
+        let share = self.admission.admit(org, shape, |promised, held| {
             check_quota(held)?;
             admission::check(&self.host.config, room, promised, shape)
-        })
+        })?;
+        let disk = self.host.catalog.disk.promise(Mib(shape.disk_mb.0 + scratch.0))?;
+        Ok(Ticket::new(share, disk))
     }
 
     /// Counts the share of a sandbox that exists already, whether or not it fits.
     pub fn reserve_unchecked(&self, org: &OrgId, shape: Shape) -> Result<Ticket> {
-        self.admission.admit(org, shape, |_, _| Ok(()))
+        let share = self.admission.admit(org, shape, |_, _| Ok(()))?;
+        Ok(Ticket::new(share, self.host.catalog.disk.promise_unchecked(shape.disk_mb)))
     }
 
     pub fn is_draining(&self) -> bool {

@@ -21,6 +21,7 @@ use mayfly_vmm::launcher::Launcher;
 
 use crate::db::sandboxes::{self, SandboxRow};
 use crate::db::secrets;
+use crate::host::pressure::PressureWatch;
 use crate::host::site::Site;
 use crate::model::record::Record;
 
@@ -31,6 +32,7 @@ pub struct Host {
     pub(crate) vault: Vault,
     pub(crate) outbound: Arc<Outbound>,
     pub(crate) catalog: Arc<Catalog>,
+    pub(crate) disk_pressure: Arc<PressureWatch>,
     pub(crate) clock: Clock,
     pub(crate) site: Site,
     /// The files of the default template that are in the store, once that template has been opened.

@@ -8,6 +8,7 @@ pub mod external;
 pub mod open;
 pub mod paths;
 pub mod platform;
+pub mod pressure;
 pub mod restore;
 pub mod site;
 pub mod stats;

@@ -22,6 +22,7 @@ use crate::db::{bakes, sandboxes};
 use crate::host::context::{ActiveJobs, Host};
 use crate::host::external::ExternalKind;
 use crate::host::paths::{self, Directories, Disks};
+use crate::host::pressure::PressureWatch;
 use crate::host::site::{self, Site};
 
 /// What a host is opened with.
@@ -55,7 +56,10 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     let enclosures = Enclosures::open(config.launcher, &instance, launcher.uids()).await?;
 
     let template_files = Arc::<OnceLock<Vec<Digest>>>::default();
+    let machines = config.data_dir.join(paths::MACHINES);
+    std::fs::create_dir_all(&machines).with_context(|| format!("cannot create {machines:?}"))?;
     let catalog_parts = Parts {
+        machines,
         config: config.clone(),
         ledger: ledger.clone(),
         vault: vault.clone(),
@@ -67,8 +71,7 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     };
     let catalog = Catalog::open(catalog_parts, &instance, &outbound).await?;
 
-    let machines = config.data_dir.join(paths::MACHINES);
-    std::fs::create_dir_all(&machines).with_context(|| format!("cannot create {machines:?}"))?;
+    let disk_pressure = Arc::new(PressureWatch::start(catalog.disk.clone())?);
 
     let open = ledger.read(resource::all_open).await?;
     let slots_in_use = open.iter().any(|row| row.resource.kind == mayfly_net::KIND);
@@ -90,6 +93,7 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
         vault,
         outbound: outbound.clone(),
         catalog: catalog.clone(),
+        disk_pressure,
         clock,
         site,
         template_files,

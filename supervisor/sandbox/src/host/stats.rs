@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mayfly_types::{Error, Reason, Result, Status, wire_name};
+use mayfly_types::{ByteCount, Error, Reason, Result, Status, wire_name};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -30,6 +30,10 @@ pub struct Stats {
     sandboxes: By<Gauge>,
     promised: By<Gauge>,
     draining: Gauge,
+    disk_free: Gauge,
+    disk_promised: Gauge,
+    disk_low: Gauge,
+    stalled: Gauge,
 }
 
 /// What is measured at the moment of a scrape.
@@ -39,6 +43,11 @@ pub struct Gauges {
     pub promised: Promised,
     pub spares: usize,
     pub is_draining: bool,
+    pub disk_free: ByteCount,
+    /// What disks, volumes and scratch drives have been promised.
+    pub disk_promised: ByteCount,
+    pub is_disk_low: bool,
+    pub stalled: usize,
 }
 
 struct Registrar(Registry);
@@ -82,6 +91,18 @@ impl Default for Stats {
             sandboxes: metrics.add("sandboxes", "Sandboxes, by status", By::default()),
             promised: metrics.add("promised_bytes", "What sandboxes have been promised, by resource", By::default()),
             draining: metrics.add("drain_mode", "1 while creates are refused for maintenance", Gauge::default()),
+            disk_free: metrics.add("disk_free_bytes", "Free room on the data directory's disk", Gauge::default()),
+            disk_promised: metrics.add(
+                "disk_promised_bytes",
+                "The sizes of all disks, volumes and scratch drives",
+                Gauge::default(),
+            ),
+            disk_low: metrics.add("disk_low", "1 while less than twice the disk's reserve is free", Gauge::default()),
+            stalled: metrics.add(
+                "stalled_sandboxes",
+                "Sandboxes that wait for room on the host's disk",
+                Gauge::default(),
+            ),
             registry: metrics.0,
         }
     }
@@ -130,6 +151,10 @@ impl Stats {
         }
         self.spares.set(gauges.spares as i64);
         self.draining.set(gauges.is_draining.into());
+        self.disk_free.set(gauges.disk_free.0 as i64);
+        self.disk_promised.set(gauges.disk_promised.0 as i64);
+        self.disk_low.set(gauges.is_disk_low.into());
+        self.stalled.set(gauges.stalled as i64);
 
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).map_err(Error::internal)?;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use mayfly_util::ExitOnPanic;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,7 @@ impl Tasks {
     {
         let stopping = self.stopping.clone();
         self.spawn(async move {
+            let _exit_on_panic = ExitOnPanic("a round of upkeep");
             let mut timer = tokio::time::interval_at(Instant::now() + period, period);
             timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
             while stopping.run_until_cancelled(timer.tick()).await.is_some() {

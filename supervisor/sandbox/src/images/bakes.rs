@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use mayfly_chunks::{Digest, Hold};
 use mayfly_protocol::{Program, Request};
 use mayfly_types::platform::Platform;
-use mayfly_types::{Accelerator, BootMode, Error, INTERPRETER_TEMPLATE, OrgId, Result, Shape};
+use mayfly_types::{Accelerator, BootMode, Code, Error, INTERPRETER_TEMPLATE, OrgId, Result, Shape};
 use mayfly_util::{lock, run_blocking};
 use tokio::sync::Semaphore;
 
@@ -123,7 +123,10 @@ impl Bakes {
         let cache_key = CacheKey::new(&template, shape);
         let pending = lock(&self.cache).entry(cache_key).or_insert_with(|| self.spawn(template, shape)).clone();
         let must_wait = pending.peek().is_none();
-        let bake = pending.await.map_err(|error| Error::internal(format!("cannot bake the template: {error}")))?;
+        let bake = pending.await.map_err(|error| {
+            let code = if error.code == Code::HostFull { Code::HostFull } else { Code::Internal };
+            code.with(format!("cannot bake the template: {error}"))
+        })?;
 
         lock(&self.used).insert(bake.key.clone(), self.host.now());
         let mode = if must_wait && bake.is_fresh { BootMode::Bake } else { BootMode::Snapshot };
@@ -216,7 +219,7 @@ impl Bakes {
         }
         machine.ask(&Request::Sync, TIMEOUT).await?;
         tokio::time::sleep(SETTLE_TIME).await;
-        machine.vm.pause().await
+        machine.processors.pause().await
     }
 }
 

@@ -177,6 +177,15 @@ impl BuiltIn {
         }
     }
 
+    /// Gives the most room that [`Self::image`] can take for these files.
+    pub(super) fn room_to_unpack(&self, hold: &Hold, files: &[Digest]) -> mayfly_chunks::Result<ByteCount> {
+        let mut needed = ByteCount(0);
+        for file in files.iter().filter(|file| self.image_of(**file).is_none()) {
+            needed.0 += hold.room_to_unpack(*file)?.0;
+        }
+        Ok(needed)
+    }
+
     fn image_of(&self, file: Digest) -> Option<Image> {
         self.known().find_map(|template| template.image_of(file))
     }

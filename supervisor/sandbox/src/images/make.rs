@@ -15,8 +15,8 @@ use crate::machine::plan::Plan;
 use crate::machine::recipe::{Backing, ExtraDrive, Files, Recipe, ScratchDrive};
 use crate::model::trace::Trace;
 
-/// How long the guest that replays a journal may take over an answer, on a host that may be starting hundreds at once.
-const REPLAY_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long the guest that recovers a volume may take over an answer, on a host that may be starting hundreds at once.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A sandbox's new machine. If it is a restore, its guest has not run yet.
 pub struct Made {
@@ -74,7 +74,7 @@ impl Images {
     async fn open_attached(&self, org: &OrgId, mount: &Mount, cancel: &CancellationToken) -> Result<OpenedVolume> {
         let name = &mount.name;
         if mount.read_only {
-            self.replay_journal(org, name, cancel).await.describe_with(|| format!("cannot mend volume {name:?}"))?;
+            self.recover(org, name, cancel).await.describe_with(|| format!("cannot mend volume {name:?}"))?;
         }
 
         let opened = unless_cancelled(cancel, self.host.catalog.lock_volume(org, name, !mount.read_only)).await?;
@@ -83,14 +83,14 @@ impl Images {
         Ok(OpenedVolume { backing: Backing::Attached(opened.file), volume })
     }
 
-    /// Replays the journal that a writer's crash left in a volume, if any. A reader cannot, so a job does.
-    async fn replay_journal(&self, org: &OrgId, name: &str, cancel: &CancellationToken) -> Result<()> {
+    /// Does what a volume's last writer left for the next mount, if anything. A reader cannot, so a job does.
+    async fn recover(&self, org: &OrgId, name: &str, cancel: &CancellationToken) -> Result<()> {
         let catalog = &self.host.catalog;
-        let lock_replay = async { Ok::<_, Error>(catalog.lock_for_replay(org, name).await) };
-        let _replaying = unless_cancelled(cancel, lock_replay).await?;
+        let lock_recovery = async { Ok::<_, Error>(catalog.lock_for_recovery(org, name).await) };
+        let _recovering = unless_cancelled(cancel, lock_recovery).await?;
         // The reader's lock on the volume ends with this statement, so that the writer's can be taken.
-        let needs_replay = unless_cancelled(cancel, catalog.lock_volume(org, name, false)).await?.needs_replay;
-        if !needs_replay {
+        let needs_recovery = unless_cancelled(cancel, catalog.lock_volume(org, name, false)).await?.needs_recovery;
+        if !needs_recovery {
             return Ok(());
         }
 
@@ -98,14 +98,14 @@ impl Images {
         let obtained = unless_cancelled(cancel, self.bakes.get(self.built_in.base.clone(), shape)).await?;
         let opened = unless_cancelled(cancel, catalog.lock_volume(org, name, true)).await?;
         let recipe = Recipe::new(obtained.bake.files.clone(), shape, self.platform.accelerator);
-        let job = Job::new("mend", recipe, REPLAY_TIMEOUT).with_volume(opened.file);
+        let job = Job::new("mend", recipe, RECOVERY_TIMEOUT).with_volume(opened.file);
         job.run(&self.host, cancel, |machine| self.mount_and_flush(machine, cancel)).await
     }
 
     async fn mount_and_flush(&self, machine: Machine, cancel: &CancellationToken) -> Result<()> {
         let volumes = vec![Volume { path: "/mnt".into(), read_only: false, grow_to: None, is_routine: false }];
         let unix_nanos = self.host.now().as_nanosecond().try_into().map_err(Error::internal)?;
-        unless_cancelled(cancel, machine.ask(&Request::Resume { unix_nanos, volumes }, REPLAY_TIMEOUT)).await?;
+        unless_cancelled(cancel, machine.ask(&Request::Resume { unix_nanos, volumes }, RECOVERY_TIMEOUT)).await?;
         unless_cancelled(cancel, machine.flush()).await?;
         Ok(())
     }

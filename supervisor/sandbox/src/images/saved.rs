@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::Contents;
+use mayfly_catalog::{Claim, Contents, DiskAccount};
 use mayfly_chunks::{Digest, Hold};
-use mayfly_types::{Code, Error, Result};
+use mayfly_types::{ByteCount, Code, Error, Result};
 use mayfly_util::run_blocking;
 
 use crate::images::built_in::BuiltIn;
@@ -73,8 +73,29 @@ impl Images {
         let boot = self.boot_files(saved);
         let built_in = self.built_in.clone();
         let saved = saved.clone();
-        run_blocking(move || unpack(&built_in, &saved, boot)).await
+        let disk = self.host.catalog.disk.clone();
+        run_blocking(move || {
+            let _claim = claim_room(&disk, built_in.room_to_unpack(&saved.hold, &files_to_unpack(&saved, boot))?)?;
+            Ok::<_, Error>(unpack(&built_in, &saved, boot)?)
+        })
+        .await
     }
+}
+
+/// Claims room for images. Those that are all in the cache need none, and so are not refused.
+pub(super) fn claim_room(disk: &Arc<DiskAccount>, needed: ByteCount) -> Result<Option<Claim>> {
+    (needed.0 > 0).then(|| disk.claim(needed)).transpose()
+}
+
+fn files_to_unpack(saved: &Saved, boot: BootFiles<Digest>) -> Vec<Digest> {
+    let contents = &saved.contents;
+    let mut files = Vec::from(boot.into_array());
+    files.push(contents.disk);
+    files.extend(contents.volumes.iter().filter_map(|volume| volume.copy));
+    if !saved.cold {
+        files.extend([contents.memory, contents.devices]);
+    }
+    files
 }
 
 fn unpack(built_in: &BuiltIn, saved: &Saved, boot: BootFiles<Digest>) -> mayfly_chunks::Result<Files> {

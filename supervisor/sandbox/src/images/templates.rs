@@ -9,6 +9,7 @@ use mayfly_util::run_blocking;
 
 use crate::images::built_in::{self, Template};
 use crate::images::library::Images;
+use crate::images::saved::claim_room;
 use crate::machine::interpreter;
 
 /// The template that a name stands for.
@@ -83,7 +84,12 @@ impl Images {
     pub async fn root(&self, hold: &Arc<Hold>, digest: Digest) -> Result<Root> {
         let built_in = self.built_in.clone();
         let hold = hold.clone();
-        let image = run_blocking(move || built_in.image(&hold, digest)).await?;
+        let disk = self.host.catalog.disk.clone();
+        let unpack = move || {
+            let _claim = claim_room(&disk, built_in.room_to_unpack(&hold, &[digest])?)?;
+            Ok::<_, Error>(built_in.image(&hold, digest)?)
+        };
+        let image = run_blocking(unpack).await?;
         Ok(Root { digest, image })
     }
 }

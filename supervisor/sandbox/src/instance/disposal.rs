@@ -103,17 +103,21 @@ impl Disposal {
         let mut is_flushed = false;
         let can_answer = record.sandbox.boot_ms.is_some() && record.paused.is_none();
         if can_answer {
+            machine.processors.allow_last_flush();
             let figures = meter::read_guest(machine, host.now());
             self.reading.guest = self.try_to("take the guest's last figures", figures).await;
             if writes_volumes(&record.sandbox.volumes) {
                 is_flushed = machine.flush_if_it_can().await;
+                if !is_flushed && machine.processors.stall().is_some() {
+                    self.notes.push("the host's disk had no room for what it had yet to write".into());
+                }
             }
         }
         self.trace.lap("guest");
 
         let pause = async {
             failpoint::step("pause").await?;
-            machine.vm.pause().await
+            machine.processors.pause().await
         };
         self.try_to("stop the guest's processors", pause).await;
         is_flushed
@@ -222,6 +226,6 @@ fn guest_may_run(reason: Reason) -> bool {
     !matches!(reason, Reason::VmmDied | Reason::GuestPanicked | Reason::GuestPoweredOff | Reason::GuestRebooted)
 }
 
-fn writes_volumes(mounts: &[Mount]) -> bool {
+pub fn writes_volumes(mounts: &[Mount]) -> bool {
     mounts.iter().any(|mount| !mount.copy && !mount.read_only)
 }

@@ -8,8 +8,8 @@ use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use jiff::Timestamp;
 use mayfly_catalog::Class;
 use mayfly_ledger::resource::Left;
-use mayfly_types::{Code, Error, KeyId, OrgId, Reason, Result, Sandbox, Snapshots, Status, limits, wire_name};
-use mayfly_util::answer_if_awaited;
+use mayfly_types::{Code, Error, KeyId, OrgId, Reason, Result, Sandbox, Snapshots, Stall, Status, limits, wire_name};
+use mayfly_util::{ExitOnPanic, answer_if_awaited};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinHandle};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
@@ -19,13 +19,13 @@ use tracing::Instrument;
 use crate::db::sandboxes;
 use crate::host::context::Host;
 use crate::host::stats::Stats;
-use crate::instance::change;
-use crate::instance::disposal::Disposal;
+use crate::instance::disposal::{Disposal, writes_volumes};
 use crate::instance::handle::SandboxHandle;
 use crate::instance::published::{Publisher, Update};
 use crate::instance::registry::Registry;
 use crate::instance::request::{CountedCall, Message, Queue, Reply, Request};
 use crate::instance::task::{PendingUpdate, TaskContext, Transition, Transitions};
+use crate::instance::{change, stall};
 use crate::machine::Machine;
 use crate::model::admission::Ticket;
 use crate::model::change::Change;
@@ -144,11 +144,13 @@ impl StateDriver {
 
     /// Runs until the sandbox is destroyed, or until the supervisor stops and leaves it to the next.
     pub async fn run(mut self) {
+        let _exit_on_panic = ExitOnPanic("a sandbox's state driver");
         let stopping = self.context.stopping.clone();
         while self.state.status() != Status::Destroyed {
             self.serve_waiting().await;
 
             let timer = self.timer();
+            let next_stall = self.next_stall();
             let is_creating = self.state.status() == Status::Creating;
             let has_unsaved_activity = self.handle.is_awake() && self.state.idle_since() != self.saved_idle_since;
             tokio::select! {
@@ -163,6 +165,7 @@ impl StateDriver {
                     self.advance(Event::End(Reason::CreateInterrupted)).await;
                 }
                 Some(reason) = OptionFuture::from(self.guest_ending.as_mut()) => self.advance(Event::End(reason)).await,
+                Some(stall) = OptionFuture::from(next_stall) => self.note_stall(stall).await,
                 Some(()) = OptionFuture::from(timer) => self.advance(Event::Tick).await,
                 () = sleep_until(self.next_idle_save), if has_unsaved_activity => self.save_idle_timer().await,
                 () = stopping.cancelled(), if is_creating || self.task.is_none() => {
@@ -224,6 +227,30 @@ impl StateDriver {
             }
             _ => self.guest_ending = None,
         }
+    }
+
+    /// Gives the wait for the guest's stall to differ from what is published. A sandbox with no machine has no stall.
+    fn next_stall(&self) -> Option<impl Future<Output = Option<Stall>> + use<>> {
+        let published = self.handle.stall();
+        let processors = self.handle.machine().map(|machine| machine.processors.clone());
+        if processors.is_none() && published.is_none() {
+            return None;
+        }
+        Some(async move { processors?.stall_other_than(published).await })
+    }
+
+    async fn note_stall(&mut self, stall: Option<Stall>) {
+        let writes_volumes = self.handle.with_record(|record| writes_volumes(&record.sandbox.volumes));
+        self.publisher.apply(Update::Stall(stall));
+        self.apply(Event::SetHoldsUnflushed(stall.is_some() && writes_volumes));
+        if !self.handle.is_awake() {
+            return;
+        }
+        let host = &self.context.host;
+        if stall.is_none() && self.task.is_none() && self.state.status() == Status::Running {
+            stall::set_clock(host, &self.handle).await;
+        }
+        stall::record(host, &self.handle, stall).await;
     }
 
     async fn save_idle_timer(&mut self) {
@@ -417,7 +444,11 @@ impl StateDriver {
 
         if let Some(creator) = self.creator.take() {
             let error = match create_error {
-                Some(cause) => Code::CreateFailed.with(format!("sandbox {} failed to start: {cause}", self.handle.id)),
+                Some(cause) => {
+                    let is_host_full = self.context.host.catalog.disk.explain(cause.clone()).code == Code::HostFull;
+                    let code = if is_host_full { Code::HostFull } else { Code::CreateFailed };
+                    code.with(format!("sandbox {} failed to start: {cause}", self.handle.id))
+                }
                 None => self.handle.refusal(),
             };
             answer_if_awaited(creator, Err(error));

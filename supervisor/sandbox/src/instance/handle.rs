@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
-use mayfly_types::{Code, Error, KeyId, OrgId, Reason, Result, Sandbox, SandboxId, Snapshots, Status, limits};
-use mayfly_util::answer_if_awaited;
+use mayfly_types::{Code, Error, KeyId, OrgId, Reason, Result, Sandbox, SandboxId, Snapshots, Stall, Status, limits};
+use mayfly_util::{BoundedQueue, answer_if_awaited};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +22,8 @@ use crate::model::state_machine::RequestKind;
 
 /// A destroy that takes longer is answered as draining, before clients give up on it.
 const END_TIMEOUT: Duration = Duration::from_secs(25);
+/// A call that a stall holds up for longer is refused, before clients give up on it.
+const STALL_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// A sandbox that is not confirmed destroyed. Nothing can change its state except by asking its driver.
 pub struct SandboxHandle {
@@ -29,8 +31,8 @@ pub struct SandboxHandle {
     pub org: OrgId,
     /// The bytes of `stdin` that may still be held for the sandbox's commands.
     pub stdin_room: Arc<Semaphore>,
-    /// The tunnels that may still be opened into the sandbox.
-    pub tunnel_room: Arc<Semaphore>,
+    /// The tunnels that are open into the sandbox, and those that wait to be.
+    pub tunnels: BoundedQueue,
     pub samples: Mutex<Samples>,
     pub(super) console: tokio::sync::Mutex<ConsoleLog>,
     pub(super) queue: Queue,
@@ -66,7 +68,7 @@ impl SandboxHandle {
             id,
             org,
             stdin_room: Arc::new(Semaphore::new(limits::PENDING_STDIN_BYTES)),
-            tunnel_room: Arc::new(Semaphore::new(limits::TUNNELS_PER_SANDBOX)),
+            tunnels: BoundedQueue::new(limits::TUNNELS_PER_SANDBOX, limits::WAITING_TUNNELS_PER_SANDBOX),
             samples: Mutex::default(),
             console: console.into(),
             queue,
@@ -83,10 +85,16 @@ impl SandboxHandle {
         read(&self.published.borrow().record)
     }
 
-    /// Gives the sandbox as callers see it.
+    /// Gives the sandbox as callers see it. To them, one that is stalled is paused.
     pub fn view(&self) -> Sandbox {
         let published = self.published.borrow();
-        Sandbox { status: published.status, ..published.record.sandbox.clone() }
+        let stall = published.stall.filter(|_| published.status == Status::Running);
+        let status = if stall.is_some() { Status::Paused } else { published.status };
+        Sandbox { status, stall, ..published.record.sandbox.clone() }
+    }
+
+    pub fn stall(&self) -> Option<Stall> {
+        self.published.borrow().stall
     }
 
     pub fn status(&self) -> Status {
@@ -171,9 +179,26 @@ impl SandboxHandle {
 // Asking the driver.
 impl SandboxHandle {
     /// Counts a call into the guest. A hibernated sandbox is woken for it.
+    ///
+    /// A call to a stalled guest waits a bounded time for it to go on. One from a build or a run waits for as long as that
+    /// has.
     pub async fn begin_call(self: &Arc<Self>) -> Result<Activity> {
         let call = self.ask_unless_ended(|reply| Request::Call { reply }).await?;
+        if !self.is_internal() {
+            self.outlast_stall(&call.machine).await?;
+        }
         Ok(Activity { handle: self.clone(), call })
+    }
+
+    /// Waits a bounded time until the guest is not stalled.
+    pub async fn outlast_stall(&self, machine: &Machine) -> Result<()> {
+        let waited = tokio::select! {
+        biased;
+        waited = tokio::time::timeout(STALL_TIMEOUT, machine.processors.until_not_stalled()) => waited,
+        error = self.ended() => return Err(error),
+        };
+        let why = "is waiting for room on the host's disk, and goes on by itself when there is some";
+        waited.map_err(|_| Code::HostFull.with(format!("sandbox {} {why}", self.id)))
     }
 
     pub async fn change(&self, change: Change, actor: KeyId) -> Result<()> {

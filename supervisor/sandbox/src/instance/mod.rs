@@ -15,4 +15,5 @@ pub mod handle;
 pub mod published;
 pub mod registry;
 mod request;
+mod stall;
 pub mod task;

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mayfly_types::{Error, Reason, Status};
+use mayfly_types::{Error, Reason, Stall, Status};
 use tokio::sync::watch;
 
 use crate::machine::Machine;
@@ -20,6 +20,7 @@ pub(super) struct Published {
     pub reason: Option<Reason>,
     pub idle_since: Option<Timestamp>,
     pub is_settled: bool,
+    pub stall: Option<Stall>,
     pub machine: Option<Arc<Machine>>,
     /// The sandbox's ending, which is known here before it is in the ledger.
     pub ending: Option<Ending>,
@@ -39,6 +40,8 @@ pub struct Running {
 pub enum Update {
     /// The ledger has this record now.
     Record(Record),
+    /// The host has stalled the guest, or has let it go on.
+    Stall(Option<Stall>),
     /// A create has made the sandbox's machine.
     Machine(Arc<Machine>),
     /// The sandbox is on record as hibernated, and has no machine.
@@ -67,6 +70,7 @@ impl Publisher {
             reason: state.reason(),
             idle_since: state.idle_since(),
             is_settled: state.is_settled(),
+            stall: None,
             machine,
             ending: None,
             ledger_fault: None,
@@ -103,6 +107,7 @@ impl Published {
     fn apply(&mut self, update: Update) {
         match update {
             Update::Record(record) => self.record = record,
+            Update::Stall(stall) => self.stall = stall,
             Update::Machine(machine) => self.machine = Some(machine),
             Update::Hibernated(record) => {
                 self.record = record;

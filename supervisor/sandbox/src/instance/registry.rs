@@ -27,6 +27,10 @@ impl Registry {
         lock(&self.0).all()
     }
 
+    pub fn count_stalled(&self) -> usize {
+        self.all().iter().filter(|handle| handle.stall().is_some()).count()
+    }
+
     pub fn labelled(&self, label: &Label) -> Vec<Arc<SandboxHandle>> {
         lock(&self.0).labelled(label)
     }

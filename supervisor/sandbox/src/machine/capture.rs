@@ -3,11 +3,14 @@
 //! While the guest is stopped, only what it has changed is copied aside. Hashing and compressing come afterwards.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 
 use mayfly_chunks::{Digest, Intake, Store, sparse};
 use mayfly_types::{Describe, Error, Mib, Result};
 use mayfly_util::{failpoint, run_blocking};
+
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::host::context::Host;
 use crate::host::paths;
@@ -36,7 +39,8 @@ impl Capture {
         failpoint::step("capture").await?;
         let store = host.catalog.store.clone();
         let memory = store.scratch()?;
-        let devices = store.scratch()?;
+        // QEMU could report a full disk only in words, and the devices are small.
+        let devices = File::from(memfd_create("devices", MemfdFlags::CLOEXEC).map_err(io::Error::from)?);
         let written = machine.vm.save_devices(&devices).await.describe("cannot save the guest's devices")?;
 
         let launcher = host.launcher.clone();
@@ -58,6 +62,11 @@ impl Capture {
             Ok::<_, Error>(Self { memory, changed, devices, disk })
         })
         .await
+    }
+
+    /// Stands for a guest of which only the disk is left. It can boot, but not resume.
+    pub fn of_disk(store: &Store, disk: File) -> Result<Self> {
+        Ok(Self { memory: store.scratch()?, changed: Vec::new(), devices: store.scratch()?, disk })
     }
 
     /// Adds the files to the store. `base` is the memory that the machine was started from. This blocks.

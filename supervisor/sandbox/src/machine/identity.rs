@@ -40,7 +40,7 @@ impl Machine {
         environment: Environment,
         volumes: Vec<Volume>,
     ) -> Result<BTreeMap<String, String>> {
-        start_processors(&*self.vm, &volumes).await?;
+        start_processors(&self.processors, &*self.vm, &volumes).await?;
         failpoint::step("identify").await?;
 
         let identity = Identity {

@@ -1,4 +1,4 @@
-//! Machines that the supervisor runs for itself: bakes, spares, the replay of a volume's journal, and the proofs that
+//! Machines that the supervisor runs for itself: bakes, spares, the recovery of a volume, and the proofs that
 //! KVM and sandboxes work.
 //!
 //! A job's resources are recorded and released as a sandbox's are, but it leaves no receipt.
@@ -100,7 +100,7 @@ impl Job {
 
     async fn start(self, host: &Arc<Host>, plan: &Plan, cancel: &CancellationToken) -> anyhow::Result<Machine> {
         let machine = plan.make(host, self.recipe, cancel, &mut Trace::default()).await?;
-        machine.vm.resume().await?;
+        machine.processors.resume().await?;
         if let Err(error) = unless_cancelled(cancel, machine.ask(&Request::Ping, self.timeout)).await {
             return Err(with_console(error, &machine).await);
         }

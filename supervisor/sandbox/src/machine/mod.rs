@@ -14,6 +14,7 @@ pub mod interpreter;
 pub mod job;
 pub mod meter;
 pub mod plan;
+pub mod processors;
 mod program;
 pub mod quiesce;
 pub mod recipe;

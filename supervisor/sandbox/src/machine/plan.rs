@@ -21,6 +21,7 @@ use crate::host::paths;
 use crate::machine::cancel::unless_cancelled;
 use crate::machine::channel::Channel;
 use crate::machine::disks::{BLANK_MEMORY, DiskSpec, Disks};
+use crate::machine::processors::Processors;
 use crate::machine::recipe::{Files, Recipe};
 use crate::machine::running::Machine;
 use crate::machine::vmm_log::with_vmm_log;
@@ -172,7 +173,10 @@ impl Plan {
         let vm = unless_cancelled(cancel, attach(&directory)).await?;
         trace.lap("load");
 
+        let processors = Processors::new(vm.clone());
         Ok(Machine {
+            _watching_disk: processors.watch_disk(host.disk_pressure.clone(), host.clock.clone()),
+            processors,
             name: self.vmm.name.clone(),
             directory,
             in_memory,

@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::machine::channel::Session;
 use crate::machine::clock::send_time;
+use crate::machine::processors::Processors;
 use crate::machine::running::Machine;
 
 /// A guest that takes longer to flush is stopped as it is.
@@ -55,9 +56,14 @@ impl Machine {
     ///
     /// Each is tried in the background until it works, even if this gives the error of the first attempt.
     pub async fn go_on(&self, clock: &Clock, volumes: Vec<Volume>) -> Result<Resuming> {
-        let started = start_processors(&*self.vm, &volumes).await;
-
-        let resume = Resume { vm: self.vm.clone(), session: self.channel.session(), clock: clock.clone(), volumes };
+        let started = start_processors(&self.processors, &*self.vm, &volumes).await;
+        let resume = Resume {
+            processors: self.processors.clone(),
+            vm: self.vm.clone(),
+            session: self.channel.session(),
+            clock: clock.clone(),
+            volumes,
+        };
         let is_running = started.is_ok();
         let (reply, answer) = oneshot::channel();
         let task = tokio::spawn(async move { answer_if_awaited(reply, resume.until_answered(is_running).await) });
@@ -69,8 +75,8 @@ impl Machine {
 }
 
 /// Starts a guest's processors, and shows it the drives that have grown.
-pub(super) async fn start_processors(vm: &dyn Vm, volumes: &[Volume]) -> Result<()> {
-    vm.resume().await?;
+pub(super) async fn start_processors(processors: &Processors, vm: &dyn Vm, volumes: &[Volume]) -> Result<()> {
+    processors.resume().await?;
     for (index, volume) in volumes.iter().enumerate() {
         if let Some(bytes) = volume.grow_to {
             vm.announce_size(index, bytes).await?;
@@ -81,6 +87,7 @@ pub(super) async fn start_processors(vm: &dyn Vm, volumes: &[Volume]) -> Result<
 
 /// The background work of [`Machine::go_on`].
 struct Resume {
+    processors: Arc<Processors>,
     vm: Arc<dyn Vm>,
     session: Session,
     clock: Clock,
@@ -91,7 +98,7 @@ impl Resume {
     async fn until_answered(&self, mut is_running: bool) -> Result<(), Error> {
         while !is_running {
             tokio::time::sleep(LONGEST_RETRY_PAUSE).await;
-            is_running = start_processors(&*self.vm, &self.volumes).await.is_ok();
+            is_running = start_processors(&self.processors, &*self.vm, &self.volumes).await.is_ok();
         }
 
         // The session may be one that a snapshot has broken, and the next follows at once.

@@ -1,5 +1,6 @@
 //! A machine whose VMM exists, and the calls to its guest that have one reply.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::host::context::Host;
 use crate::host::paths;
 use crate::machine::channel::Channel;
+use crate::machine::processors::Processors;
 use crate::machine::vmm_log::with_vmm_log;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
@@ -29,7 +31,9 @@ pub struct Machine {
     pub directory: PathBuf,
     /// Whether the guest's disk is in memory. Such a machine is never saved or adopted.
     pub in_memory: bool,
+    /// The VMM. Its processors are started and stopped only through `processors`.
     pub vm: Arc<dyn Vm>,
+    pub processors: Arc<Processors>,
     pub channel: Channel,
     pub slot: Arc<Slot>,
     pub enclosure: Enclosure,
@@ -39,6 +43,7 @@ pub struct Machine {
     pub(super) resuming: Mutex<Option<AbortOnDropHandle<()>>>,
     /// Evicting these from the cache would free nothing, and the next machine could not share their pages.
     pub(super) _images_in_use: Vec<Image>,
+    pub(super) _watching_disk: AbortOnDropHandle<()>,
 }
 
 impl Machine {
@@ -55,7 +60,10 @@ impl Machine {
         let enclosure = host.enclosures.among(resources)?;
         enclosure.adopt().await?;
 
+        let processors = Processors::new(vm.clone());
         Ok(Self {
+            _watching_disk: processors.watch_disk(host.disk_pressure.clone(), host.clock.clone()),
+            processors,
             name,
             directory,
             in_memory: false,
@@ -99,6 +107,10 @@ impl Machine {
             answer = tokio::time::timeout(timeout, call) => match answer {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(error)) => error.into(),
+                Err(_) if self.processors.stall().is_some() => {
+                    let cause = io::Error::from(io::ErrorKind::StorageFull);
+                    anyhow::Error::new(cause).context("the guest is waiting for room on the host's disk")
+                }
                 Err(_) => anyhow!("guest-init did not answer within {timeout:?}"),
             },
             ending = self.vm.ended() => anyhow!(describe(ending)),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 
+use mayfly_catalog::Promise;
 use mayfly_types::config::Config;
 use mayfly_types::{Code, Error, Mib, OrgId, Quota, Result, Shape};
 use mayfly_util::lock;
@@ -41,7 +42,8 @@ impl Promised {
     }
 }
 
-/// Checks that the host has room for a sandbox beside what has been `promised`.
+/// Checks that the host has room for a sandbox beside what has been `promised`. What is left of the disk's budget is
+/// for the disk's own account to check.
 ///
 /// A size that could never fit is the caller's mistake; one that does not fit now is worth trying again.
 pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> Result<()> {
@@ -57,8 +59,6 @@ pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> R
         format!("all {} network slots are in use", room.slots)
     } else if after.memory > memory {
         format!("too little is left of the {memory} of memory that may be promised")
-    } else if after.disk > disk {
-        format!("too little is left of the {disk} of disk that may be promised")
     } else if room.memory_available < config.reserve_memory_mb {
         format!("only {} of memory is available, less than the reserve", room.memory_available)
     } else if room.disk_available <= config.reserve_disk_mb {
@@ -117,8 +117,20 @@ struct Accounts {
 #[derive(Default)]
 pub struct Admission(Mutex<Accounts>);
 
-/// A sandbox's share, given back when this is dropped.
+/// All that a sandbox has been promised, which is given back when this is dropped.
 pub struct Ticket {
+    _share: Share,
+    _disk: Promise,
+}
+
+impl Ticket {
+    pub fn new(share: Share, disk: Promise) -> Self {
+        Self { _share: share, _disk: disk }
+    }
+}
+
+/// A sandbox's part of what an [`Admission`] counts.
+pub struct Share {
     admission: Arc<Admission>,
     org: OrgId,
     shape: Shape,
@@ -139,17 +151,17 @@ impl Admission {
         org: &OrgId,
         shape: Shape,
         fits: impl FnOnce(Promised, Promised) -> Result<(), Error>,
-    ) -> Result<Ticket> {
+    ) -> Result<Share> {
         let Accounts { host, orgs } = &mut *lock(&self.0);
         let held = orgs.entry(org.clone()).or_default();
         fits(*host, *held)?;
         *host = host.plus(shape);
         *held = held.plus(shape);
-        Ok(Ticket { admission: self.clone(), org: org.clone(), shape })
+        Ok(Share { admission: self.clone(), org: org.clone(), shape })
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Share {
     fn drop(&mut self) {
         let mut accounts = lock(&self.admission.0);
         accounts.host = accounts.host.minus(self.shape);
@@ -173,7 +185,7 @@ mod tests {
         disk_available: Mib(50_000),
     };
 
-    fn admit(admission: &Arc<Admission>, room: Room, shape: Shape) -> Result<Ticket> {
+    fn admit(admission: &Arc<Admission>, room: Room, shape: Shape) -> Result<Share> {
         let config = Config::default();
         admission.admit(&OrgId::system(), shape, |promised, _| check(&config, room, promised, shape))
     }

@@ -171,6 +171,7 @@ impl Draft {
             in_memory: false,
             lease: None,
             wakes_cold: false,
+            stall: None,
         };
         Ok(Self { sandbox, environment })
     }

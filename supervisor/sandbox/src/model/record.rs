@@ -24,7 +24,7 @@ pub struct Record {
     pub variables: Option<Sealed>,
     /// The name of the stored reply to the sandbox's create, once there is one.
     pub reply: Option<String>,
-    /// This is `None` until the create has finished, and while the sandbox is hibernated.
+    /// This is `None` until the create has finished, and while the sandbox is hibernated in the store.
     pub origin: Option<Origin>,
     pub paused: Option<Paused>,
     pub woken: Option<Woken>,
@@ -100,6 +100,14 @@ impl Record {
 
     /// Gives the status that the ledger has for a sandbox that has not ended.
     pub fn status(&self) -> Status {
-        if self.paused.is_some() { Status::Paused } else { self.sandbox.status }
+        match self.sandbox.status {
+            Status::Running if self.paused.is_some() => Status::Paused,
+            status => status,
+        }
+    }
+
+    /// Tells whether the sandbox is hibernated, but its disk is still in its last machine's directory, and not in the store.
+    pub fn has_disk_in_place(&self) -> bool {
+        self.sandbox.status == Status::Hibernated && self.origin.is_some()
     }
 }

@@ -11,17 +11,24 @@ pub struct Evidence {
     pub is_in_unanswered_tree: bool,
     pub host_has_rebooted: bool,
     pub vmm_is_running: bool,
+    /// Whether the supervisor that last ran in the sandbox's boot of the host set out to hibernate it, and then stopped.
+    pub was_left_at_stop: bool,
+    /// Whether its last machine's disk is still on record, and on the host.
+    pub has_disk: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fate {
     IsAdopted,
     StaysHibernated,
+    /// Its guest is gone, but it is hibernated with its disk in place, and will boot from that.
+    KeepsDisk,
     Ends(Reason),
 }
 
 impl Fate {
     pub fn of(sandbox: &Sandbox, evidence: Evidence) -> Self {
+        let has_no_guest = evidence.host_has_rebooted || !evidence.vmm_is_running;
         if let Some(reason) = evidence.recorded_ending {
             Self::Ends(reason)
         } else if let Some(purpose) = &sandbox.purpose {
@@ -30,6 +37,8 @@ impl Fate {
             Self::Ends(Reason::CreateInterrupted)
         } else if sandbox.status == Status::Hibernated {
             Self::StaysHibernated
+        } else if sandbox.persistent && evidence.was_left_at_stop && evidence.has_disk && has_no_guest {
+            Self::KeepsDisk
         } else if evidence.host_has_rebooted {
             Self::Ends(Reason::HostRebooted)
         } else if !evidence.vmm_is_running {
@@ -78,6 +87,18 @@ mod tests {
 
         assert_eq!(Fate::of(&hibernated, rebooted), Fate::StaysHibernated);
         assert_eq!(Fate::of(&hibernated, expired), Fate::Ends(Reason::Expired));
+    }
+
+    #[test]
+    fn only_a_persistent_sandbox_that_a_stop_could_not_hibernate_keeps_its_disk() {
+        let persistent = Sandbox { persistent: true, ..sandbox(Status::Running) };
+        let rebooted = Evidence { host_has_rebooted: true, has_disk: true, ..Evidence::default() };
+        let left = Evidence { was_left_at_stop: true, ..rebooted };
+        assert_eq!(Fate::of(&persistent, left), Fate::KeepsDisk);
+        assert_eq!(Fate::of(&persistent, rebooted), Fate::Ends(Reason::HostRebooted));
+        assert_eq!(Fate::of(&sandbox(Status::Running), left), Fate::Ends(Reason::HostRebooted));
+        let still_runs = Evidence { host_has_rebooted: false, vmm_is_running: true, ..left };
+        assert_eq!(Fate::of(&persistent, still_runs), Fate::IsAdopted);
     }
 
     #[test]

@@ -47,6 +47,8 @@ pub enum RequestKind {
     Run,
     Pause,
     Hibernate,
+    /// To put in the store the disk of a sandbox that was hibernated with its disk in place.
+    StoreDisk,
     Capture,
     Quiesce,
 }
@@ -76,6 +78,8 @@ pub enum Event {
     CallEnded,
     SetTtl(Duration),
     SetPersistent(bool),
+    /// Whether the guest is stalled with writes to a volume that it may not have flushed. Idleness does not end it then.
+    SetHoldsUnflushed(bool),
     /// The time has passed `StateMachine::next_tick_at`, or may have.
     Tick,
     /// An attempt at disposal has finished. It was `clean` if nothing survived.
@@ -105,6 +109,7 @@ pub struct StateMachine {
     active_at: Timestamp,
     ttl: Duration,
     is_persistent: bool,
+    holds_unflushed: bool,
     lease: Option<Lease>,
     /// When a hibernation that failed is worth trying again.
     not_before: Timestamp,
@@ -142,6 +147,7 @@ impl StateMachine {
             active_at,
             ttl,
             is_persistent: false,
+            holds_unflushed: false,
             lease: None,
             not_before: Timestamp::MIN,
             expires_at,
@@ -202,14 +208,15 @@ impl StateMachine {
             }
             (Phase::Running | Phase::Paused | Phase::Hibernated, Some(_), _) => Decision::Wait,
             (Phase::Running | Phase::Paused | Phase::Hibernated, _, RequestKind::Change)
-            | (Phase::Running, _, RequestKind::Run)
-            | (Phase::Paused, _, RequestKind::Pause)
+            | (Phase::Running, _, RequestKind::Run | RequestKind::StoreDisk)
+            | (Phase::Paused, _, RequestKind::Pause | RequestKind::StoreDisk)
             | (Phase::Hibernated, _, RequestKind::Hibernate | RequestKind::Quiesce) => Decision::Now,
             (Phase::Running, _, RequestKind::Pause) => Decision::Start(Task::Pause),
             (Phase::Paused, _, RequestKind::Run) => Decision::Start(Task::Resume),
             (Phase::Running | Phase::Paused, _, RequestKind::Hibernate) => Decision::Start(Task::Hibernate),
             (Phase::Running | Phase::Paused, _, RequestKind::Capture) => Decision::Start(Task::Capture),
             (Phase::Running | Phase::Paused, _, RequestKind::Quiesce) => Decision::Start(Task::Quiesce),
+            (Phase::Hibernated, _, RequestKind::StoreDisk) => Decision::Start(Task::Hibernate),
             (Phase::Hibernated, _, RequestKind::Run) => Decision::Start(Task::Wake),
             (Phase::Hibernated, _, RequestKind::Call | RequestKind::Capture)
                 if self.lease.is_some_and(|lease| !lease.wakes_on_use) =>
@@ -230,7 +237,7 @@ impl StateMachine {
 
     fn idle_deadline(&self) -> Option<Timestamp> {
         let can_idle = matches!(self.phase, Phase::Running | Phase::Paused) && self.task.is_none();
-        if !can_idle {
+        if !can_idle || self.holds_unflushed {
             return None;
         }
         let at = after(self.idle_since()?, self.ttl);
@@ -269,6 +276,13 @@ impl StateMachine {
                 self.active_at = now;
             }
             Event::SetPersistent(is_persistent) => self.is_persistent = is_persistent,
+            Event::SetHoldsUnflushed(holds_unflushed) => {
+                // The guest gets time to write what it held.
+                if self.holds_unflushed && !holds_unflushed {
+                    self.active_at = now;
+                }
+                self.holds_unflushed = holds_unflushed;
+            }
             Event::Released { clean } => self.released(clean, now),
         }
         None

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use mayfly_catalog::Pressure;
 use mayfly_types::config::Pooling;
 use mayfly_types::{Mib, OrgId, Pooled, Shape};
 use mayfly_util::lock;
@@ -16,7 +17,7 @@ use crate::host::context::Host;
 use crate::host::tasks::Tasks;
 use crate::images::library::Images;
 use crate::machine::job;
-use crate::model::admission::{self, Promised};
+use crate::model::admission::Promised;
 use crate::model::demand::{self, Demand};
 use crate::pool::spare::{Pattern, Spare};
 
@@ -108,14 +109,16 @@ impl Pools {
     }
 
     /// Tells whether a sandbox of this shape would fit if the spares were sandboxes too, with twice the reserve of
-    /// memory free.
+    /// memory and of disk free.
     pub fn have_room_beside(&self, shape: Shape) -> bool {
         let config = &self.host.config;
         let promised = self.promised_with_spares();
         let Ok(room) = self.capacity.room() else { return false };
 
         let wanted_free = Mib(config.reserve_memory_mb.0.saturating_mul(2));
-        room.memory_available >= wanted_free && admission::check(config, room, promised, shape).is_ok()
+        room.memory_available >= wanted_free
+            && self.host.disk_pressure.now() == Pressure::Ample
+            && self.capacity.require_room(promised, shape).is_ok()
     }
 
     fn promised_with_spares(&self) -> Promised {

@@ -160,5 +160,5 @@ async fn warm_up(host: &Host, machine: &Machine) -> anyhow::Result<()> {
     if let Err(error) = meter::read_guest(machine, host.now()).await {
         tracing::debug!("a spare is slow to give its figures: {error:#}");
     }
-    machine.vm.park().await
+    machine.processors.park().await
 }

@@ -1,13 +1,16 @@
 //! The methods of [`Sandboxes`] that lead into a guest. They find the sandbox, and the layer `guest` does the rest.
 
+use std::sync::Arc;
+
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{CodeContext, CreateCodeContext, Drift, OrgId, Result, SandboxId, Status, Visibility};
 
 use crate::guest::access::Access;
 use crate::guest::drift;
-use crate::guest::tunnel::Tunnel;
+use crate::guest::tunnel::{self, Tunnel};
 use crate::instance::console::Console;
+use crate::instance::handle::SandboxHandle;
 use crate::model::filter::no_such_sandbox;
 use crate::service::front::Sandboxes;
 
@@ -34,12 +37,23 @@ impl Sandboxes {
         Ok((handle.org.clone(), previews))
     }
 
+    /// Connects to a port in a sandbox's guest.
+    pub async fn connect(&self, caller: &Caller, id: &SandboxId, port: u16) -> Result<Tunnel> {
+        let handle = self.find(caller, id).await?;
+        self.open_tunnel(&handle, port, Act::by(caller, self.host.now())).await
+    }
+
     /// Connects a preview's visitor to a port. The caller must have checked that the visitor may enter.
     pub async fn visit(&self, id: &SandboxId, port: u16) -> Result<Tunnel> {
         let handle = self.registry.get(id).ok_or_else(|| no_such_sandbox(id))?;
+        self.open_tunnel(&handle, port, Act::by_supervisor(handle.org.clone(), self.host.now())).await
+    }
+
+    /// A connection that waits for its turn is not counted among the sandbox's calls.
+    async fn open_tunnel(&self, handle: &Arc<SandboxHandle>, port: u16, act: Act) -> Result<Tunnel> {
+        let turn = tunnel::await_turn(handle, port).await?;
         let activity = handle.begin_call().await?;
-        let act = Act::by_supervisor(handle.org.clone(), self.host.now());
-        Access::new(activity, self.host.ledger.clone(), act).connect(port).await
+        Access::new(activity, self.host.ledger.clone(), act).connect_in_turn(port, turn).await
     }
 
     /// Finds what a sandbox holds that its template does not.
@@ -54,7 +68,7 @@ impl Sandboxes {
         let environment = self.host.environment_of(&record).await?;
         let variables = self.host.site.env_with(environment.variables);
 
-        let server = access.start_ssh_server(&variables).await?;
+        let server = access.outlasting_pauses().start_ssh_server(&variables).await?;
         let closing = self.access(caller, id).await?;
         Ok(server.into_tunnel(closing))
     }

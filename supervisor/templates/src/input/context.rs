@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use mayfly_catalog::Catalog;
+use mayfly_catalog::{Catalog, UploadShare};
 use mayfly_chunks::Digest;
-use mayfly_types::{CONTEXT_PART, Code, Error, IMAGE_PART, Result, limits};
-use mayfly_util::run_blocking;
+use mayfly_types::{ByteCount, CONTEXT_PART, Code, Error, IMAGE_PART, OrgId, Result, limits};
+use mayfly_util::{lock, run_blocking};
 use sha2::{Digest as _, Sha256};
 
 const BLOCK: u64 = 512;
@@ -24,6 +24,7 @@ pub struct Spool {
     pub file: Arc<File>,
     pub bytes: u64,
     pub digest: Digest,
+    _share: Arc<Mutex<UploadShare>>,
 }
 
 impl Spool {
@@ -45,10 +46,10 @@ pub fn trim(file: &File, bytes: u64) -> Result<()> {
     Ok(file.set_len(bytes.next_multiple_of(PADDING) + PADDING)?)
 }
 
-/// A file that a guest may fill.
+/// A file that a guest may fill. It is smaller than a build's limit only on a host that could not promise so much.
 pub fn blank(catalog: &Catalog) -> Result<Arc<File>> {
     let file = catalog.store.scratch()?;
-    trim(&file, limits::BUILD_BYTES)?;
+    trim(&file, catalog.disk.modest_size(ByteCount(limits::BUILD_BYTES).whole_mib())?.bytes().0)?;
     Ok(Arc::new(file))
 }
 
@@ -59,7 +60,7 @@ async fn write(file: &Arc<File>, at: u64, bytes: Bytes) -> Result<()> {
 
 /// Gives the size, the digest, and the first four bytes.
 async fn receive(
-    catalog: &Catalog,
+    share: &Mutex<UploadShare>,
     file: &Arc<File>,
     at: u64,
     pieces: impl Stream<Item = Result<Bytes>>,
@@ -73,7 +74,7 @@ async fn receive(
         if at + size + length > limits::BUILD_BYTES {
             return Err(Code::TooLarge.with(format!("the upload is over the limit of {} bytes", limits::BUILD_BYTES)));
         }
-        catalog.require_disk()?;
+        lock(share).grow(ByteCount(length))?;
         hash.update(&piece);
         start.extend(piece.iter().take(4 - start.len()));
         write(file, at + size, piece).await?;
@@ -88,6 +89,7 @@ struct Loose {
     bytes: u64,
     /// The digest of each name, with that of its content. The order of the uploads then does not matter.
     digests: BTreeMap<Digest, Digest>,
+    share: Arc<Mutex<UploadShare>>,
 }
 
 /// Gives all that a tar has ahead of a file's content. Its length does not depend on the size or the mode.
@@ -107,21 +109,23 @@ fn headers(path: &str, size: u64, mode: u32) -> Result<Bytes> {
 /// The files of a build's form.
 pub struct Uploads {
     catalog: Arc<Catalog>,
+    org: OrgId,
     loose: Option<Loose>,
     tar: Option<Spool>,
     pub(crate) image: Option<Spool>,
 }
 
 impl Uploads {
-    pub(crate) fn new(catalog: Arc<Catalog>) -> Self {
-        Self { catalog, loose: None, tar: None, image: None }
+    pub(crate) fn new(catalog: Arc<Catalog>, org: OrgId) -> Self {
+        Self { catalog, org, loose: None, tar: None, image: None }
     }
 
     pub async fn spool(&self, pieces: impl Stream<Item = Result<Bytes>>) -> Result<Spool> {
         let file = Arc::new(self.catalog.store.scratch()?);
-        let (bytes, digest, _) = receive(&self.catalog, &file, 0, pieces).await?;
+        let share = Arc::new(Mutex::new(self.catalog.disk.begin_upload(&self.org)));
+        let (bytes, digest, _) = receive(&share, &file, 0, pieces).await?;
         trim(&file, bytes)?;
-        Ok(Spool { file, bytes, digest })
+        Ok(Spool { file, bytes, digest, _share: share })
     }
 
     pub async fn add(&mut self, name: &str, pieces: impl Stream<Item = Result<Bytes>>) -> Result<()> {
@@ -146,12 +150,13 @@ impl Uploads {
             Some(loose) => loose,
             none => {
                 let file = Arc::new(self.catalog.store.scratch()?);
-                none.insert(Loose { file, bytes: 0, digests: BTreeMap::new() })
+                let share = Arc::new(Mutex::new(self.catalog.disk.begin_upload(&self.org)));
+                none.insert(Loose { file, bytes: 0, digests: BTreeMap::new(), share })
             }
         };
         limits::at_most("the context", loose.digests.len() + 1, limits::CONTEXT_FILES, "files")?;
         let content = loose.bytes + headers(path, 0, 0)?.len() as u64;
-        let (size, digest, start) = receive(&self.catalog, &loose.file, content, pieces).await?;
+        let (size, digest, start) = receive(&loose.share, &loose.file, content, pieces).await?;
         // A form carries no modes.
         let mode = if start.starts_with(b"#!") || start == b"\x7fELF" { 0o755 } else { 0o644 };
         write(&loose.file, loose.bytes, headers(path, size, mode)?).await?;
@@ -168,11 +173,11 @@ impl Uploads {
     pub(crate) fn context(&self) -> Result<Option<Spool>> {
         match (&self.loose, &self.tar) {
             (Some(_), Some(_)) => Err(Error::invalid(format!("give either {CONTEXT_PART} or single files"))),
-            (Some(Loose { file, bytes, digests }), None) => {
+            (Some(Loose { file, bytes, digests, share }), None) => {
                 let add = |hash: Sha256, (name, content)| hash.chain_update(format!("{name}{content}"));
                 let digest = Digest::of(&digests.iter().fold(Sha256::new(), add).finalize());
                 trim(file, *bytes)?;
-                Ok(Some(Spool { file: file.clone(), bytes: *bytes, digest }))
+                Ok(Some(Spool { file: file.clone(), bytes: *bytes, digest, _share: share.clone() }))
             }
             (None, tar) => Ok(tar.clone()),
         }

@@ -148,7 +148,7 @@ impl Templates {
 
     fn enqueue(&self, order: &Order, build: Build) -> Result<Enqueued> {
         self.sandboxes.require_open()?;
-        self.host.catalog.require_disk()?;
+        self.host.catalog.disk.require_any_room()?;
         let log = Log::new(&order.secrets).map_err(Error::internal)?;
         let mut all = lock(&self.live);
         let own = all.values().filter(|live| live.org == order.caller.org.id && !live.cancel.is_cancelled());
@@ -288,7 +288,7 @@ impl Templates {
     /// Lists an organization's builds, newest first.
     pub async fn builds(&self, caller: &Caller) -> Result<Vec<Build>> {
         let org = caller.org.id.clone();
-        let all = self.host.ledger.read(move |db| builds::all(db, &org)).await?;
+        let all = self.host.ledger.read_for(&caller.org.id, move |db| builds::all(db, &org)).await?;
         Ok(all.into_iter().map(|build| self.up_to_date(&caller.org.id, build)).collect())
     }
 

@@ -42,8 +42,8 @@ fn dockerfile(form: &BuildTemplate, uploads: &Uploads) -> Result<Dockerfile> {
 
 impl Templates {
     /// Begins the files of one build.
-    pub fn uploads(&self) -> Uploads {
-        Uploads::new(self.host.catalog.clone())
+    pub fn uploads(&self, caller: &Caller) -> Uploads {
+        Uploads::new(self.host.catalog.clone(), caller.org.id.clone())
     }
 
     pub async fn build_template(

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::http::HeaderMap;
 use futures_util::future::join_all;
 use mayfly_tenancy::{Caller, Need};
-use mayfly_types::{Code, Delivery, Error, Repo, Result, SandboxFilter, Snapshots, Source, Status};
+use mayfly_types::{Code, Delivery, Error, OrgId, Repo, Result, SandboxFilter, Snapshots, Source, Status, limits};
+use mayfly_util::run_blocking;
 use ring::hmac;
 use serde_json::Value;
 
 use crate::input::git;
 use crate::service::templates::Templates;
+
+const SIGNATURE_HEADERS: [&str; 2] = ["x-hub-signature-256", "x-gitea-signature"];
 
 #[derive(Debug, PartialEq)]
 enum Event {
@@ -31,7 +35,7 @@ fn header<'a>(headers: &'a HeaderMap, names: &[&str]) -> Option<&'a str> {
 
 fn is_authentic(headers: &HeaderMap, body: &[u8], secret: &str) -> bool {
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    match header(headers, &["x-hub-signature-256", "x-gitea-signature"]) {
+    match header(headers, &SIGNATURE_HEADERS) {
         Some(signature) => {
             hex::decode(signature.trim_start_matches("sha256=")).is_ok_and(|tag| hmac::verify(&key, body, &tag).is_ok())
         }
@@ -40,6 +44,15 @@ fn is_authentic(headers: &HeaderMap, body: &[u8], secret: &str) -> bool {
             hmac::verify(&key, token.as_bytes(), hmac::sign(&key, secret.as_bytes()).as_ref()).is_ok()
         }),
     }
+}
+
+/// Gives the JSON in a body that is signed with `secret`.
+fn signed_json(headers: &HeaderMap, body: Vec<u8>, secret: &str) -> Option<Vec<u8>> {
+    // A forge's default may be a form with one field. GitHub then signs the form, and Gitea the field.
+    let form = body.starts_with(b"payload=").then(|| serde_html_form::from_bytes::<Form>(&body).ok()).flatten();
+    let field = form.map(|form| form.payload.into_bytes());
+    let is_signed = field.iter().chain([&body]).any(|signed| is_authentic(headers, signed, secret));
+    is_signed.then(|| field.unwrap_or(body))
 }
 
 /// Reads a payload, or gives `None` if it lacks what its kind of event has.
@@ -92,26 +105,46 @@ fn ignored(why: &str) -> Result<Delivery> {
 }
 
 impl Templates {
-    /// `body` is not read unless there is such a webhook.
-    pub async fn deliver(
-        self: &Arc<Self>,
-        id: String,
-        headers: &HeaderMap,
-        body: impl Future<Output = Result<Vec<u8>>>,
-    ) -> Result<Delivery> {
-        let (repository, secrets) = self.open_hook(id).await?;
-        let body = body.await?;
-        // A forge's default may be a form with one field. GitHub then signs the form, and Gitea the field.
-        let form = body.starts_with(b"payload=").then(|| serde_html_form::from_bytes::<Form>(&body).ok()).flatten();
-        let json = form.as_ref().map_or(&body[..], |form| form.payload.as_bytes());
-        if ![&body[..], json].iter().any(|signed| is_authentic(headers, signed, &secrets.webhook)) {
-            return Err(Code::Unauthorized.with("the webhook is not signed with the repository's secret"));
+    /// Reads a webhook's body, and gives its JSON if it is signed with `secret`.
+    ///
+    /// Anybody can send one, so it is refused unread where its headers allow that, and is held within `org`'s share.
+    async fn read_signed(&self, org: &OrgId, headers: &HeaderMap, body: Body, secret: &str) -> Result<Vec<u8>> {
+        let refusal = || Code::Unauthorized.with("the webhook is not signed with the repository's secret");
+        if header(headers, &SIGNATURE_HEADERS).is_none() && !is_authentic(headers, &[], secret) {
+            return Err(refusal());
         }
-        let lapsed =
-            |_| Code::Forbidden.with("the key that last changed the repository is no longer valid: change it again");
+
+        let mut share = self.unchecked_hooks.begin(org);
+        let admit = |bytes| {
+            if share.grow(bytes as u64, limits::UNCHECKED_WEBHOOK_BYTES) {
+                return Ok(());
+            }
+            Err(Code::TooManyCalls.with("too much of the organization's webhooks is waiting to be checked"))
+        };
+        let body = mayfly_body::whole_if_admitted(body, limits::WEBHOOK_BYTES, admit).await?;
+
+        let headers = headers.clone();
+        let secret = secret.to_owned();
+        run_blocking(move || {
+            let _share = share;
+            signed_json(&headers, body, &secret).ok_or_else(refusal)
+        })
+        .await
+    }
+
+    /// `body` is not read unless there is such a webhook.
+    pub async fn deliver(self: &Arc<Self>, id: String, headers: &HeaderMap, body: Body) -> Result<Delivery> {
+        let (repository, secrets) = self.open_hook(id).await?;
+        let json = self.read_signed(&repository.org, headers, body, &secrets.webhook).await?;
+        let lapsed = |error: Error| match error.code {
+            Code::Unauthorized => {
+                Code::Forbidden.with("the key that last changed the repository is no longer valid: change it again")
+            }
+            _ => error,
+        };
         let caller = self.tenancy.caller(repository.key.clone()).await.map_err(lapsed)?;
         caller.require(Need::Manage)?;
-        let payload = serde_json::from_slice(json).map_err(|error| Error::invalid(format!("the payload: {error}")))?;
+        let payload = serde_json::from_slice(&json).map_err(|error| Error::invalid(format!("the payload: {error}")))?;
         let kind = header(headers, &["x-gitea-event", "x-github-event", "x-gitlab-event"]).unwrap_or_default();
         let Repo { id, url, branches, prebuild_forks, .. } = repository.shown.clone();
         match event(kind, &payload)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use mayfly_sandbox::Sandboxes;
 use mayfly_tenancy::Tenancy;
 use mayfly_types::Result;
-use mayfly_util::KeyedMutex;
+use mayfly_util::{KeyedMutex, Shares};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -25,6 +25,8 @@ pub struct Templates {
     /// An organization's builds run one at a time, since they share its layer cache.
     pub(super) lock_per_org: KeyedMutex,
     pub(super) fetch_permits: Arc<FetchPermits>,
+    /// The bytes of webhooks whose signatures have yet to be checked.
+    pub(super) unchecked_hooks: Shares,
     pub(super) tasks: TaskTracker,
     pub(super) stopping: CancellationToken,
 }
@@ -41,6 +43,7 @@ impl Templates {
             live: Mutex::default(),
             lock_per_org: KeyedMutex::default(),
             fetch_permits: Arc::default(),
+            unchecked_hooks: Shares::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }))

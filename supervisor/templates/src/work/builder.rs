@@ -27,6 +27,8 @@ pub const UNPACK: &str = r#"mkdir -p "$2" && tar --extract --no-same-owner --fil
 /// The volume that holds an organization's layers and cache mounts.
 const CACHE: &str = "mayfly-build-cache";
 const CACHE_SIZE: Mib = Mib(32_768);
+/// A host that cannot promise even this builds without the cache.
+const LEAST_CACHE_SIZE: Mib = Mib(4096);
 const STORAGE: &str = "/var/lib/containers";
 const AUTHORITIES: &str = "/run/mayfly-ca.crt";
 const AUTHORITY_VARIABLES: [&str; 6] =
@@ -129,13 +131,15 @@ async fn cache(job: &Job) -> Result<()> {
         Err(error) if error.code == Code::NotFound && caller.org.quota.storage_mb.is_none() => {
             let volume = CreateVolume {
                 name: CACHE.into(),
-                size_mb: Some(CACHE_SIZE),
+                size_mb: Some(job.host.catalog.disk.modest_size(CACHE_SIZE)?.max(LEAST_CACHE_SIZE)),
                 from_volume: None,
                 owner: None,
                 expires_at: None,
             };
             let allowance = sandboxes.allowance(&caller.org);
             let idempotency_key = Default::default();
+            // This is a reason to build without the cache, and no fault of the build.
+            job.host.catalog.disk.require_promisable(LEAST_CACHE_SIZE)?;
             job.host
                 .catalog
                 .create_volume(caller, volume, allowance, sandboxes.clone(), idempotency_key)
@@ -321,7 +325,7 @@ impl<'a> Builder<'a> {
         self.script("make the root filesystem", EXPORT, &[image, &drive]).await?;
         self.job.close().await;
         let written = ByteCount(self.output.metadata()?.blocks() * 512);
-        self.job.host.catalog.require_room(written)?;
+        let _room = self.job.host.catalog.disk.claim(written)?;
         let output = self.output;
         let hold = self.job.hold().clone();
         let store = move || {

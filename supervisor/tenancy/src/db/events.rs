@@ -5,6 +5,9 @@ use mayfly_ledger::{Connection, Json, Result, Time, change, rows};
 use mayfly_types::{Event, KeyId, OrgId};
 use serde_json::Value;
 
+/// The most events that are read from the ledger at once.
+pub const PAGE: u32 = 100;
+
 pub struct NewEvent<'a> {
     pub org: &'a OrgId,
     pub at: Timestamp,
@@ -24,11 +27,17 @@ pub fn insert(db: &Connection, event: NewEvent<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Gives up to `most` of an organization's events that follow the one with the id `after`, in order.
-pub fn page(db: &Connection, org: &OrgId, after: u64, most: u32) -> Result<Vec<Event>> {
+/// Gives the id of an organization's newest event, or 0 if it has had none.
+pub fn newest_id(db: &Connection, org: &OrgId) -> Result<u64> {
+    let found: Vec<i64> = rows(db, "SELECT events FROM orgs WHERE id = ?", [org.as_str()], |row| row.get(0))?;
+    Ok(found.first().map_or(0, |id| *id as u64))
+}
+
+/// Gives a page of an organization's events that follow the one with the id `after`, in order.
+pub fn page(db: &Connection, org: &OrgId, after: u64) -> Result<Vec<Event>> {
     let sql = "SELECT * FROM events WHERE org = ? AND id > ? ORDER BY id LIMIT ?";
     let after = i64::try_from(after).unwrap_or(i64::MAX);
-    rows(db, sql, (org.as_str(), after, most), read_row)
+    rows(db, sql, (org.as_str(), after, PAGE), read_row)
 }
 
 /// Deletes up to `most` events from before `cutoff`, and tells whether there were any.

@@ -76,9 +76,33 @@ pub fn by_hash(db: &Connection, hash: [u8; 32]) -> Result<Option<Key>> {
     Ok(rows(db, "SELECT * FROM keys WHERE hash = ?", [hash], read_row)?.pop())
 }
 
-/// Gives all of an organization's keys, oldest first.
-pub fn of_org(db: &Connection, org: &OrgId) -> Result<Vec<Key>> {
-    rows(db, "SELECT * FROM keys WHERE org = ? ORDER BY created_at, id", [org.as_str()], read_row)
+/// Gives up to `most` of an organization's keys that were made after the key `after`, oldest first.
+pub fn of_org(db: &Connection, org: &OrgId, after: Option<&Key>, most: usize) -> Result<Vec<Key>> {
+    let sql = "SELECT * FROM keys WHERE org = ? AND (created_at, id) > (?, ?) ORDER BY created_at, id LIMIT ?";
+    let created_at = after.map_or(Timestamp::MIN, |key| key.created_at);
+    let id = after.map_or("", |key| key.id.as_str());
+    rows(db, sql, (org.as_str(), Time(created_at), id, i64::try_from(most).unwrap_or(i64::MAX)), read_row)
+}
+
+/// Deletes up to `most` keys that were revoked or expired before `cutoff`, or that are not among the `kept` of their
+/// organization that died last. Tells whether there were any.
+///
+/// The operator's keys of the name `spared` stay.
+pub fn expire(
+    db: &Connection,
+    cutoff: Timestamp,
+    now: Timestamp,
+    kept: usize,
+    spared: &str,
+    most: u32,
+) -> Result<bool> {
+    let sql = "WITH dead AS (
+                   SELECT id, org, coalesce(revoked_at, expires_at) AS died_at FROM keys
+                   WHERE sandbox IS NULL AND (revoked_at NOT NULL OR expires_at <= ?)
+                     AND NOT (name = ? AND org IN (SELECT id FROM orgs WHERE operator))),
+               ranked AS (SELECT *, row_number() OVER (PARTITION BY org ORDER BY died_at DESC) AS place FROM dead)
+               DELETE FROM keys WHERE id IN (SELECT id FROM ranked WHERE died_at < ? OR place > ? LIMIT ?)";
+    change(db, sql, (Time(now), spared, Time(cutoff), kept as i64, most))
 }
 
 /// Counts the valid keys of one sandbox. Without a sandbox, it counts those of the organization itself.

@@ -1,6 +1,7 @@
 //! The log of who did what. An event commits together with the change that it tells of, and is never altered.
 
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::stream::{self, PollNext};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use mayfly_ledger::{Connection, Ledger, Result};
 use mayfly_types::{Error, Event, KeyId, OrgId};
@@ -9,10 +10,8 @@ use tokio::sync::watch;
 
 use crate::db::events::{self, NewEvent};
 use crate::model::caller::Caller;
+use crate::service::feeds::Latest;
 use crate::service::tenancy::Tenancy;
-
-/// The most events that are read from the ledger at once.
-const PAGE: u32 = 500;
 
 /// Who is acting, for which organization, and when.
 #[derive(Debug, Clone)]
@@ -46,29 +45,43 @@ impl Act {
 /// A reader's place in an organization's log.
 struct Cursor {
     ledger: Ledger,
-    commits: watch::Receiver<()>,
     org: OrgId,
     after: u64,
     subject: Option<String>,
-    follow: bool,
+    /// Without a feed, the reader stops at the end of the log.
+    feed: Option<watch::Receiver<Latest>>,
 }
 
 impl Cursor {
-    /// Gives the next events, of which there may be none yet, or `None` at the end.
+    fn into_stream(self) -> impl Stream<Item = Result<Event, Error>> {
+        let pages = stream::try_unfold(self, |mut cursor| async move {
+            let Some(mut page) = cursor.next_page().await? else { return Ok::<_, Error>(None) };
+            if let Some(subject) = &cursor.subject {
+                page.retain(|event| event.subject == *subject);
+            }
+            Ok(Some((stream::iter(page.into_iter().map(Ok)), cursor)))
+        });
+        pages.try_flatten()
+    }
+
+    /// Gives the next events, or `None` at the end.
     async fn next_page(&mut self) -> Result<Option<Vec<Event>>, Error> {
-        // This comes before the read, so that no commit after the read is missed.
-        self.commits.mark_unchanged();
-        let org = self.org.clone();
         let after = self.after;
-        let mut page = self.ledger.read(move |db| events::page(db, &org, after, PAGE)).await?;
-        let Some(last) = page.last() else {
-            let may_have_more = self.follow && self.commits.changed().await.is_ok();
-            return Ok(may_have_more.then(Vec::new));
-        };
-        self.after = last.id;
-        if let Some(subject) = &self.subject {
-            page.retain(|event| event.subject == *subject);
+        let mut newest = None;
+        if let Some(feed) = &mut self.feed {
+            let latest = feed.wait_for(|latest| latest.newest > after).await.map_err(Error::internal)?;
+            if latest.events.first().is_some_and(|first| first.id <= after + 1) {
+                self.after = latest.newest;
+                return Ok(Some(latest.events.iter().filter(|event| event.id > after).cloned().collect()));
+            }
+            newest = Some(latest.newest);
         }
+
+        let org = self.org.clone();
+        let page = self.ledger.read_for(&self.org, move |db| events::page(db, &org, after)).await?;
+        // A follower finds no page if the events up to the newest have been deleted for their age.
+        let Some(reached) = page.last().map(|last| last.id).or(newest) else { return Ok(None) };
+        self.after = reached;
         Ok(Some(page))
     }
 }
@@ -87,21 +100,27 @@ impl Tenancy {
         Ok(())
     }
 
-    /// Streams an organization's events after `after`, in order. With `follow`, the stream never ends.
+    /// Streams an organization's events after `after`, in order, up to the newest.
     pub fn events(
         &self,
         org: OrgId,
         after: u64,
         subject: Option<String>,
-        follow: bool,
     ) -> impl Stream<Item = Result<Event, Error>> + use<> {
-        let cursor =
-            Cursor { ledger: self.ledger.clone(), commits: self.ledger.commits(), org, after, subject, follow };
-        let pages = stream::try_unfold(cursor, |mut cursor| async move {
-            let Some(page) = cursor.next_page().await? else { return Ok::<_, Error>(None) };
-            let events = stream::iter(page.into_iter().map(Ok));
-            Ok(Some((events, cursor)))
-        });
-        pages.try_flatten()
+        Cursor { ledger: self.ledger.clone(), org, after, subject, feed: None }.into_stream()
+    }
+
+    /// Streams an organization's events after `after` as they come. The stream ends in an error when the caller's key does.
+    pub fn follow_events(
+        &self,
+        caller: &Caller,
+        org: OrgId,
+        after: u64,
+        subject: Option<String>,
+    ) -> Result<impl Stream<Item = Result<Event, Error>> + use<>, Error> {
+        let feed = Some(self.feeds.follow(&org)?);
+        let events = Cursor { ledger: self.ledger.clone(), org, after, subject, feed }.into_stream();
+        let key_ended = stream::once(self.key_ended(&caller.key)).map(Err);
+        Ok(stream::select_with_strategy(key_ended, events, |_: &mut ()| PollNext::Left))
     }
 }

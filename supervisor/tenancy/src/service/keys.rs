@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Resource};
 use mayfly_types::{Code, CreateKey, Error, Key, KeyId, NewKey, OrgId, Result, Role, SandboxId, limits, new_secret};
@@ -12,11 +13,13 @@ use crate::db::{keys, orgs};
 use crate::model::caller::{Caller, Need};
 use crate::service::events::Act;
 use crate::service::idempotency::IdempotencyKey;
-use crate::service::sandbox_keys;
 use crate::service::tenancy::Tenancy;
+use crate::service::{client, sandbox_keys};
 
 /// The setting that has the id of the key that [`Tenancy::issue_admin_key`] made last.
 const ISSUED_SETTING: &str = "issued_admin_key";
+/// The name of a key whose hash is in the settings. Its row is never deleted, or the next start would admit it again.
+const CONFIGURED_NAME: &str = "configured";
 
 fn hash(secret: &str) -> [u8; 32] {
     Sha256::digest(secret).into()
@@ -52,14 +55,14 @@ fn add(db: &Connection, act: &Act, key: &Key, hash: [u8; 32]) -> mayfly_ledger::
     act.record_in(db, &key.org, "key.created", key.id.as_str(), detail)
 }
 
-/// Revokes the key that [`Tenancy::issue_admin_key`] made last, if there is one.
-fn revoke_issued(db: &Connection, act: &Act) -> mayfly_ledger::Result<()> {
-    let Some(id) = mayfly_ledger::setting(db, ISSUED_SETTING)? else { return Ok(()) };
-    let Some(operator) = orgs::operator(db)? else { return Ok(()) };
+/// Revokes the key that [`Tenancy::issue_admin_key`] made last, and gives its id if there is one.
+fn revoke_issued(db: &Connection, act: &Act) -> mayfly_ledger::Result<Option<KeyId>> {
+    let Some(id) = mayfly_ledger::setting(db, ISSUED_SETTING)? else { return Ok(None) };
+    let Some(operator) = orgs::operator(db)? else { return Ok(None) };
     if keys::revoke(db, &id, act.at)? {
         act.record_in(db, &operator.id, "key.revoked", &id, json!({}))?;
     }
-    Ok(())
+    Ok(Some(id.into()))
 }
 
 impl Tenancy {
@@ -78,7 +81,7 @@ impl Tenancy {
             return Ok(());
         }
         let act = Act::by_supervisor(OrgId::system(), self.now());
-        let new = self.mint_admin(&act, "configured").await?;
+        let new = self.mint_admin(&act, CONFIGURED_NAME).await?;
         let replaces_issued = replace()?;
         let admit = move |db: &Connection| {
             if replaces_issued {
@@ -96,7 +99,7 @@ impl Tenancy {
         let now = self.now();
         let is_valid =
             |key: &Key| key.role == Role::Admin && key.revoked_at.is_none() && key.expires_at.is_none_or(|at| at > now);
-        Ok(self.keys(&org.id).await?.iter().any(is_valid))
+        Ok(self.keys(&org.id, None, None).await?.iter().any(is_valid))
     }
 
     /// Makes an operator's key, and revokes the last that was made this way. `deliver` stores the secret before it is
@@ -106,11 +109,15 @@ impl Tenancy {
         let new = self.mint_admin(&act, name).await?;
         deliver(&new.key)?;
         let issue = move |db: &Connection| {
-            revoke_issued(db, &act)?;
+            let replaced = revoke_issued(db, &act)?;
             mayfly_ledger::set_setting(db, ISSUED_SETTING, new.record.id.as_str())?;
-            add(db, &act, &new.record, hash(&new.key))
+            add(db, &act, &new.record, hash(&new.key))?;
+            Ok(replaced)
         };
-        Ok(self.ledger.write_even_if_full("key", issue).await?)
+        if let Some(replaced) = self.ledger.write_even_if_full("key", issue).await? {
+            self.revocations.announce(replaced);
+        }
+        Ok(())
     }
 
     /// Finds the caller that an API key stands for, if the key is valid.
@@ -137,15 +144,41 @@ impl Tenancy {
             None => "is unknown, or its sandbox has been destroyed",
             Some(caller) if caller.key.revoked_at.is_some() => "has been revoked",
             Some(caller) if caller.key.expires_at.is_some_and(|at| at <= self.now()) => "has expired",
-            Some(caller) => return Ok(caller),
+            Some(caller) => {
+                client::admit_caller(&caller)?;
+                return Ok(caller);
+            }
         };
         Err(Code::Unauthorized.with(format!("the API key {why}")))
     }
 
-    /// Lists an organization's keys, oldest first.
-    pub async fn keys(&self, org: &OrgId) -> Result<Vec<Key>> {
-        let org = org.clone();
-        Ok(self.ledger.read(move |db| keys::of_org(db, &org)).await?)
+    /// Completes when a key that was valid a moment ago is revoked or expires, with the error for its holder.
+    pub fn key_ended(&self, key: &Key) -> impl Future<Output = Error> + Send + use<> {
+        self.revocations.key_ended(key, self.clock.clone())
+    }
+
+    /// Lists one page of an organization's keys, oldest first.
+    pub async fn keys(&self, org: &OrgId, after: Option<String>, limit: Option<u64>) -> Result<Vec<Key>> {
+        let most = limits::page(limit)?;
+        let owner = org.clone();
+        let read = move |db: &Connection| {
+            let Some(id) = after else { return keys::of_org(db, &owner, None, most) };
+            let last = keys::by_id(db, &id)?.filter(|key| key.org == owner);
+            let last = last.ok_or_else(|| Code::NotFound.with(format!("`after` names no key: {id:.128}")))?;
+            keys::of_org(db, &owner, Some(&last), most)
+        };
+        Ok(self.ledger.read_for(org, read).await?)
+    }
+
+    /// Deletes up to `most` keys that died before `cutoff` or are past their organization's limit, and tells whether there
+    /// were any.
+    pub fn expire_dead_keys(
+        db: &Connection,
+        cutoff: Timestamp,
+        now: Timestamp,
+        most: u32,
+    ) -> mayfly_ledger::Result<bool> {
+        keys::expire(db, cutoff, now, limits::DEAD_KEYS_PER_ORG, CONFIGURED_NAME, most)
     }
 
     pub async fn create_key(
@@ -194,6 +227,14 @@ impl Tenancy {
             }
             Ok(key)
         };
-        Ok(self.ledger.write_even_if_full("revocation", revoke).await?)
+        let ledger = self.ledger.clone();
+        let revocations = self.revocations.clone();
+        // A revocation that commits must be announced, even if its client has left.
+        mayfly_util::detached(async move {
+            let key = ledger.write_even_if_full("revocation", revoke).await?;
+            revocations.announce(key.id.clone());
+            Ok(key)
+        })
+        .await
     }
 }

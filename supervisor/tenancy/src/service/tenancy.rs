@@ -1,21 +1,29 @@
 //! The type behind all that this crate does.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use mayfly_ledger::Ledger;
 use mayfly_ledger::vault::Vault;
 use mayfly_util::{Clock, KeyedMutex};
 
+use crate::service::feeds::Feeds;
+use crate::service::revocations::Revocations;
+
 pub struct Tenancy {
     pub(super) ledger: Ledger,
     pub(super) vault: Vault,
-    clock: Clock,
+    pub(super) clock: Clock,
+    pub(super) feeds: Arc<Feeds>,
+    pub(super) revocations: Revocations,
     /// An idempotency key is locked here while its request is under way.
     pub(super) in_flight: KeyedMutex,
 }
 
 impl Tenancy {
     pub fn new(ledger: Ledger, vault: Vault, clock: Clock) -> Self {
-        Self { ledger, vault, clock, in_flight: KeyedMutex::default() }
+        let feeds = Feeds::new(ledger.clone());
+        Self { ledger, vault, clock, feeds, revocations: Revocations::default(), in_flight: KeyedMutex::default() }
     }
 
     pub(super) fn now(&self) -> Timestamp {

@@ -36,6 +36,14 @@ pub const LISTING_BYTES: usize = 16 << 20;
 pub const PENDING_STDIN_BYTES: usize = 16 << 20;
 pub const CALLS_PER_SANDBOX: u32 = 256;
 pub const TUNNELS_PER_SANDBOX: usize = 128;
+/// How many more connections to a sandbox may wait for one of those to close.
+pub const WAITING_TUNNELS_PER_SANDBOX: usize = 1024;
+/// How many of an organization's clients may follow its events at once.
+pub const FOLLOWERS_PER_ORG: usize = 1024;
+/// How many of an organization's reports may be under way or waiting.
+pub const REPORTS_PER_ORG: usize = 64;
+/// How many of an organization's callbacks are sent at once.
+pub const CALLBACKS_PER_ORG: usize = 16;
 pub const ALLOW_ENTRIES: usize = 256;
 pub const RESOURCES_PER_SANDBOX: usize = 256;
 /// An organization with this many outside resources that fail to be released can register no more.
@@ -47,6 +55,8 @@ pub const HEADERS: usize = 32;
 pub const CALL_BODY_BYTES: usize = 64 * 1024;
 pub const KEYS_PER_SANDBOX: usize = 256;
 pub const KEYS_PER_ORG: usize = 10_000;
+/// How many revoked and expired keys an organization's list keeps.
+pub const DEAD_KEYS_PER_ORG: usize = 10_000;
 pub const IDEMPOTENCY_KEY_BYTES: usize = 255;
 /// A name of this length, with `@` and a digest, still fits in `NAME_BYTES`.
 pub const TEMPLATE_NAME_BYTES: usize = 56;
@@ -61,6 +71,8 @@ pub const BUILDS_PER_ORG: usize = 64;
 pub const BUILD_LOG_BYTES: usize = 2 << 20;
 pub const REPOSITORIES_PER_ORG: usize = 1000;
 pub const WEBHOOK_BYTES: usize = 25 << 20;
+/// How much of all webhooks together may be held before their signatures have been checked.
+pub const UNCHECKED_WEBHOOK_BYTES: u64 = 128 << 20;
 /// A connection's name and a tool's name must together fit in the 64 bytes that models allow.
 pub const CONNECTION_NAME_BYTES: usize = 32;
 pub const CONNECTIONS_PER_RUN: usize = 32;

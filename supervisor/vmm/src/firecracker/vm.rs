@@ -132,11 +132,13 @@ impl FirecrackerVm {
     async fn snapshot(&self) -> Result<()> {
         let files =
             json!({"snapshot_type": "Diff", "snapshot_path": directory::DEVICES, "mem_file_path": directory::PAGES});
-        self.call("PUT", "/snapshot/create", files).await?;
-        self.is_saved.store(true, Ordering::Relaxed);
+        let created = self.call("PUT", "/snapshot/create", files).await;
+        // A snapshot that failed for lack of room has left pages too.
         if self.is_restored {
             tokio::fs::write(self.machine.join(directory::PAGES), "").await.context("cannot empty the VMM's pages")?;
         }
+        created?;
+        self.is_saved.store(true, Ordering::Relaxed);
         Ok(())
     }
 }

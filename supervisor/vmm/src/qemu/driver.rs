@@ -21,6 +21,8 @@ const OVERHEAD: Mib = Mib(256);
 const TRANSLATION_CACHE: Mib = Mib(256);
 
 /// The guest's hardware. A saved guest resumes only on the same.
+///
+/// With `werror=enospc`, a write that the host has no room for stops the guest, and is tried again when that goes on.
 const HARDWARE: [&str; 18] = [
     "-machine",
     MACHINE,
@@ -30,7 +32,7 @@ const HARDWARE: [&str; 18] = [
     "-device",
     "virtio-blk-device,drive=root",
     "-device",
-    "virtio-blk-device,drive=disk,werror=report,rerror=report",
+    "virtio-blk-device,drive=disk,werror=enospc,rerror=report",
     "-device",
     "virtio-net-device,netdev=net,mac=02:6d:66:00:00:02",
     "-device",
@@ -45,7 +47,7 @@ const HARDWARE: [&str; 18] = [
 
 /// A guest has a spare drive for each volume that a sandbox may have, so that a volume changes nothing that the guest
 /// has seen. Each is as large as the largest volume, and the filesystem on it knows its own size.
-const SPARE_DRIVE: &str = "virtio-blk-device,werror=report,rerror=report";
+const SPARE_DRIVE: &str = "virtio-blk-device,werror=enospc,rerror=report";
 
 pub struct Qemu {
     program: PathBuf,
@@ -163,6 +165,8 @@ fn inherit_by_path(qemu: &mut Invocation, file: &Path) -> Result<String> {
 pub fn software(qemu: &str, kernel: &str) -> Software {
     let processors = [Accelerator::Kvm, Accelerator::Tcg].map(cpu_model);
     let hardware = format!("{HARDWARE:?} {SPARE_DRIVE} {} {processors:?}", limits::VOLUMES_PER_SANDBOX);
+    // A guest cannot see what QEMU does about a failed write, so the digest keeps the value that was first released.
+    let hardware = hardware.replace("werror=enospc", "werror=report");
     Software { vmm: format!("QEMU {}", series(qemu)), kernel: series(kernel), devices: hardware_digest(&hardware) }
 }
 

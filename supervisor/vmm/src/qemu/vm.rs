@@ -28,6 +28,9 @@ const SAVE_SET: usize = 2;
 /// Each volume has a set of descriptors of its own, numbered from this.
 pub const FIRST_VOLUME_SET: usize = 10;
 
+/// QEMU's status while it holds a write that the host had no room for.
+const OUT_OF_ROOM: &str = "io-error";
+
 pub struct QemuMonitor;
 
 #[async_trait]
@@ -44,6 +47,11 @@ impl Monitor for QemuMonitor {
     async fn control(&self, directory: &Path) -> Result<UnixStream> {
         connect(directory, CONTROL_SOCKET).await
     }
+}
+
+/// Tells whether a status is that of a guest which is stopped and can go on.
+fn is_stopped(status: &str) -> bool {
+    status == "paused" || status == OUT_OF_ROOM
 }
 
 struct QemuVm {
@@ -100,7 +108,7 @@ impl Vm for QemuVm {
     }
 
     async fn resume(&self) -> Result<()> {
-        if self.status().await? == "paused" {
+        if is_stopped(&self.status().await?) {
             self.qmp.execute("cont", json!({})).await?;
         }
         Ok(())
@@ -108,7 +116,7 @@ impl Vm for QemuVm {
 
     async fn save_devices(&self, target: &File) -> Result<Option<File>> {
         let status = self.status().await?;
-        ensure!(status == "paused", "the guest has stopped by itself ({status:.40})");
+        ensure!(is_stopped(&status), "the guest has stopped by itself ({status:.40})");
         // QEMU takes only a descriptor whose mode is the one that it wants.
         let target = File::options().write(true).open(descriptor_path(target.as_raw_fd()))?;
         // QEMU would choose a descriptor that a killed supervisor had left in the set.
@@ -135,6 +143,28 @@ impl Vm for QemuVm {
         let arguments = json!({"device": "console", "size": limits::CONSOLE_BYTES, "format": "base64"});
         let encoded = self.qmp.execute("ringbuf-read", arguments).await?;
         Ok(BASE64_STANDARD.decode(encoded.as_str().unwrap_or_default())?)
+    }
+
+    /// A QEMU that an earlier version of Mayfly started passes the error on to its guest.
+    async fn waits_for_room(&self) -> Result<bool> {
+        let drives = self.qmp.execute("query-block", json!({})).await?;
+        let disk = drives.as_array().and_then(|drives| drives.iter().find(|drive| drive["device"] == "disk"));
+        // QEMU gives this status only for a drive that is set to stop on errors.
+        Ok(disk.is_some_and(|disk| disk.get("io-status").is_some()))
+    }
+
+    async fn out_of_room(&self) {
+        let mut events = self.qmp.events();
+        loop {
+            let stops = events.borrow().stops;
+            if self.status().await.is_ok_and(|status| status == OUT_OF_ROOM) {
+                return;
+            }
+            let has_exited = events.wait_for(|state| state.stops != stops).await.is_err();
+            if has_exited {
+                return std::future::pending().await;
+            }
+        }
     }
 
     async fn ended(&self) -> Ending {

@@ -71,6 +71,17 @@ impl Memory {
         bail!("the VMM has no mapping of the guest's memory")
     }
 
+    /// Measures the pages that the guest has written so far. Blocks.
+    pub fn changed_bytes(&self) -> Result<ByteCount> {
+        let mut bytes = 0;
+        for mapping in &self.mappings {
+            for run in self.written(mapping).context("cannot read the VMM's page map")? {
+                bytes += run.end - run.start;
+            }
+        }
+        Ok(ByteCount(bytes))
+    }
+
     /// Copies each page that a paused guest has written to the same place in `target`, and says where they are. Blocks.
     pub fn copy_changes(&self, target: &File) -> Result<Vec<Range<u64>>> {
         let mut changes = Vec::new();

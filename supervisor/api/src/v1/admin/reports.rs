@@ -2,7 +2,7 @@
 
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use mayfly_tenancy::Need;
 use mayfly_types::{Error, Event, EventFilter, Format, Usage, UsageFilter, UsageRow, limits};
 
@@ -37,7 +37,7 @@ pub async fn usage(scope: Scope<Review>, headers: HeaderMap, Query(filter): Quer
     };
     let accepts_csv = headers.get("accept").is_some_and(|accept| accept.as_bytes().starts_with(b"text/csv"));
     let wants_csv = filter.format.map_or(accepts_csv, |format| format == Format::Csv);
-    let rows = scope.host.reports.usage(org, filter).await?;
+    let rows = scope.host.reports.usage(&scope.caller, org, filter).await?;
     if wants_csv {
         return Ok(reply::streamed("text/csv; charset=utf-8", stream::iter([csv(&rows).map_err(Error::internal)])));
     }
@@ -52,17 +52,10 @@ pub async fn events(scope: Scope<Review>, headers: HeaderMap, Query(filter): Que
     let resumed = sse::resumed(&headers)?;
     let org = tenancy.org_for(&caller, filter.org).await?.id;
     let after = resumed.or(filter.after).unwrap_or(0);
-    let events = tenancy.events(org, after, filter.subject, filter.follow).take(limits::page(filter.limit)?);
+    let limit = limits::page(filter.limit)?;
     if !filter.follow {
-        return Ok(reply::json_array(events));
+        return Ok(reply::json_array(tenancy.events(org, after, filter.subject).take(limit)));
     }
-    Ok(sse::respond(events.and_then(move |event| {
-        let tenancy = tenancy.clone();
-        let key = caller.key.id.clone();
-        async move {
-            // A revoked key must not go on reading.
-            tenancy.caller(key).await?;
-            sse::numbered_event(event.id, "event", &event)
-        }
-    })))
+    let events = tenancy.follow_events(&caller, org, after, filter.subject)?.take(limit);
+    Ok(sse::respond(events.map(|event| event.and_then(|event| sse::numbered_event(event.id, "event", &event)))))
 }

@@ -1,6 +1,6 @@
 //! Organizations and keys.
 
-use mayfly_types::{CreateKey, CreateOrg, InOrg, Key, NewKey, Org, Quota, Retention, SetPreviews};
+use mayfly_types::{CreateKey, CreateOrg, Key, KeyFilter, NewKey, Org, Quota, Retention, SetPreviews};
 
 use crate::http::auth::{Administer, Operate, Who};
 use crate::http::extract::{Creation, Json, Query};
@@ -52,10 +52,10 @@ pub async fn create_key(
 }
 
 /// List keys, without their secrets.
-#[utoipa::path(get, path = "/v1/keys", params(InOrg), responses((status = 200, description = "Oldest first", body = Vec<Key>)))]
-pub async fn keys(who: Who<Administer>, Query(InOrg { org }): Query<InOrg>) -> Result<axum::Json<Vec<Key>>> {
-    let org = who.tenancy.org_for(&who.caller, org).await?;
-    Ok(axum::Json(who.tenancy.keys(&org.id).await?))
+#[utoipa::path(get, path = "/v1/keys", params(KeyFilter), responses((status = 200, description = "Oldest first", body = Vec<Key>)))]
+pub async fn keys(who: Who<Administer>, Query(filter): Query<KeyFilter>) -> Result<axum::Json<Vec<Key>>> {
+    let org = who.tenancy.org_for(&who.caller, filter.org).await?;
+    Ok(axum::Json(who.tenancy.keys(&org.id, filter.after, filter.limit).await?))
 }
 
 /// Revoke a key.

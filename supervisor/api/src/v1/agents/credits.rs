@@ -1,10 +1,11 @@
 //! An organization's prepaid credits.
 
-use mayfly_types::{AddCredits, Credits, CreditsOf, Posting};
+use axum::response::Response;
+use mayfly_types::{AddCredits, Credits, CreditsOf, Posting, PostingFilter};
 
 use crate::http::auth::{Operate, Review, Scope};
 use crate::http::extract::{Creation, Query};
-use crate::http::reply::{Created, Result, created};
+use crate::http::reply::{Created, Result, created, json_array};
 
 /// Add to an organization's credits.
 #[utoipa::path(post, path = "/v1/credits", request_body = AddCredits, responses((status = 201, description = "Its credits", body = Credits)))]
@@ -22,11 +23,8 @@ pub async fn credits(scope: Scope<Review>, Query(CreditsOf { org }): Query<Credi
 }
 
 /// List every grant, reservation and settlement, by double entry.
-#[utoipa::path(get, path = "/v1/credits/postings", params(CreditsOf),
+#[utoipa::path(get, path = "/v1/credits/postings", params(PostingFilter),
     responses((status = 200, description = "Oldest first", body = Vec<Posting>)))]
-pub async fn postings(
-    scope: Scope<Review>,
-    Query(CreditsOf { org }): Query<CreditsOf>,
-) -> Result<axum::Json<Vec<Posting>>> {
-    Ok(axum::Json(scope.runs.postings(&scope.caller, org).await?))
+pub async fn postings(scope: Scope<Review>, Query(filter): Query<PostingFilter>) -> Result<Response> {
+    Ok(json_array(scope.runs.postings(&scope.caller, filter).await?))
 }

@@ -7,12 +7,12 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use mayfly_types::{
     Build, ChangeRepo, CreateEnvironment, Delivery, DevEnvironment, Error, NewRepo, Prebuild, PrebuildDirectory,
-    RegisterRepo, Repo, limits,
+    RegisterRepo, Repo,
 };
 
 use crate::backend::Backend;
 use crate::http::auth::{Manage, Review, Scope};
-use crate::http::extract::{Creation, Json, whole};
+use crate::http::extract::{Creation, Json};
 use crate::http::form::Spooled;
 use crate::http::reply::{Created, Result, created};
 
@@ -58,7 +58,7 @@ pub async fn deliver(
     body: Body,
 ) -> Result<axum::Json<Delivery>> {
     let Path(id) = id.map_err(Error::invalid)?;
-    let body = whole(body, limits::WEBHOOK_BYTES);
+
     Ok(axum::Json(backend.services()?.builds.deliver(id, &headers, body).await?))
 }
 

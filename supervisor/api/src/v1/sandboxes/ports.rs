@@ -72,7 +72,8 @@ pub async fn tunnel(
     headers: HeaderMap,
     Query(Tunnel { port }): Query<Tunnel>,
 ) -> Result<Response> {
-    upgrade(&scope, &headers, takeover, async { Ok(scope.access().await?.connect(port).await?) }).await
+    let open = async { Ok(scope.host.guests.connect(&scope.caller, &scope.id, port).await?) };
+    upgrade(&scope, &headers, takeover, open).await
 }
 
 /// Let an SSH key into the sandbox, as any user.

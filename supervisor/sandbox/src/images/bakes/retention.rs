@@ -84,6 +84,14 @@ impl Bakes {
         dropped
     }
 
+    /// Lets go of the unpacked files of every bake that no create is using. The bakes stay in the store.
+    pub fn release_unused_images(&self) {
+        let cached: Vec<_> = lock(&self.cache).keys().copied().collect();
+        for cache_key in cached {
+            self.evict(cache_key);
+        }
+    }
+
     /// Takes a bake out of the cache unless a create is using it, and tells whether it is out.
     fn evict(&self, cache_key: CacheKey) -> bool {
         let mut cache = lock(&self.cache);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::Allowance;
+use mayfly_catalog::{Allowance, Pressure};
 use mayfly_tenancy::Caller;
 use mayfly_tenancy::events::Act;
 use mayfly_types::platform::Platform;
@@ -71,11 +71,16 @@ impl Sandboxes {
 
     /// Gives every metric in the OpenMetrics text format.
     pub fn scrape(&self) -> Result<String> {
+        let disk = &self.host.catalog.disk;
         self.stats.scrape(Gauges {
             statuses: self.registry.all().iter().map(|handle| handle.status()).collect(),
             promised: self.capacity.promised(),
             spares: self.pools.list().len(),
             is_draining: self.capacity.is_draining(),
+            disk_free: disk.filesystem()?.free,
+            disk_promised: disk.promised(),
+            is_disk_low: disk.pressure()? < Pressure::Ample,
+            stalled: self.registry.count_stalled(),
         })
     }
 

@@ -128,7 +128,13 @@ impl Sandboxes {
         if cold && self.find(caller, id).await?.status() != Status::Hibernated {
             return Err(Code::Conflict.with(format!("sandbox {id} is not hibernated, so it cannot be booted `cold`")));
         }
-        self.transition(caller, id, RequestKind::Run, cold).await
+        self.transition(caller, id, RequestKind::Run, cold).await?;
+
+        let Some(handle) = self.registry.get(id) else { return Ok(()) };
+        match handle.machine() {
+            Some(machine) => handle.outlast_stall(&machine).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn hibernate(&self, caller: &Caller, id: &SandboxId) -> Result<()> {

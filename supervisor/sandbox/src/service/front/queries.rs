@@ -78,8 +78,8 @@ impl Sandboxes {
 // For other services, which decide for themselves who may know.
 impl Sandboxes {
     /// Gives the usage of each group, dearest first. Without an organization, it covers them all.
-    pub async fn usage(&self, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>> {
-        usage::sum(&self.host.ledger, org, filter).await
+    pub async fn usage(&self, caller: &Caller, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>> {
+        usage::sum(&self.host.ledger, &caller.org.id, org, filter).await
     }
 
     /// Gives what a sandbox is on record as having cost, and when it was confirmed gone.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mayfly_types::{Error, Reason, Result};
+use mayfly_types::{Code, Error, Reason, Result};
 
 use crate::service::front::Sandboxes;
 use crate::service::lifecycle::shutdown;
@@ -17,16 +17,21 @@ impl Sandboxes {
         self.capacity.drain_until_restart();
         let reason_to_vacate = shutdown::reason_to_vacate(&self.host).await;
         if let Some(reason) = reason_to_vacate {
-            shutdown::vacate(&self.registry, reason).await;
+            shutdown::vacate(&self.host, &self.registry, reason).await;
         }
 
         let has_finished = self.tasks.stop(STOP_TIMEOUT).await;
-        self.meter.record_all().await?;
+        match self.meter.record_all().await {
+            // The counters are totals, so the next supervisor's first reading makes up for this one.
+            Err(error) if error.code == Code::HostFull => tracing::warn!("cannot record usage: {error}"),
+            recorded => recorded?,
+        }
         if has_finished {
-            shutdown::store_roots(&self.host, &self.images.built_in, &self.registry).await;
+            shutdown::store_roots(&self.host, &self.images.built_in, &self.registry, reason_to_vacate.is_some()).await;
         }
 
-        let left = self.drain_state().sandboxes;
+        let drain = self.drain_state();
+        let left = drain.sandboxes - drain.persistent;
         if !has_finished || (reason_to_vacate.is_some() && left > 0) {
             return Err(Error::internal(format!("{left} sandboxes are not confirmed gone; the next start goes on")));
         }

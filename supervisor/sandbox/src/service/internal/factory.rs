@@ -9,7 +9,9 @@ use futures_util::future::join_all;
 use mayfly_catalog::Environment;
 use mayfly_chunks::Image;
 use mayfly_tenancy::Caller;
-use mayfly_types::{AttachVolume, Code, CreateSandbox, NetworkPolicy, Result, RunAs, Shape, Visibility, limits};
+use mayfly_types::{
+    AttachVolume, ByteCount, Code, CreateSandbox, NetworkPolicy, Result, RunAs, Shape, Visibility, limits,
+};
 
 use crate::guest::exec::as_root;
 use crate::host::context::Host;
@@ -97,6 +99,11 @@ impl InternalSandboxFactory {
         let mut draft = order::draft(&self.host, caller, request, inherited)?;
         draft.sandbox.purpose = Some(purpose);
 
+        let mut scratch = ByteCount(0);
+        for (file, _) in drives.iter().filter(|(_, read_only)| !read_only) {
+            scratch.0 += file.metadata()?.len();
+        }
+
         // The guest has its own root, and the kernel and initramfs of the default template.
         let base = &self.images.built_in.base;
         let drives = drives.into_iter().map(|(file, read_only)| ScratchDrive { file, read_only }).collect();
@@ -104,7 +111,7 @@ impl InternalSandboxFactory {
         files.boot.root = root.image;
         let start = Start::Boot { files: files.into(), digests: BootFiles { root: root.digest, ..base.digests } };
 
-        let ticket = self.admitter.admit_new(&caller.org, &draft.sandbox).await?;
+        let ticket = self.admitter.admit_with_scratch(&caller.org, &draft.sandbox, scratch.whole_mib()).await?;
         Ok(Order::new(caller, draft, start, ticket, Instant::now()))
     }
 

@@ -195,7 +195,7 @@ impl InternalSandbox {
         let hold = writing.hold.clone();
         let saved: Result<_> = async {
             machine.ask(&Request::Freeze, bakes::TIMEOUT).await?;
-            machine.vm.pause().await?;
+            machine.processors.pause().await?;
             let disk = File::open(machine.directory.join(paths::DISK))?;
             run_blocking(move || {
                 let mut intake = hold.intake();

@@ -22,19 +22,24 @@ pub struct Admitter {
 impl Admitter {
     /// Admits a new sandbox. What its organization keeps in storage counts against the quota too.
     pub async fn admit_new(&self, org: &Org, sandbox: &Sandbox) -> Result<Ticket> {
+        self.admit_with_scratch(org, sandbox, Mib(0)).await
+    }
+
+    /// Admits a new sandbox that may also write `scratch` to its scratch drives.
+    pub async fn admit_with_scratch(&self, org: &Org, sandbox: &Sandbox, scratch: Mib) -> Result<Ticket> {
         self.require_runnable(sandbox)?;
         let mut kept = Mib(0);
         if org.quota.storage_mb.is_some() {
             let id = org.id.clone();
             kept = self.host.ledger.read(move |db| Catalog::kept_mb(db, &id)).await?;
         }
-        self.reserve(org, sandbox, kept).await
+        self.reserve(org, sandbox, kept, scratch).await
     }
 
     /// Admits a hibernated sandbox. What its organization keeps in storage never stops it from waking.
     pub async fn admit_waking(&self, org: &Org, sandbox: &Sandbox) -> Result<Ticket> {
         self.require_runnable(sandbox)?;
-        self.reserve(org, sandbox, Mib(0)).await
+        self.reserve(org, sandbox, Mib(0), Mib(0)).await
     }
 
     /// Refuses a sandbox while the host is draining, or if the VMM cannot run it.
@@ -47,7 +52,7 @@ impl Admitter {
         }
     }
 
-    async fn reserve(&self, org: &Org, sandbox: &Sandbox, kept: Mib) -> Result<Ticket> {
+    async fn reserve(&self, org: &Org, sandbox: &Sandbox, kept: Mib, scratch: Mib) -> Result<Ticket> {
         let shape = footprint(sandbox);
         let check_quota = |held: Promised| {
             let with_kept = Promised { disk: Mib(held.disk.0 + kept.0), ..held };
@@ -63,6 +68,6 @@ impl Admitter {
             self.pools.give_up(None).await;
         }
 
-        self.capacity.reserve(&org.id, shape, check_quota)
+        self.capacity.reserve(&org.id, shape, scratch, check_quota)
     }
 }

@@ -123,7 +123,7 @@ impl Forks {
         let source = &record.sandbox;
         let request = request.of(source);
         request.validate()?;
-        self.host.catalog.require_disk()?;
+        self.host.catalog.disk.require_any_room()?;
         // The environment cannot be opened once the source has been destroyed.
         let environment = self.host.environment_of(&record).await.map_err(|_| handle.refusal())?;
 

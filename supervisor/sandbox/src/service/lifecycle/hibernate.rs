@@ -16,10 +16,11 @@ use crate::instance::console;
 use crate::instance::published::{Running, Update};
 use crate::instance::task::TaskContext;
 use crate::machine::meter;
+use crate::model::accumulator::Reading;
 use crate::model::record::Record;
 use crate::model::resources::is_of_machine;
 use crate::service::lifecycle::pause;
-use crate::service::lifecycle::saver::{Afterwards, Saver};
+use crate::service::lifecycle::saver::{Afterwards, Captured, Saver};
 
 /// How much of its console log a hibernated sandbox keeps in the ledger.
 const CONSOLE_TAIL_BYTES: usize = 4096;
@@ -40,11 +41,14 @@ impl Hibernator {
         self.host.catalog.require_durable("hibernated sandboxes")?;
         let running = task.handle.require_running()?;
         // On a host that is being emptied, anything is better than to lose the sandbox.
-        if !self.capacity.is_draining() {
-            self.require_worth_saving(&running.record)?;
-        }
+        let afterwards = if self.capacity.is_draining() {
+            Afterwards::LeavesHost
+        } else {
+            self.require_resumable(&running.record)?;
+            Afterwards::StaysStopped
+        };
 
-        if let Err(error) = self.save_and_commit(task, &running, act, cold).await {
+        if let Err(error) = self.save_and_commit(task, &running, act, afterwards, cold).await {
             pause::resume_after_failure(&self.host, &task.handle).await;
             return Err(error);
         }
@@ -56,9 +60,20 @@ impl Hibernator {
         released.describe("it is hibernated, but its machine is not all gone yet")
     }
 
-    /// Refuses if the disk is down to its reserve, or if this host could not resume the guest.
-    fn require_worth_saving(&self, record: &Record) -> Result<()> {
-        self.host.catalog.require_disk()?;
+    /// Finishes the hibernation of a sandbox whose disk was kept in place at a shutdown. Any other is left as it is.
+    pub async fn store_disk_in_place(&self, task: &TaskContext, act: &Act) -> Result<()> {
+        let record = task.handle.record();
+        if !record.has_disk_in_place() {
+            return Ok(());
+        }
+        let captured = self.saver.save_disk_in_place(&task.handle, &task.cancel).await?;
+        let act = Act { at: self.host.now(), ..act.clone() };
+        self.commit(task, act, record, &captured, Reading::default()).await?;
+        self.host.release_retired(task.handle.id.as_str()).await
+    }
+
+    /// Refuses if this host could not resume the guest.
+    fn require_resumable(&self, record: &Record) -> Result<()> {
         if let Some(origin) = &record.origin
             && let Some(why) = origin.software.obstacle(&self.images.platform.software)
         {
@@ -67,11 +82,18 @@ impl Hibernator {
         Ok(())
     }
 
-    async fn save_and_commit(&self, task: &TaskContext, running: &Running, act: &Act, cold: bool) -> Result<()> {
+    async fn save_and_commit(
+        &self,
+        task: &TaskContext,
+        running: &Running,
+        act: &Act,
+        afterwards: Afterwards,
+        cold: bool,
+    ) -> Result<()> {
         let host = &self.host;
         let handle = &task.handle;
 
-        let captured = self.saver.save(handle, Afterwards::StaysStopped, &task.cancel).await?;
+        let captured = self.saver.save(handle, afterwards, &task.cancel).await?;
         let console_tail = console::final_tail(handle, &running.machine, CONSOLE_TAIL_BYTES).await;
         let console_tail = console_tail.describe("cannot read its console")?;
 
@@ -82,14 +104,29 @@ impl Hibernator {
             tracing::warn!("{note}");
         }
 
-        let mut record = Record { paused: None, origin: None, console_tail, ..running.record.clone() };
-        record.sandbox.status = Status::Hibernated;
+        let mut record = Record { console_tail, ..running.record.clone() };
         // What a guest could not flush is only in its memory, so that guest must not boot cold.
         record.sandbox.wakes_cold = cold && captured.contents.synced;
+        self.commit(task, Act { at: now, ..act.clone() }, record, &captured, reading).await
+    }
+
+    /// Records the sandbox as hibernated in `captured`, and retires what is left of its machine.
+    async fn commit(
+        &self,
+        task: &TaskContext,
+        act: Act,
+        record: Record,
+        captured: &Captured,
+        reading: Reading,
+    ) -> Result<()> {
+        let host = &self.host;
+        let handle = &task.handle;
+        let now = act.at;
+        let mut record = Record { paused: None, origin: None, ..record };
+        record.sandbox.status = Status::Hibernated;
         let item = Item::hibernated(&handle.org, &record.key, &record.sandbox, now);
         let item = item.with(captured.contents.clone(), captured.added);
 
-        let act = Act { at: now, ..act.clone() };
         let prices = host.config.clone();
         let id = handle.id.clone();
         let commit = move |db: &Connection| {

@@ -15,6 +15,7 @@ pub mod hibernate;
 pub mod order;
 mod pause;
 pub mod recovery;
+mod room;
 pub mod saver;
 pub mod shutdown;
 pub mod snapshots;

@@ -17,7 +17,7 @@ pub async fn pause(host: &Host, task: &TaskContext, act: &Act) -> Result<()> {
     let machine = task.handle.require_running()?.machine;
     let paused = async {
         let is_flushed = machine.flush_if_it_can().await;
-        machine.vm.pause().await?;
+        machine.processors.pause().await?;
         record_paused(host, task, act, Some(Paused { is_flushed })).await
     }
     .await;

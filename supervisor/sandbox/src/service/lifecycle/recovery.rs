@@ -5,16 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use mayfly_catalog::Pressure;
+use mayfly_catalog::kind::STORE_REFERENCE;
+use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Resource};
-use mayfly_types::{Error, Reason, Result, SandboxId, Status};
+use mayfly_tenancy::events::Act;
+use mayfly_types::{Error, OrgId, Reason, Result, SandboxId, Status};
+use serde_json::json;
 use tracing::Instrument;
 
 use crate::db::sandboxes::{self, SandboxRow};
 use crate::db::trees;
 use crate::host::capacity::Capacity;
 use crate::host::context::Host;
+use crate::host::paths;
 use crate::host::tasks::Tasks;
-use crate::instance::disposal::Disposal;
+use crate::instance::disposal::{Disposal, writes_volumes};
 use crate::instance::driver::{DriverContext, InitialState, StateDriver};
 use crate::machine::Machine;
 use crate::model::footprint::footprint;
@@ -23,7 +29,7 @@ use crate::model::recovery::{Evidence, Fate};
 use crate::model::redact::Redactor;
 use crate::model::resources::is_of_machine;
 use crate::model::state_machine::StateMachine;
-use crate::service::lifecycle::wake;
+use crate::service::lifecycle::{shutdown, wake};
 
 const AT_ONCE: usize = 16;
 const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,6 +47,8 @@ struct Survey {
     /// The names of the VMMs that still run.
     running_vmms: Vec<String>,
     unanswered_trees: HashSet<String>,
+    /// The boot of the host in which the last supervisor set out to leave nothing running, if it did.
+    vacated_boot: Option<String>,
 }
 
 impl Recovery<'_> {
@@ -48,25 +56,36 @@ impl Recovery<'_> {
     pub async fn run(&self) -> Result<()> {
         let running_vmms = self.host.launcher.adopt_all().await?;
         let unanswered_trees = self.host.ledger.write_even_if_full("trees", trees::unanswered).await?;
-        let survey = Survey { running_vmms, unanswered_trees };
+        let vacated_boot = shutdown::vacated_boot(self.host).await?;
+        let survey = Survey { running_vmms, unanswered_trees, vacated_boot };
 
         let rows = self.host.ledger.read(sandboxes::unconfirmed).await?;
         let recoveries: Vec<_> = rows.into_iter().map(|row| self.recover(row, &survey)).collect();
-        stream::iter(recoveries).buffer_unordered(AT_ONCE).try_collect().await
+        stream::iter(recoveries).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+
+        if survey.vacated_boot.is_some() {
+            shutdown::forget_vacated_boot(self.host).await?;
+        }
+        Ok(())
     }
 
     async fn recover(&self, row: SandboxRow, survey: &Survey) -> Result<()> {
         let host = self.host;
-        let fate = self.fate_of(&row, survey);
-        let SandboxRow { org, record, idle_since, ending, .. } = row;
-        let id = record.sandbox.id.clone();
+        let id = row.record.sandbox.id.clone();
         let resources = self.open_resources(&id).await?;
+        let has_disk = resources.iter().any(|resource| resource.kind == paths::DISK && host.path(resource).exists());
+        let fate = self.fate_of(&row, has_disk, survey);
+        let SandboxRow { org, mut record, idle_since, ending, .. } = row;
 
         let mut disposal = Disposal { is_committed: ending.is_some(), ..Disposal::default() };
         let mut machine = None;
         let mut reason = None;
         match fate {
             Fate::Ends(why) => reason = Some(why),
+            Fate::KeepsDisk => record = self.keep_disk(&org, record).await?,
+            Fate::StaysHibernated if record.has_disk_in_place() && has_disk => {}
+            // A backup holds no machine's disk.
+            Fate::StaysHibernated if record.has_disk_in_place() => reason = Some(Reason::ResourceLost),
             // It may have been about to wake.
             Fate::StaysHibernated if resources.iter().any(is_of_machine) => wake::retire_machine(host, &id).await?,
             Fate::StaysHibernated => {}
@@ -92,7 +111,10 @@ impl Recovery<'_> {
         };
 
         let span = tracing::info_span!("sandbox", sandbox = %id);
-        let mut state = StateMachine::of(&record.sandbox, idle_since.unwrap_or(host.now())).adopted(record.status());
+        // A guest that may be stalled with writes to a volume must not be found idle before its stall is noticed.
+        let may_hold_writes = writes_volumes(&record.sandbox.volumes) && host.disk_pressure.now() <= Pressure::Short;
+        let idle_since = idle_since.filter(|_| !may_hold_writes).unwrap_or(host.now());
+        let mut state = StateMachine::of(&record.sandbox, idle_since).adopted(record.status());
         match reason {
             Some(reason) => state = state.found_ended(reason),
             None => span.in_scope(|| tracing::info!("adopted")),
@@ -103,7 +125,24 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    fn fate_of(&self, row: &SandboxRow, survey: &Survey) -> Fate {
+    /// Records a sandbox as hibernated with its disk in place, and retires the rest of its machine. This needs no room.
+    async fn keep_disk(&self, org: &OrgId, mut record: Record) -> Result<Record> {
+        record.sandbox.status = Status::Hibernated;
+        record.sandbox.wakes_cold = true;
+        let act = Act::by_supervisor(org.clone(), self.host.now());
+        let commit = move |db: &Connection| {
+            let id = record.sandbox.id.as_str();
+            let kept = [paths::DIRECTORY, paths::DISK, STORE_REFERENCE];
+            resource::retire(db, id, |resource| is_of_machine(resource) && !kept.contains(&resource.kind.as_str()))?;
+            sandboxes::update(db, &record)?;
+            let flushed = record.paused.is_some_and(|paused| paused.is_flushed);
+            act.record(db, "sandbox.disk_kept", id, json!({"flushed": flushed}))?;
+            Ok(record)
+        };
+        Ok(self.host.ledger.write_even_if_full("disk_kept", commit).await?)
+    }
+
+    fn fate_of(&self, row: &SandboxRow, has_disk: bool, survey: &Survey) -> Fate {
         let Record { sandbox, machine, .. } = &row.record;
         let vmm = self.host.launcher.plan(&machine.id);
         let evidence = Evidence {
@@ -111,6 +150,8 @@ impl Recovery<'_> {
             is_in_unanswered_tree: sandbox.tree_id.as_ref().is_some_and(|tree| survey.unanswered_trees.contains(tree)),
             host_has_rebooted: machine.host_boot_id != self.host.boot_id,
             vmm_is_running: survey.running_vmms.contains(&vmm.name),
+            was_left_at_stop: survey.vacated_boot.as_ref() == Some(&machine.host_boot_id),
+            has_disk,
         };
         Fate::of(sandbox, evidence)
     }

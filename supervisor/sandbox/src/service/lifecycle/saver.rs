@@ -4,6 +4,7 @@
 //! resumed.
 
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,10 +23,11 @@ use crate::images::built_in::KeptBootFiles;
 use crate::images::library::Images;
 use crate::instance::handle::SandboxHandle;
 use crate::instance::published::Running;
-use crate::machine::Machine;
+
 use crate::machine::cancel::unless_cancelled;
 use crate::machine::capture::{Capture, set_aside};
 use crate::model::record::Origin;
+use crate::service::lifecycle::room::SaveSize;
 
 /// A guest in the store, which is held there until this is dropped.
 pub struct Captured {
@@ -51,6 +53,8 @@ pub enum Afterwards {
     GoesOn,
     /// The guest is left stopped, whatever happens.
     StaysStopped,
+    /// The guest is left stopped, and its host is being emptied. So the save may use the disk's reserve.
+    LeavesHost,
 }
 
 /// Saves guests, a few at a time, since each save takes a processor and room on the disk.
@@ -67,6 +71,13 @@ pub struct Saver {
 struct SavePermit<'a> {
     _lane: KeyedGuard,
     _permit: SemaphorePermit<'a>,
+}
+
+struct OpenVolume {
+    mount: Mount,
+    file: File,
+    /// Whether the saved guest has a copy of its own. Otherwise the volume stays attached to the sandbox.
+    is_saved: bool,
 }
 
 /// A volume as it is to be saved, with the file to store for it if the saved guest has its own copy.
@@ -101,6 +112,16 @@ impl Saver {
         afterwards: Afterwards,
         cancel: &CancellationToken,
     ) -> Result<Captured> {
+        let saved = self.stop_and_save(handle, afterwards, cancel).await;
+        saved.map_err(|error| self.host.catalog.disk.explain(error))
+    }
+
+    async fn stop_and_save(
+        &self,
+        handle: &SandboxHandle,
+        afterwards: Afterwards,
+        cancel: &CancellationToken,
+    ) -> Result<Captured> {
         let host = &self.host;
         let Running { record, machine } = handle.require_running()?;
         let too_old = "it was created by a version of Mayfly that could not save sandboxes";
@@ -108,6 +129,16 @@ impl Saver {
         let sandbox = record.sandbox;
 
         let _permit = unless_cancelled(cancel, self.permit(handle)).await?;
+        let will_run = afterwards == Afterwards::GoesOn && record.paused.is_none();
+        let volumes = self.open_volumes(&handle.org, &sandbox, &machine.directory, afterwards).await?;
+        let mut size = size_of_files(host, &File::open(machine.directory.join(paths::DISK))?, &volumes, will_run)?;
+        size.add_memory(host, &sandbox, &machine).await?;
+        let _room = match afterwards {
+            Afterwards::GoesOn => size.claim(host)?,
+            Afterwards::StaysStopped => size.claim_in_place_of(host, &sandbox)?,
+            Afterwards::LeavesHost => size.claim_even_reserve(host)?,
+        };
+
         let boot_files = self.images.built_in.keep(host, &handle.org, &origin).await?;
         let is_flushed = match record.paused {
             Some(paused) => paused.is_flushed,
@@ -115,12 +146,11 @@ impl Saver {
         };
 
         // Stop the guest, copy its state aside, and let it resume whether or not that worked.
-        let will_run = afterwards == Afterwards::GoesOn && record.paused.is_none();
         let stopped_at = Instant::now();
         let copied: Result<_> = async {
-            machine.vm.pause().await?;
+            machine.processors.pause().await?;
             let capture = Capture::take(host, &machine, sandbox.shape.memory_mb, will_run).await?;
-            let volumes = self.capture_volumes(&handle.org, &sandbox, &machine, afterwards, will_run).await?;
+            let volumes = self.capture_volumes(&handle.org, volumes, will_run).await?;
             Ok((capture, volumes))
         }
         .await;
@@ -144,6 +174,33 @@ impl Saver {
         captured
     }
 
+    /// Stores the disk that a sandbox's last machine has left in place. This must run as the sandbox's one task.
+    pub async fn save_disk_in_place(&self, handle: &SandboxHandle, cancel: &CancellationToken) -> Result<Captured> {
+        let host = &self.host;
+        let record = handle.record();
+        let origin = record.origin.ok_or_else(|| Error::internal("it has no disk in place"))?;
+        let sandbox = record.sandbox;
+        let directory = host.path(&paths::directory_of(&record.machine.id));
+        let _permit = unless_cancelled(cancel, self.permit(handle)).await?;
+
+        let disk = File::open(directory.join(paths::DISK))?;
+        let volumes = self.open_volumes(&handle.org, &sandbox, &directory, Afterwards::StaysStopped).await?;
+        let _room = size_of_files(host, &disk, &volumes, false)?.claim_even_reserve(host)?;
+        let boot_files = self.images.built_in.keep(host, &handle.org, &origin).await?;
+
+        let unstored = Unstored {
+            capture: Capture::of_disk(&host.catalog.store, disk)?,
+            volumes: self.capture_volumes(&handle.org, volumes, false).await?,
+            sandbox,
+            origin: Origin { memory: None, ..origin },
+            host_platform: self.images.platform.clone(),
+            is_flushed: record.paused.is_some_and(|paused| paused.is_flushed),
+            pause_ms: 0,
+        };
+        let writing = host.catalog.writing(&handle.org);
+        run_blocking(move || unstored.store(writing, boot_files)).await
+    }
+
     async fn permit(&self, handle: &SandboxHandle) -> Result<SavePermit<'_>> {
         let number = handle.id.as_str().bytes().map(u64::from).sum::<u64>() % self.lanes_per_org;
         let lane = self.lanes.lock(&format!("{} {number}", handle.org)).await;
@@ -151,25 +208,32 @@ impl Saver {
         Ok(SavePermit { _lane: lane, _permit: permit })
     }
 
-    /// Copies aside each volume that is to be saved with the guest, and makes the others durable where they are.
-    async fn capture_volumes(
+    async fn open_volumes(
         &self,
         org: &OrgId,
         sandbox: &Sandbox,
-        machine: &Machine,
+        directory: &Path,
         afterwards: Afterwards,
-        will_run: bool,
-    ) -> Result<Vec<VolumeCapture>> {
-        let catalog = &self.host.catalog;
+    ) -> Result<Vec<OpenVolume>> {
         let mut volumes = Vec::new();
         for (index, mount) in sandbox.volumes.iter().cloned().enumerate() {
             let file = if mount.copy {
-                File::open(paths::volume_copy(&machine.directory, index))?
+                File::open(paths::volume_copy(directory, index))?
             } else {
-                catalog.read_volume(org, &mount.name, false).await?
+                self.host.catalog.read_volume(org, &mount.name, false).await?
             };
+            let is_saved = mount.copy || afterwards == Afterwards::GoesOn;
+            volumes.push(OpenVolume { mount, file, is_saved });
+        }
+        Ok(volumes)
+    }
 
-            if mount.copy || afterwards == Afterwards::GoesOn {
+    /// Copies aside each volume that is to be saved with the guest, and makes the others durable where they are.
+    async fn capture_volumes(&self, org: &OrgId, open: Vec<OpenVolume>, will_run: bool) -> Result<Vec<VolumeCapture>> {
+        let catalog = &self.host.catalog;
+        let mut volumes = Vec::new();
+        for OpenVolume { mount, file, is_saved } in open {
+            if is_saved {
                 let store = catalog.store.clone();
                 let may_change = will_run && !mount.read_only;
                 let file = run_blocking(move || set_aside(&store, file, may_change)).await?;
@@ -184,6 +248,15 @@ impl Saver {
         }
         Ok(volumes)
     }
+}
+
+fn size_of_files(host: &Host, disk: &File, volumes: &[OpenVolume], will_run: bool) -> Result<SaveSize> {
+    let mut size = SaveSize::default();
+    size.add_file(host, disk, will_run)?;
+    for volume in volumes.iter().filter(|volume| volume.is_saved) {
+        size.add_file(host, &volume.file, will_run && !volume.mount.read_only)?;
+    }
+    Ok(size)
 }
 
 impl Unstored {

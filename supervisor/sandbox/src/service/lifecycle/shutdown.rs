@@ -13,6 +13,8 @@ use crate::instance::handle::SandboxHandle;
 use crate::instance::registry::Registry;
 use crate::model::state_machine::RequestKind;
 
+const VACATED_SETTING: &str = "vacated_boot";
+
 /// Gives the reason why no sandbox may be left running when the supervisor stops, if there is one.
 pub async fn reason_to_vacate(host: &Host) -> Option<Reason> {
     match host.enclosures.host_is_shutting_down().await {
@@ -28,13 +30,32 @@ pub async fn end_all(registry: &Registry, reason: Reason) {
     join_all(registry.all().iter().map(|handle| handle.end(reason, None))).await;
 }
 
-/// Leaves nothing running. A persistent sandbox is hibernated, unless that fails, and every other one is ended.
-pub async fn vacate(registry: &Registry, reason: Reason) {
+/// Gives the boot of the host in which the last supervisor called [`vacate`], if it did.
+pub async fn vacated_boot(host: &Host) -> Result<Option<String>> {
+    Ok(host.ledger.setting(VACATED_SETTING).await?.filter(|boot| !boot.is_empty()))
+}
+
+pub async fn forget_vacated_boot(host: &Host) -> Result<()> {
+    Ok(host.ledger.set(VACATED_SETTING, String::new()).await?)
+}
+
+/// Hibernates every persistent sandbox, and ends every other one.
+///
+/// One that cannot be hibernated is never ended. If its VMM has gone by the next start, it keeps its disk.
+pub async fn vacate(host: &Host, registry: &Registry, reason: Reason) {
+    // This comes first, because a shutdown may not wait for the hibernations.
+    if let Err(error) = host.ledger.set(VACATED_SETTING, host.boot_id.clone()).await {
+        tracing::error!("cannot record that the host is being emptied: {error}");
+    }
+
     let (persistent, others): (Vec<_>, Vec<_>) = registry.all().into_iter().partition(|handle| is_persistent(handle));
 
     // Those that go make room on the disk for those that stay.
-    for handles in [others, persistent] {
-        join_all(handles.iter().map(|handle| hibernate_or_end(handle, reason))).await;
+    join_all(others.iter().map(|handle| hibernate_or_end(handle, reason))).await;
+    join_all(persistent.iter().map(|handle| try_to_hibernate(handle))).await;
+    // One that was refused room beside the others may find it alone.
+    for handle in &persistent {
+        hibernate_or_end(handle, reason).await;
     }
 }
 
@@ -54,8 +75,9 @@ pub async fn hibernate_persistent(registry: &Registry) -> Result<()> {
 /// Puts in the store each root that a running sandbox uses in place. The state drivers must have stopped.
 ///
 /// An upgrade may replace such a root, and the sandbox could not be saved without it.
-pub async fn store_roots(host: &Host, built_in: &BuiltIn, registry: &Registry) {
-    if built_in.base.stored().is_none() {
+pub async fn store_roots(host: &Host, built_in: &BuiltIn, registry: &Registry, has_vacated: bool) {
+    // A sealed root is replaced only by a reboot, which a sandbox outlives only by keeping its disk.
+    if built_in.base.stored().is_none() && !has_vacated {
         return;
     }
     for handle in registry.all() {
@@ -76,16 +98,41 @@ async fn store_root(host: &Host, built_in: &BuiltIn, handle: &SandboxHandle) -> 
     Ok(())
 }
 
-async fn hibernate_or_end(handle: &SandboxHandle, reason: Reason) {
-    let stays = is_persistent(handle) || handle.status() == Status::Hibernated;
-    if stays && let Err(error) = handle.transition(RequestKind::Hibernate, None, false).await {
+async fn try_to_hibernate(handle: &SandboxHandle) {
+    if let Err(error) = handle.transition(RequestKind::Hibernate, None, false).await {
         tracing::error!(sandbox = %handle.id, "{error}");
+    }
+}
+
+async fn hibernate_or_end(handle: &SandboxHandle, reason: Reason) {
+    if is_persistent(handle) || handle.status() == Status::Hibernated {
+        try_to_hibernate(handle).await;
     }
 
     // A wake or a hibernation that was under way decides the status.
     let has_ended = handle.wait_for_tasks().await.is_err();
-    if has_ended || handle.status() != Status::Hibernated {
+    if handle.status() == Status::Hibernated {
+        return;
+    }
+    if has_ended || !is_persistent(handle) {
         handle.end(reason, None).await;
+    } else {
+        leave_unhibernated(handle, reason).await;
+    }
+}
+
+async fn leave_unhibernated(handle: &SandboxHandle, reason: Reason) {
+    if reason != Reason::HostShutdown {
+        tracing::error!(sandbox = %handle.id, "it is left running, because it could not be hibernated");
+        return;
+    }
+    tracing::error!(sandbox = %handle.id, "only its disk is kept, because it could not be hibernated");
+    if let Some(machine) = handle.machine() {
+        machine.processors.allow_last_flush();
+    }
+    // A pause flushes the guest's filesystems, and keeps them whole until its VMM is killed.
+    if let Err(error) = handle.transition(RequestKind::Pause, None, false).await {
+        tracing::error!(sandbox = %handle.id, "{error}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use mayfly_ledger::Connection;
 use mayfly_tenancy::events::Act;
-use mayfly_types::{Error, Result, SandboxId};
+use mayfly_types::{Error, Result, SandboxId, Status};
 use serde_json::json;
 
 use crate::host::context::Host;
@@ -32,10 +32,18 @@ impl Transitions for HostTransitions {
         let (verb, outcome) = match task {
             Task::Pause => ("pause", pause::pause(&self.host, &context, &act).await),
             Task::Resume => ("resume", pause::resume(&self.host, &context, &act).await),
+            // A failure is retried in every round, and is no news to the sandbox's owner.
+            Task::Hibernate if handle.status() == Status::Hibernated => {
+                return self.hibernator.store_disk_in_place(&context, &act).await;
+            }
             Task::Hibernate => ("hibernate", self.hibernator.hibernate(&context, &act, cold).await),
             Task::Wake => {
                 let cold = cold || handle.with_record(|record| record.sandbox.wakes_cold);
-                ("wake", self.waker.wake(&context, &act, cold).await)
+                let wake = async {
+                    self.hibernator.store_disk_in_place(&context, &act).await?;
+                    self.waker.wake(&context, &act, cold).await
+                };
+                ("wake", wake.await)
             }
             Task::Create | Task::Capture | Task::Quiesce => {
                 return Err(Error::internal(format!("{task:?} is not a transition")));
@@ -46,6 +54,7 @@ impl Transitions for HostTransitions {
         if context.cancel.is_cancelled() {
             return Err(handle.refusal());
         }
+        let cause = self.host.catalog.disk.explain(cause);
         let error = cause.code.with(format!("cannot {verb} sandbox {}: {cause}", handle.id));
         if task == Task::Hibernate {
             self.record_failed_hibernation(act, handle.id.clone(), &error).await;

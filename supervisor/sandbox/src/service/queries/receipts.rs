@@ -75,7 +75,7 @@ impl Receipts {
             let ledger = ledger.clone();
             let search = search.clone();
             async move {
-                let batch = ledger.read(move |db| search.read_batch(db, &cursor)).await?;
+                let batch = ledger.read_for(&search.org.clone(), move |db| search.read_batch(db, &cursor)).await?;
                 let receipts = stream::iter(batch.receipts.into_iter().map(Ok));
                 Ok::<_, Error>(batch.next.map(|next| (receipts, next)))
             }

@@ -7,7 +7,9 @@ use mayfly_types::{Error, OrgId, Result, UsageFilter, UsageRow, limits};
 use crate::db::usage::{self, Grouping, UsageQuery};
 
 /// Gives the usage of each group, dearest first. Without an organization, it covers them all.
-pub async fn sum(ledger: &Ledger, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>> {
+///
+/// The report waits its turn among those of `reader`.
+pub async fn sum(ledger: &Ledger, reader: &OrgId, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>> {
     let query = UsageQuery {
         org,
         grouping: parse_grouping(filter.group_by.as_deref().unwrap_or("sandbox"))?,
@@ -16,7 +18,7 @@ pub async fn sum(ledger: &Ledger, org: Option<OrgId>, filter: UsageFilter) -> Re
         limit: limits::USAGE_ROWS + 1,
     };
 
-    let groups = ledger.read(move |db| usage::sum(db, &query)).await?;
+    let groups = ledger.report(reader, move |db| usage::sum(db, &query)).await?;
     if groups.len() > limits::USAGE_ROWS {
         let why = format!("there are over {} groups: ask for a shorter time, or group by less", limits::USAGE_ROWS);
         return Err(Error::invalid(why));

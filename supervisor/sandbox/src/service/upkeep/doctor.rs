@@ -3,7 +3,6 @@
 use anyhow::Result;
 use mayfly_types::{Accelerator, Check, Shape, Verdict};
 
-use crate::model::admission;
 use crate::service::upkeep::context::Upkeep;
 
 impl Upkeep {
@@ -14,6 +13,7 @@ impl Upkeep {
             Check::new("cgroups", Verdict::Ok, self.host.enclosures.describe()),
             self.check_network().await.unwrap_or_else(|error| Check::new("network", Verdict::Failed, error)),
             self.check_capacity().unwrap_or_else(|error| Check::new("capacity", Verdict::Failed, error)),
+            self.check_disk().unwrap_or_else(|error| Check::new("disk", Verdict::Failed, error)),
             self.check_audit().await,
         ]
     }
@@ -45,7 +45,7 @@ impl Upkeep {
     fn check_capacity(&self) -> Result<Check> {
         let room = self.capacity.room()?;
         let promised = self.capacity.promised();
-        let fits = || admission::check(&self.host.config, room, promised, Shape::default());
+        let fits = || self.capacity.require_room(promised, Shape::default());
         if let Err(refusal) = self.capacity.require_open().and_then(|()| fits()) {
             return Ok(Check::new("capacity", Verdict::Warning, refusal));
         }

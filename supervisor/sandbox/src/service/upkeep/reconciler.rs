@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Row};
-use mayfly_tenancy::{IdempotencyKey, events};
+use mayfly_tenancy::{IdempotencyKey, Tenancy, events};
 use mayfly_types::{Describe, Error, OrgId, Result};
 
 use crate::db::{sandboxes, usage};
@@ -97,7 +97,7 @@ impl Upkeep {
         Ok(())
     }
 
-    /// Deletes the receipts, events, usage and idempotency keys that are past their time.
+    /// Deletes the receipts, events, usage, idempotency keys and dead API keys that are past their time.
     async fn expire_records(&self) -> Result<()> {
         let now = self.host.now();
         let cutoff = |days: f64| now - Duration::from_secs_f64(days * SECONDS_PER_DAY);
@@ -110,9 +110,10 @@ impl Upkeep {
             let had_events = events::expire(db, events_before, EXPIRY_BATCH)?;
             let had_usage = usage::expire(db, usage_before, EXPIRY_BATCH)?;
             let had_keys = IdempotencyKey::expire(db, now, EXPIRY_BATCH)?;
-            Ok(had_receipts || had_events || had_usage || had_keys)
+            let had_dead_keys = Tenancy::expire_dead_keys(db, events_before, now, EXPIRY_BATCH)?;
+            Ok(had_receipts || had_events || had_usage || had_keys || had_dead_keys)
         };
-        while !self.is_stopping() && self.host.catalog.may_delete() {
+        while !self.is_stopping() && self.host.catalog.may_delete_old_records() {
             let may_have_more = self.host.ledger.write_even_if_full("expiry", expire_batch).await?;
             if !may_have_more {
                 break;

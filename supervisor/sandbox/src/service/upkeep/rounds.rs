@@ -14,6 +14,9 @@ impl Upkeep {
     /// Releases the jobs that an earlier supervisor left, and drops the bakes that this one cannot use.
     pub async fn tidy_at_start(&self) -> Result<()> {
         self.release_abandoned_jobs().await?;
+        if let Err(error) = self.host.catalog.keep_watch().await {
+            tracing::error!("cannot look at what has expired: {error}");
+        }
         if let Err(error) = self.images.bakes.collect().await {
             tracing::error!("cannot collect the store: {error}");
         }
@@ -27,6 +30,8 @@ impl Upkeep {
         self.every(meter_period, "record usage", |upkeep| async move { upkeep.meter.record_all().await });
         self.every(period, "reconcile", |upkeep| async move { upkeep.reconcile().await });
         self.every(period, "release what is left over", |upkeep| async move { upkeep.release_leftovers().await });
+        self.every(period, "finish a hibernation", |upkeep| async move { upkeep.store_disks_in_place().await });
+        self.tasks.spawn(self.clone().relieve_disk(period));
         if self.host.catalog.has_bucket() {
             self.every(period, "tier", |upkeep| async move {
                 upkeep.tier(Tier::default(), false).await?;

@@ -36,7 +36,7 @@ async fn stop_until_released(
         machine.flush_if_it_can().await;
     }
 
-    let paused = machine.vm.pause().await;
+    let paused = machine.processors.pause().await;
     if paused.is_ok() {
         let released = CancellationToken::new();
         answer_if_awaited(reply, released.clone().drop_guard());

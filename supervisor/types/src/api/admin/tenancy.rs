@@ -105,6 +105,18 @@ pub struct InOrg {
     pub org: Option<String>,
 }
 
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct KeyFilter {
+    /// For an operator: the name or id of another organization.
+    pub org: Option<String>,
+    /// The size of a page. Without it the list is complete.
+    pub limit: Option<u64>,
+    /// Starts after the key with this id.
+    pub after: Option<String>,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Me {
     pub key: Key,

@@ -72,6 +72,18 @@ pub struct CreditsOf {
     pub org: Option<String>,
 }
 
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PostingFilter {
+    /// The organization. The caller's own by default.
+    pub org: Option<String>,
+    /// How many transactions a page has. Without it the list is complete.
+    pub limit: Option<u64>,
+    /// Starts after the transaction with this number.
+    pub after: Option<u64>,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Credits {
     /// What new runs can reserve.

@@ -218,6 +218,21 @@ pub struct Sandbox {
     /// Whether it is hibernated on the terms that it boots from its disk.
     #[serde(default)]
     pub wakes_cold: bool,
+    /// Why the host has stopped its guest, if it has. Its status is then `paused`, and it goes on by itself.
+    pub stall: Option<Stall>,
+}
+
+/// A guest that waits because the host is short of something.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Stall {
+    pub cause: StallCause,
+    pub since: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StallCause {
+    HostDiskFull,
 }
 
 /// The terms of a sandbox that was made through E2B's API.

@@ -128,7 +128,7 @@ pub struct Config {
     /// Space on the data directory's filesystem that admission leaves free
     #[arg(long, value_name = "MIB", default_value = "1024")]
     pub reserve_disk_mb: Mib,
-    /// Guests' disks may add up to this many times the filesystem's space, less its reserve
+    /// Guests' disks and volumes may add up to this many times the filesystem's space, less its reserve
     #[arg(long, value_name = "FACTOR", default_value = "32")]
     pub disk_overcommit: f64,
     /// The first of 16,384 uids for VMMs [default: a block chosen by the instance id]
