@@ -28,6 +28,7 @@ pub use host::census::Census;
 pub use host::rig::Rig;
 pub use host::small_disk::SmallDisk;
 pub use services::bucket::Bucket;
+pub use services::bucket_proxy::{BucketProxy, Call, Dialect, Mishap};
 pub use services::forge::Forge;
 pub use services::image::{Image, Layer};
 pub use services::internet::Internet;

@@ -64,6 +64,8 @@ fn files_below(filer: &Api, directory: &str) -> Vec<String> {
 
 impl Bucket {
     pub const SECRET: &str = "the-buckets-secret";
+    /// Where SeaweedFS serves S3.
+    pub(super) const ADDRESS: &str = "127.0.0.1:8333";
 
     /// Starts a bucket, and adds its flags to the rig's. Gives `None` after saying that the test is skipped.
     pub fn attach(rig: &mut Rig) -> Option<Self> {
@@ -79,9 +81,9 @@ impl Bucket {
             let stored = filer.request("PUT", "/buckets/cold/unrelated").body(vec![7; 100_000]).send();
             stored.and_then(Response::error_for_status)
         });
-        eventually("SeaweedFS serves S3", || TcpStream::connect("127.0.0.1:8333"));
+        eventually("SeaweedFS serves S3", || TcpStream::connect(Self::ADDRESS));
 
-        rig.flags.extend(["--s3-url", "http://127.0.0.1:8333/cold/tier"].map(str::to_owned));
+        rig.flags.extend(["--s3-url".to_owned(), format!("http://{}/cold/tier", Self::ADDRESS)]);
         rig.flags.extend(["--s3-access-key-id", "mayfly", "--s3-secret-access-key", Self::SECRET].map(str::to_owned));
         Some(Self { directory, _server: server })
     }
@@ -89,6 +91,16 @@ impl Bucket {
     /// The path of each object under the supervisors' prefix.
     pub fn objects(&self) -> Vec<String> {
         files_below(&filer(), "/buckets/cold/tier")
+    }
+
+    /// Tells whether the rig's bucket has an object at this path.
+    pub(super) fn has(object: &str) -> bool {
+        let (directory, _) = object.rsplit_once('/').unwrap();
+        files_below(&filer(), directory).iter().any(|path| path == object)
+    }
+
+    pub fn remove(&self, object: &str) {
+        filer().request("DELETE", object).send().unwrap().error_for_status().unwrap();
     }
 
     pub fn read(&self, object: &str) -> Vec<u8> {

@@ -3,6 +3,7 @@
 //! They may use `host`, `client` and `support`.
 
 pub mod bucket;
+pub mod bucket_proxy;
 pub mod forge;
 pub mod image;
 pub mod internet;

@@ -1,6 +1,11 @@
 //! The S3 bucket. It holds packs: encrypted streams, each in numbered objects under `PREFIX/INSTANCE/PACK/`.
 //!
 //! A pack is not one multipart upload, because one of those that a crash cut short is billed and listed nowhere.
+//!
+//! Only four calls are made, which every S3 server has: list, get, put, and the deletion of one object. Only a listing
+//! shows that an object is absent, because servers differ in what they answer about a missing key.
+
+mod transport;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
@@ -10,35 +15,28 @@ use anyhow::Context;
 use bytes::{Buf, Bytes};
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, stream};
 use mayfly_outbound::Outbound;
 use mayfly_types::config::Config;
 use mayfly_types::{Code, Error, InstanceId, Result};
 use mayfly_util::failpoint;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::client::{HttpClient, HttpConnector};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ObjectStoreExt, RetryConfig};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use self::transport::Transport;
+
 const PART_BYTES: usize = 8 << 20;
 const TAG_BYTES: usize = 16;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
-const LIST_TIMEOUT: Duration = Duration::from_secs(20);
+/// The time for one page of a listing, with all its attempts.
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+const DELETIONS_AT_ONCE: usize = 16;
 
 /// Each key is used for one pack only, so a part's number can be its nonce.
 pub type Key = [u8; 32];
-
-#[derive(Debug)]
-struct Connector(reqwest::Client);
-
-impl HttpConnector for Connector {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.0.clone()))
-    }
-}
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -51,6 +49,27 @@ pub struct Bucket {
 
 fn failed(error: impl std::fmt::Display) -> Error {
     Code::BucketFailed.with(format!("the bucket failed: {:.600}", error.to_string()))
+}
+
+/// Some servers answer 403 about a missing key, when the right to list is limited to a prefix.
+fn may_mean_absent(error: &object_store::Error) -> bool {
+    matches!(error, object_store::Error::NotFound { .. } | object_store::Error::PermissionDenied { .. })
+}
+
+/// Lists the objects whose keys start with `prefix`, which need not end at a slash.
+async fn list(objects: &AmazonS3, prefix: &str) -> Result<Vec<Path>> {
+    let mut paths = Vec::new();
+    let mut page_token = None;
+    loop {
+        let options = PaginatedListOptions { page_token, ..PaginatedListOptions::default() };
+        let answer = tokio::time::timeout(LIST_TIMEOUT, objects.list_paginated(Some(prefix), options)).await;
+        let page = answer.map_err(|_| failed("it does not answer"))?.map_err(failed)?;
+        paths.extend(page.result.objects.into_iter().map(|object| object.location));
+        page_token = page.page_token.filter(|token| !token.is_empty());
+        if page_token.is_none() {
+            return Ok(paths);
+        }
+    }
 }
 
 fn nonce(part: u64) -> chacha20poly1305::XNonce {
@@ -68,7 +87,7 @@ impl Bucket {
             let found = given.clone().or_else(|| std::env::var(&variable).ok());
             found.with_context(|| format!("`s3_url` needs `s3_{key}`, or the variable {variable}"))
         };
-        let client = outbound.for_operator(server)?.connect_timeout(CONNECT_TIMEOUT).timeout(REQUEST_TIMEOUT);
+        let transport = Transport::new(outbound.for_operator(server)?, PART_BYTES + TAG_BYTES)?;
         let objects = AmazonS3Builder::new()
             .with_endpoint(server)
             .with_bucket_name(name)
@@ -76,8 +95,10 @@ impl Bucket {
             .with_access_key_id(credential("access_key_id", &config.s3_access_key_id)?)
             .with_secret_access_key(credential("secret_access_key", &config.s3_secret_access_key)?)
             .with_allow_http(true)
-            .with_retry(RetryConfig { max_retries: 2, retry_timeout: CONNECT_TIMEOUT, ..RetryConfig::default() })
-            .with_http_connector(Connector(client.http1_only().build()?))
+            .with_disable_bulk_delete(true)
+            // The transport makes the further attempts.
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+            .with_http_connector(transport)
             .build()
             .context("cannot use `s3_url`")?;
         let prefix = format!("{prefix}/{instance}").trim_start_matches('/').to_owned();
@@ -95,42 +116,47 @@ impl Bucket {
         Path::parse(format!("{}/{pack}", self.prefix)).map_err(Error::internal)
     }
 
-    async fn list(&self, prefix: &Path) -> Result<Vec<Path>> {
-        let mut objects = self.objects.list(Some(prefix));
-        let mut paths = Vec::new();
-        while let Some(object) =
-            tokio::time::timeout(LIST_TIMEOUT, objects.next()).await.map_err(|_| failed("it does not answer"))?
-        {
-            paths.push(object.map_err(failed)?.location);
-        }
-        Ok(paths)
-    }
-
     /// Lists the URL of each pack. Any other object under the prefix counts as a pack by itself.
     pub async fn packs(&self) -> Result<BTreeSet<String>> {
         let pack = |path: &Path| Some(self.url_of(path.as_ref().strip_prefix(&self.prefix)?.split('/').nth(1)?));
-        let prefix = Path::parse(&self.prefix).map_err(Error::internal)?;
-        Ok(self.list(&prefix).await?.iter().filter_map(pack).collect())
+        let paths = list(&self.objects, &format!("{}/", self.prefix)).await?;
+        Ok(paths.iter().filter_map(pack).collect())
     }
 
+    /// Lists the objects of a pack: those below its path, and any that has the path itself.
     pub async fn parts(&self, url: &str) -> Result<Vec<Path>> {
-        let path = self.path_of(url)?;
-        match (self.list(&path).await?, self.objects.head(&path).await) {
-            (parts, Ok(_)) if parts.is_empty() => Ok(vec![path]),
-            (parts, Ok(_) | Err(object_store::Error::NotFound { .. })) => Ok(parts),
-            (_, Err(error)) => Err(failed(error)),
-        }
+        let pack = self.path_of(url)?;
+        let mut paths = list(&self.objects, pack.as_ref()).await?;
+        paths.retain(|path| path.prefix_matches(&pack));
+        Ok(paths)
     }
 
     /// Deletes a pack, and confirms that it is gone. Tells whether there was anything to delete.
     pub async fn delete(&self, url: &str) -> Result<bool> {
         let parts = self.parts(url).await?;
-        let deletions = self.objects.delete_stream(futures_util::stream::iter(parts.clone()).map(Ok).boxed());
-        deletions.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(failed)?;
-        if !parts.is_empty() && !self.parts(url).await?.is_empty() {
-            return Err(Error::internal("its objects are still listed after their deletion"));
+        if parts.is_empty() {
+            return Ok(false);
         }
-        Ok(!parts.is_empty())
+        let refusal = self.delete_objects(parts).await?;
+        if self.parts(url).await?.is_empty() {
+            return Ok(true);
+        }
+        Err(refusal.map_or_else(|| Error::internal("its objects are still listed after their deletion"), failed))
+    }
+
+    /// Asks for each object's deletion. Gives a refusal that may mean no more than that its object had gone already.
+    async fn delete_objects(&self, paths: Vec<Path>) -> Result<Option<object_store::Error>> {
+        let delete = |path| async move { self.objects.delete(&path).await };
+        let mut deletions = stream::iter(paths).map(delete).buffer_unordered(DELETIONS_AT_ONCE);
+        let mut refusal = None;
+        while let Some(outcome) = deletions.next().await {
+            match outcome {
+                Ok(()) => {}
+                Err(error) if may_mean_absent(&error) => refusal = Some(error),
+                Err(error) => return Err(failed(error)),
+            }
+        }
+        Ok(refusal)
     }
 
     fn pack(&self, url: &str, key: Key) -> Result<Pack> {
@@ -174,16 +200,20 @@ impl Pack {
 
     fn get(&mut self) -> Result<Vec<u8>> {
         let (path, nonce) = self.advance();
-        let get = async {
-            failpoint::step("download").await?;
-            let object = self.objects.get(&path).await.map_err(failed)?;
-            if object.meta.size > (PART_BYTES + TAG_BYTES) as u64 {
-                return Err(failed(format!("{path} is too large")));
-            }
-            object.bytes().await.map_err(failed)
-        };
-        let sealed = self.runtime.block_on(get)?;
+        let sealed = self.runtime.block_on(self.fetch(&path))?;
         self.cipher.decrypt(&nonce, &*sealed).map_err(|_| failed(format!("{path} is corrupt")))
+    }
+
+    async fn fetch(&self, path: &Path) -> Result<Bytes> {
+        failpoint::step("download").await?;
+        let error = match self.objects.get(path).await {
+            Ok(object) => return object.bytes().await.map_err(failed),
+            Err(error) => error,
+        };
+        if may_mean_absent(&error) && !list(&self.objects, path.as_ref()).await?.contains(path) {
+            return Err(failed(format!("{path} is missing")));
+        }
+        Err(failed(error))
     }
 }
 

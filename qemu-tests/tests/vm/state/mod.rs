@@ -1,6 +1,7 @@
 //! What is kept: snapshots, hibernated sandboxes, volumes, the bucket and archives.
 
 mod archives;
+mod buckets;
 mod hibernation;
 mod kept;
 mod snapshots;
