@@ -106,6 +106,6 @@ input()'";
         text.unwrap().split_whitespace().next().unwrap().parse().unwrap()
     };
     assert_eq!([limit(&["cpu.max", "cpu.cfs_quota_us"]), limit(&["pids.max"])], [150_000, 129]);
-    assert!((768 << 20..=1024 << 20).contains(&limit(&["memory.max", "memory.limit_in_bytes"])));
+    assert!((776 << 20..=1032 << 20).contains(&limit(&["memory.max", "memory.limit_in_bytes"])));
     assert!(!neighbour.succeeds("fallocate -l 4100M /too-big"));
 }

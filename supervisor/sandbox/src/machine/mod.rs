@@ -12,6 +12,7 @@ mod disks;
 mod identity;
 pub mod interpreter;
 pub mod job;
+mod limits;
 pub mod meter;
 pub mod plan;
 pub mod processors;

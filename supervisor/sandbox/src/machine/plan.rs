@@ -8,9 +8,8 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use mayfly_ledger::resource::{Gone, Kind, Resource};
 use mayfly_net::{Reservation, ReserveError, Slot, Traffic};
-use mayfly_types::{Accelerator, Error, MachineId, Mib, Shape};
+use mayfly_types::{Accelerator, Error, MachineId, Shape};
 use mayfly_util::{blocking, failpoint};
-use mayfly_vmm::enclosure::Limits;
 use mayfly_vmm::enclosure::Opening;
 use mayfly_vmm::launcher::Confinement;
 use mayfly_vmm::{Spec, Vm, monitor_of};
@@ -21,17 +20,12 @@ use crate::host::paths;
 use crate::machine::cancel::unless_cancelled;
 use crate::machine::channel::Channel;
 use crate::machine::disks::{BLANK_MEMORY, DiskSpec, Disks};
+use crate::machine::limits::limits;
 use crate::machine::processors::Processors;
 use crate::machine::recipe::{Files, Recipe};
 use crate::machine::running::Machine;
 use crate::machine::vmm_log::with_vmm_log;
-use crate::model::footprint::memory_needed;
 use crate::model::trace::Trace;
-
-/// The processor time for the VMM's own threads, beyond the guest's.
-const VMM_CPU_PERCENT: u64 = 50;
-/// The threads that a VMM may have, beyond one for each of the guest's processors.
-const VMM_TASKS: u64 = 128;
 
 /// A machine's resources, named but not made yet.
 #[derive(Clone)]
@@ -145,8 +139,8 @@ impl Plan {
 
         before_making(&self.enclosure, cancel).await?;
         let enclosure = host.enclosures.among(&self.resources())?;
-        let Opening { attach: cgroup, supervise } =
-            enclosure.open(limits(shape, in_memory, host.vmm.overhead(accelerator)))?;
+        let limits = limits(shape, in_memory, host.vmm.overhead(accelerator), &directory, &disks.drives)?;
+        let Opening { attach: cgroup, supervise } = enclosure.open(limits)?;
         trace.lap("cgroup");
 
         before_making(&self.vmm, cancel).await?;
@@ -195,16 +189,6 @@ impl Plan {
 async fn before_making(resource: &Resource, cancel: &CancellationToken) -> Result<()> {
     let step = failpoint::step(&format!("make.{}", resource.kind));
     unless_cancelled(cancel, async { Ok(step.await?) }).await
-}
-
-/// Gives the limits of a VMM that needs `overhead` beyond its guest's memory.
-fn limits(shape: Shape, in_memory: bool, overhead: Mib) -> Limits {
-    Limits {
-        cpu_percent: shape.cpu * 100 + VMM_CPU_PERCENT,
-        memory: Mib(memory_needed(shape, in_memory).0 + overhead.0),
-        may_swap: !in_memory,
-        tasks: shape.cpu + VMM_TASKS,
-    }
 }
 
 /// Connects to the monitor of a VMM that has just been launched.
