@@ -12,17 +12,22 @@
 //! - `policy`: the addresses of slots, the firewall, and a slot's routes.
 //! - `servers`: the resolver and the gateway that listen in each slot.
 //! - `slot`: one slot, from its building to its scrubbing.
+//! - `probe`: the proof that a packet from a slot gets through the host.
 //! - `pool`: all the slots, and the resource kind for them.
 
 mod kernel;
 mod policy;
 mod pool;
+mod probe;
 mod servers;
 mod slot;
 
 pub use kernel::tap::{TAP, TapError, open_tap};
 pub use policy::firewall::Firewall;
+pub use policy::obstacles::Obstacle;
+pub use policy::pace::Pace;
 pub use pool::{KIND, Network, Reservation, ReserveError};
+pub use probe::Passage;
 pub use servers::gateway::Gateway;
 pub use servers::name_servers::NameServers;
 pub use slot::{Slot, Traffic};

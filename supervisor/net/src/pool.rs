@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -20,13 +20,17 @@ use mayfly_util::lock;
 use crate::kernel::links::{Link, Netlink};
 use crate::policy::firewall::{self, Firewall};
 use crate::policy::forwarding::Forwarding;
+use crate::policy::pace::Pace;
 use crate::policy::range::Range;
+use crate::probe::{self, Passage};
 use crate::servers::gateway::Gateway;
 use crate::servers::name_servers::NameServers;
 use crate::slot::{Site, Slot};
 
 pub const KIND: &str = "network_slot";
 const RANGE_SETTING: &str = "slot_range";
+/// How long the kernel may go without removing any more of the links that it has been left.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct Slots {
@@ -73,6 +77,8 @@ pub struct Network {
     spare: usize,
     /// Held while spares are built. False once the pool has been closed.
     refilling: tokio::sync::Mutex<bool>,
+    /// Held during a probe, so that probes take only one slot between them.
+    probing: tokio::sync::Mutex<()>,
     pub firewall: Firewall,
     forwarding: Forwarding,
     ledger: Ledger,
@@ -127,7 +133,8 @@ impl Network {
         let firewall = Firewall::new(instance, &link_prefix, range, &forwarding, config);
         firewall.install().await?;
         let rules = firewall::slot_rules(config);
-        let site = Site { netlink, link_prefix, range, rules, name_servers, gateway: Arc::default() };
+        let pace = Pace::of(config);
+        let site = Site { netlink, link_prefix, range, rules, pace, name_servers, gateway: Arc::default() };
 
         let mut slots = Slots::default();
         for link in own_links {
@@ -143,6 +150,7 @@ impl Network {
             slots: Mutex::new(slots),
             spare: config.spare_slots as usize,
             refilling: true.into(),
+            probing: tokio::sync::Mutex::default(),
             firewall,
             forwarding,
             ledger: ledger.clone(),
@@ -175,6 +183,30 @@ impl Network {
             }
         });
         Ok(Reservation { resource: Resource::new(KIND, name), slot })
+    }
+
+    /// Finds out whether a guest's packet would get through the host. Nothing leaves the host.
+    pub async fn probe(self: &Arc<Self>) -> Result<Passage, ReserveError> {
+        if let Some(passage) = probe::precheck()? {
+            return Ok(passage);
+        }
+        // The slot must come back even if the caller leaves.
+        let network = self.clone();
+        tokio::spawn(async move { network.probe_from_free_slot().await }).await.context("the probe crashed")?
+    }
+
+    async fn probe_from_free_slot(&self) -> Result<Passage, ReserveError> {
+        let _only_probe = self.probing.lock().await;
+        let slot = self.take_slot().await?;
+        let passage = probe::send(&slot, &self.firewall).await;
+        if let Err(error) = slot.scrub_probe().await {
+            let link = self.site.netlink.find(&slot.link()).await?;
+            self.destroy(link, Some(slot.index())).await?;
+            self.bar(slot.index());
+            return Err(error.into());
+        }
+        lock(&self.slots).free.push(slot);
+        Ok(passage?)
     }
 
     /// Takes a free slot, or builds one.
@@ -283,9 +315,10 @@ impl Network {
 
     /// Gives up the free slots, and the firewall too unless a guest still needs it.
     pub async fn close(&self) -> Result<()> {
+        let _no_probe = self.probing.lock().await;
         *self.refilling.lock().await = false;
         let free = std::mem::take(&mut lock(&self.slots).free);
-        let free_links: Vec<String> = free.iter().map(|slot| slot.link()).collect();
+        let free_links: BTreeSet<String> = free.iter().map(|slot| slot.link()).collect();
         // The kernel removes dropped namespaces together, far faster than their links one by one.
         drop(free);
         let remaining = self.wait_for_removal(&free_links).await?;
@@ -299,16 +332,23 @@ impl Network {
     }
 
     /// Waits until the host has none of the links in `removed`, and gives the names of those that it has then.
-    async fn wait_for_removal(&self, removed: &[String]) -> Result<Vec<String>> {
-        for _ in 0..500 {
+    async fn wait_for_removal(&self, removed: &BTreeSet<String>) -> Result<Vec<String>> {
+        let mut fewest_left = removed.len();
+        let mut last_progress = Instant::now();
+        loop {
             let links = self.site.netlink.links().await?;
             let names: Vec<_> = links.into_iter().map(|link| link.name).collect();
-            if !names.iter().any(|name| removed.contains(name)) {
+            let left = names.iter().filter(|name| removed.contains(*name)).count();
+            if left == 0 {
                 return Ok(names);
             }
+            if left < fewest_left {
+                fewest_left = left;
+                last_progress = Instant::now();
+            }
+            ensure!(last_progress.elapsed() < REMOVAL_TIMEOUT, "the kernel has not removed {left} free slots' links");
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        anyhow::bail!("the kernel has not removed the free slots' links")
     }
 }
 

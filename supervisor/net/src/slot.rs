@@ -1,6 +1,7 @@
 //! One slot: built once, then leased to one machine after another and scrubbed in between.
 
 use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
@@ -20,6 +21,7 @@ use crate::kernel::namespace::Namespace;
 use crate::kernel::tap::{TAP, TapError, open_tap};
 use crate::policy::egress::Egress;
 use crate::policy::firewall::{self, UPLINK};
+use crate::policy::pace::Pace;
 use crate::policy::range::Range;
 use crate::servers::gateway;
 use crate::servers::name_servers::NameServers;
@@ -34,6 +36,7 @@ pub(crate) struct Site {
     pub range: Range,
     /// The firewall rules that are loaded in each slot.
     pub rules: String,
+    pub pace: Pace,
     pub name_servers: Arc<NameServers>,
     pub gateway: gateway::Shared,
 }
@@ -90,6 +93,7 @@ impl Slot {
         *lock(&slot.scrubbed_at) = Some(0);
         slot.connect_to_host().await?;
         slot.bring_up_tap().await?;
+        slot.pin_neighbours().await?;
         // A slot of this number may have died with an earlier supervisor.
         slot.site.forget_connections(index).await?;
         Ok(slot)
@@ -100,7 +104,8 @@ impl Slot {
         let host = &self.site.netlink;
         let name = self.link();
         let peer = LinkUnspec::new_with_name(UPLINK).setns_by_fd(self.namespace().as_raw_fd()).build();
-        let pair = LinkVeth::new(&name, UPLINK).set_info_data(InfoData::Veth(InfoVeth::Peer(peer))).build();
+        let pair = LinkVeth::new(&name, UPLINK).set_info_data(InfoData::Veth(InfoVeth::Peer(peer)));
+        let pair = pair.address(hardware_address_for(self.site.range.host_end(self.index))).build();
         host.handle.link().add(pair).execute().await.with_context(|| format!("cannot make link {name}"))?;
         disable_ipv6(&name)?;
         host.bring_up(&name, self.site.range.host_end(self.index)).await?;
@@ -114,6 +119,18 @@ impl Slot {
         inside.bring_up(TAP, GATEWAY_ADDRESS).await
     }
 
+    /// Keeps the slot's three neighbours out of the table that all namespaces share, which by default holds 1,024.
+    async fn pin_neighbours(&self) -> Result<()> {
+        let host = &self.site.netlink;
+        let inside = &self.egress.netlink;
+        let host_end = host.link(&self.link()).await?;
+        let slot_end = inside.link(UPLINK).await?;
+        host.pin_neighbour(&host_end, self.site.range.slot_end(self.index), &slot_end.hardware_address).await?;
+        inside.pin_neighbour(&slot_end, self.site.range.host_end(self.index), &host_end.hardware_address).await?;
+        // The guest's hardware address depends on its VMM, and it may take another.
+        inside.reserve_neighbour(&inside.link(TAP).await?, GUEST_ADDRESS).await
+    }
+
     /// Takes over the slot in which an adopted VMM runs.
     pub(crate) async fn adopt(
         site: Arc<Site>,
@@ -125,7 +142,19 @@ impl Slot {
         let slot = Self::in_namespace(site, index, namespace.into()).await?;
         slot.egress.resume(rules).await?;
         slot.start_servers(machine).await?;
+        // The guest works without this, so a failure must not end it.
+        if let Err(error) = slot.bring_up_to_date().await {
+            tracing::warn!("cannot bring the slot {} up to date: {error:#}", slot.link());
+        }
         Ok(slot)
+    }
+
+    /// Gives an adopted slot what an earlier version may not have.
+    async fn bring_up_to_date(&self) -> Result<()> {
+        let pace = self.site.pace.rules();
+        self.namespace.run(keep_neighbours_without_carrier).await?;
+        self.namespace.run(move || firewall::nft(&pace)).await?;
+        self.pin_neighbours().await
     }
 
     async fn in_namespace(site: Arc<Site>, index: u16, namespace: Namespace) -> Result<Self> {
@@ -155,9 +184,14 @@ impl Slot {
         self.namespace.as_fd()
     }
 
+    /// Runs blocking work in the slot's namespace.
+    pub(crate) async fn run_inside(&self, work: fn() -> Result<()>) -> Result<()> {
+        self.namespace.run(work).await
+    }
+
     async fn start_servers(&self, machine: &MachineId) -> Result<()> {
         let (sockets, listener) = self.namespace.run(|| Ok((Sockets::bind()?, gateway::bind()?))).await?;
-        let resolver = Resolver { name_servers: self.site.name_servers.clone(), egress: self.egress.clone() };
+        let resolver = Resolver::new(self.site.name_servers.clone(), self.egress.clone(), self.site.pace);
         let gateway = gateway::listen(listener, machine.clone(), self.site.gateway.clone());
         let serve = async {
             tokio::join!(resolver.serve(sockets), gateway);
@@ -207,8 +241,10 @@ impl Slot {
             ensure!(servers.await.is_err_and(|error| error.is_cancelled()), "the slot's servers had crashed");
         }
         self.set_policy(EgressRules::default()).await?;
+        let tap = self.egress.netlink.link(TAP).await?;
+        self.egress.netlink.reserve_neighbour(&tap, GUEST_ADDRESS).await?;
         // Listing connections walks the kernel's whole table, and a guest that sent nothing has none.
-        let received = Some(self.egress.netlink.link(TAP).await?.received_bytes);
+        let received = Some(tap.received_bytes);
         if received != *lock(&self.scrubbed_at) {
             self.namespace.run(|| conntrack::forget(GUEST_ADDRESS)).await?;
             self.site.forget_connections(self.index).await?;
@@ -222,6 +258,19 @@ impl Slot {
         ensure!(link.alias.is_empty(), "link {name} still carries its machine's id");
         Ok(())
     }
+
+    /// Removes the route and the connections of a probe. The host dropped its packets, so it tracks none of them.
+    pub(crate) async fn scrub_probe(&self) -> Result<()> {
+        self.set_policy(EgressRules::default()).await?;
+        let address = self.site.range.slot_end(self.index);
+        self.namespace.run(move || conntrack::forget(address)).await
+    }
+}
+
+/// Gives a local hardware address for the host's end of a slot. udev replaces one that the kernel chose at random, and
+/// the slot's permanent entry would then be wrong.
+fn hardware_address_for(address: Ipv4Addr) -> Vec<u8> {
+    [&GATEWAY_MAC[..2], &address.octets()].concat()
 }
 
 /// Sets up the calling thread's namespace as a new slot, and gives its tap. Blocks.
@@ -232,8 +281,19 @@ fn prepare_namespace(firewall_rules: &str) -> Result<File> {
     set_sysctl("ipv4/conf/default/rp_filter", "1")?;
     set_sysctl("ipv4/icmp_ratelimit", "0")?;
     set_sysctl("ipv4/ip_forward", "1")?;
+    keep_neighbours_without_carrier()?;
     firewall::nft(firewall_rules)?;
     Ok(open_tap()?)
+}
+
+/// The tap loses its carrier whenever it changes hands, which must not remove the entry for the guest.
+fn keep_neighbours_without_carrier() -> Result<()> {
+    const SETTING: &str = "ipv4/conf/all/arp_evict_nocarrier";
+    let kernel_has_setting = fs::exists(format!("/proc/sys/net/{SETTING}"))?;
+    if kernel_has_setting {
+        set_sysctl(SETTING, "0")?;
+    }
+    Ok(())
 }
 
 fn set_sysctl(setting: &str, value: &str) -> Result<()> {

@@ -1,6 +1,8 @@
 //! The host: its limits, its network, what it keeps guests from, and how it is installed and started.
 
+mod crowding;
 mod disk;
+mod doctor;
 mod egress;
 mod hostile;
 mod input;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use ipnet::Ipv4Net;
 use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::neighbour::{NeighbourFlags, NeighbourState};
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
 use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
 use tokio_util::task::AbortOnDropHandle;
@@ -21,6 +22,7 @@ pub struct Link {
     pub index: u32,
     pub name: String,
     pub alias: String,
+    pub hardware_address: Vec<u8>,
     pub received_bytes: u64,
     pub sent_bytes: u64,
 }
@@ -39,6 +41,7 @@ impl From<LinkMessage> for Link {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,
                 LinkAttribute::IfAlias(alias) => link.alias = alias,
+                LinkAttribute::Address(address) => link.hardware_address = address,
                 LinkAttribute::Stats64(stats) => {
                     link.received_bytes = stats.rx_bytes;
                     link.sent_bytes = stats.tx_bytes;
@@ -111,6 +114,20 @@ impl Netlink {
         let failed = || format!("cannot bring up link {name}");
         self.handle.address().add(index, address.into(), 30).execute().await.with_context(failed)?;
         self.handle.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await.with_context(failed)
+    }
+
+    /// Makes a permanent neighbour entry. All namespaces share one limit on entries, and permanent ones do not count.
+    pub async fn pin_neighbour(&self, link: &Link, address: Ipv4Addr, hardware_address: &[u8]) -> Result<()> {
+        let entry = self.handle.neighbours().add(link.index, address.into()).link_layer_address(hardware_address);
+        entry.replace().execute().await.with_context(|| format!("cannot pin the neighbour {address}"))
+    }
+
+    /// Makes an empty neighbour entry, which ARP fills in as usual. It is marked as learned externally, because such
+    /// an entry does not count against the limit either.
+    pub async fn reserve_neighbour(&self, link: &Link, address: Ipv4Addr) -> Result<()> {
+        let entry = self.handle.neighbours().add(link.index, address.into());
+        let entry = entry.state(NeighbourState::None).flags(NeighbourFlags::ExtLearned);
+        entry.replace().execute().await.with_context(|| format!("cannot reserve an entry for the neighbour {address}"))
     }
 
     /// Deletes the link and confirms that it is gone.

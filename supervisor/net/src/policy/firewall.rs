@@ -1,6 +1,7 @@
 //! The two rulesets: the host's, around all slots, and the one inside each slot. Neither changes once loaded.
 
 use std::io::Write;
+use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
@@ -11,11 +12,17 @@ use mayfly_types::{InstanceId, PRIVATE_RANGES};
 use mayfly_util::lock;
 
 use super::forwarding::Forwarding;
+use super::pace::Pace;
 use super::range::Range;
 use crate::kernel::tap::TAP;
 
 /// The name, inside every slot, of its link to the host.
 pub(crate) const UPLINK: &str = "uplink";
+/// Where a probe is sent. The address is set aside for documentation, and the host's table lets nothing leave for it.
+pub(crate) const PROBE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
+/// Lowers the segment size that a new TCP connection offers to what its routes carry. A guest's link has an MTU of 1,500,
+/// and the messages that would tell the other end of a smaller one are often filtered.
+const CLAMP_SEGMENT_SIZE: &str = "tcp flags & (syn | rst) == syn tcp option maxseg size set rt mtu";
 
 /// The sets `closed` and `opened`, which both rulesets have.
 fn address_sets(config: &Config) -> String {
@@ -30,7 +37,12 @@ fn address_sets(config: &Config) -> String {
 
 /// Runs `nft` in the calling thread's namespace, and gives what it printed.
 pub(crate) fn nft(script: &str) -> Result<String> {
+    nft_with(&[], script)
+}
+
+fn nft_with(options: &[&str], script: &str) -> Result<String> {
     let mut child = Command::new("nft")
+        .args(options)
         .args(["--file", "-"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -44,7 +56,7 @@ pub(crate) fn nft(script: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-async fn host_nft(script: String) -> Result<String> {
+pub(super) async fn host_nft(script: String) -> Result<String> {
     tokio::task::spawn_blocking(move || nft(&script)).await?
 }
 
@@ -59,6 +71,7 @@ pub(crate) fn slot_rules(config: &Config) -> String {
     };
     let outbound_rate = rate(TAP);
     let inbound_rate = rate(UPLINK);
+    let pace = Pace::of(config).rules();
     format!(
         "table ip slot {{
             {sets}
@@ -86,7 +99,8 @@ pub(crate) fn slot_rules(config: &Config) -> String {
                 type nat hook postrouting priority srcnat
                 oifname {UPLINK} masquerade
             }}
-        }}\n"
+        }}
+        {pace}"
     )
 }
 
@@ -138,6 +152,8 @@ impl Firewall {
                 }}
                 chain forward {{
                     type filter hook forward priority filter - 10
+                    iifname {slots} {CLAMP_SEGMENT_SIZE}
+                    oifname {slots} {CLAMP_SEGMENT_SIZE}
                     iifname {slots} jump from_slot
                     oifname {slots} ct state established,related accept
                     oifname {slots} drop
@@ -146,6 +162,10 @@ impl Firewall {
                 chain translate {{
                     type nat hook postrouting priority srcnat
                     iifname {slots} masquerade
+                }}
+                chain probe {{
+                    type filter hook postrouting priority srcnat + 100
+                    ip daddr {PROBE_ADDRESS} iifname {slots} counter drop
                 }}
             }}\n"
         );
@@ -169,8 +189,10 @@ impl Firewall {
         Forwarding::turn_on()
     }
 
+    /// Lists the table, without what its counter has counted.
     async fn listing(&self) -> Result<String> {
-        host_nft(format!("list table inet {}\n", self.table)).await
+        let script = format!("list table inet {}\n", self.table);
+        tokio::task::spawn_blocking(move || nft_with(&["--stateless"], &script)).await?
     }
 
     /// Fails if the table is gone or has been changed.
@@ -185,18 +207,10 @@ impl Firewall {
         Ok(())
     }
 
-    /// Names the other tables that drop forwarded packets by default, as Docker's does. This table cannot overrule them.
-    pub async fn obstacles(&self) -> Result<Vec<String>> {
-        let mut table = "";
-        let mut found = Vec::new();
-        let chains = host_nft("list chains\n".into()).await?;
-        for line in chains.lines() {
-            if line.starts_with("table ") {
-                table = line.trim_end_matches(" {");
-            } else if line.contains("hook forward") && line.contains("policy drop") {
-                found.push(table.to_owned());
-            }
-        }
-        Ok(found)
+    /// Counts the packets for [`PROBE_ADDRESS`] that have come from a slot and passed every forward chain of the host.
+    pub(crate) async fn probes_passed(&self) -> Result<u64> {
+        let listing = host_nft(format!("list chain inet {} probe\n", self.table)).await?;
+        let mut after_label = listing.split_whitespace().skip_while(|word| *word != "packets");
+        Ok(after_label.nth(1).context("the firewall's table counts no probes")?.parse()?)
     }
 }

@@ -20,7 +20,7 @@ pub struct Forwarding {
     pub unrouted: Vec<String>,
 }
 
-fn is_on() -> Result<bool> {
+pub fn is_on() -> Result<bool> {
     let value = fs::read_to_string(SWITCH).context("cannot tell whether IPv4 forwarding is on")?;
     Ok(value.trim() != "0")
 }

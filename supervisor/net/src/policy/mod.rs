@@ -3,4 +3,6 @@
 pub mod egress;
 pub mod firewall;
 pub mod forwarding;
+pub mod obstacles;
+pub mod pace;
 pub mod range;

@@ -2,18 +2,20 @@
 //! and asks from the host, so the host's own servers need not be open to guests.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hickory_proto::op::{Message, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RecordType};
+use mayfly_util::lock;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::name_servers::{MAX_DATAGRAM, NameServers, Transport, read_message, write_message};
 use crate::policy::egress::Egress;
+use crate::policy::pace::{Pace, Pacer};
 
 /// The most queries and connections that one guest may have at a time.
 const MAX_IN_FLIGHT: usize = 32;
@@ -38,11 +40,18 @@ impl Sockets {
 
 #[derive(Clone)]
 pub struct Resolver {
-    pub name_servers: Arc<NameServers>,
-    pub egress: Arc<Egress>,
+    name_servers: Arc<NameServers>,
+    egress: Arc<Egress>,
+    /// Each query that is sent on is a connection which the host tracks.
+    pacer: Arc<Mutex<Pacer>>,
 }
 
 impl Resolver {
+    pub fn new(name_servers: Arc<NameServers>, egress: Arc<Egress>, pace: Pace) -> Self {
+        let pacer = Arc::new(Mutex::new(Pacer::new(pace, Instant::now())));
+        Self { name_servers, egress, pacer }
+    }
+
     /// Answers the guest for ever. Dropping this future drops the queries under way too.
     pub async fn serve(self, sockets: Sockets) {
         let udp = Arc::new(sockets.udp);
@@ -102,6 +111,10 @@ impl Resolver {
         // A guest has no IPv6 to use an answer with.
         if query.query_type == RecordType::AAAA {
             return empty_answer(&question, ResponseCode::NoError);
+        }
+        let wait = lock(&self.pacer).take_turn(Instant::now());
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
         }
         let answer = match self.name_servers.ask(query, question.max_payload(), transport).await {
             Ok(answer) => answer,

@@ -12,4 +12,5 @@ pub mod pressure;
 pub mod restore;
 pub mod site;
 pub mod stats;
+pub mod system_limits;
 pub mod tasks;

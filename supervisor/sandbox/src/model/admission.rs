@@ -73,7 +73,7 @@ pub fn check(config: &Config, room: Room, promised: Promised, shape: Shape) -> R
 }
 
 /// Gives how much of a total may be promised.
-fn budget(total: Mib, reserve: Mib, overcommit: f64) -> Mib {
+pub fn budget(total: Mib, reserve: Mib, overcommit: f64) -> Mib {
     let unreserved = total.0.saturating_sub(reserve.0);
     Mib((unreserved as f64 * overcommit) as u64)
 }

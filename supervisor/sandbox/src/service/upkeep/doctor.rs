@@ -1,8 +1,11 @@
 //! The checks that tell an operator what they should know about this host.
 
 use anyhow::Result;
+use mayfly_net::{Obstacle, Passage, ReserveError};
 use mayfly_types::{Accelerator, Check, Shape, Verdict};
 
+use crate::host::system_limits;
+use crate::model::admission;
 use crate::service::upkeep::context::Upkeep;
 
 impl Upkeep {
@@ -12,6 +15,8 @@ impl Upkeep {
             Check::new("vmm", Verdict::Ok, self.host.vmm.version()),
             Check::new("cgroups", Verdict::Ok, self.host.enclosures.describe()),
             self.check_network().await.unwrap_or_else(|error| Check::new("network", Verdict::Failed, error)),
+            self.check_egress().await,
+            self.check_limits().unwrap_or_else(|error| Check::new("limits", Verdict::Failed, error)),
             self.check_capacity().unwrap_or_else(|error| Check::new("capacity", Verdict::Failed, error)),
             self.check_disk().unwrap_or_else(|error| Check::new("disk", Verdict::Failed, error)),
             self.check_audit().await,
@@ -32,13 +37,37 @@ impl Upkeep {
     async fn check_network(&self) -> Result<Check> {
         let network = &self.host.network;
         network.firewall.verify().await?;
-
-        let tables = network.firewall.obstacles().await?.join(", ");
-        if !tables.is_empty() {
-            let detail = format!("{tables} drops forwarded packets by default: let it pass those of links named `mf*`");
-            return Ok(Check::new("network", Verdict::Warning, detail));
-        }
         Ok(Check::new("network", Verdict::Ok, format!("{} slots in {}", network.capacity(), network.range())))
+    }
+
+    /// Checks that a guest's packet would get through the host, by sending one.
+    async fn check_egress(&self) -> Check {
+        let warning = |detail: &str| Check::new("egress", Verdict::Warning, detail);
+        match self.host.network.probe().await {
+            Ok(Passage::Open) => Check::new("egress", Verdict::Ok, "a packet from a slot passed the host's firewall"),
+            Ok(Passage::ForwardingOff) => warning("IPv4 forwarding is off: run `sysctl -w net.ipv4.ip_forward=1`"),
+            Ok(Passage::NoRoute) => warning("not tested, because the host has no default route"),
+            Ok(Passage::Blocked(obstacles)) => warning(&describe_blockage(&obstacles)),
+            Err(ReserveError::Refused(refusal)) => warning(&format!("not tested, because {refusal}")),
+            Err(ReserveError::Failed(error)) => Check::new("egress", Verdict::Failed, error),
+        }
+    }
+
+    /// Checks the system's limits against as many sandboxes of the default shape as the host's memory admits.
+    fn check_limits(&self) -> Result<Check> {
+        let config = &self.host.config;
+        let room = self.capacity.room()?;
+        let memory = admission::budget(room.memory, config.reserve_memory_mb, config.memory_overcommit);
+        let admitted = room.slots.min(memory.0 / Shape::default().memory_mb.0);
+        let sandboxes = admitted.max(self.capacity.promised().sandboxes);
+
+        let shortfalls: Vec<_> =
+            system_limits::shortfalls(config, sandboxes)?.iter().map(ToString::to_string).collect();
+        if shortfalls.is_empty() {
+            return Ok(Check::new("limits", Verdict::Ok, format!("high enough for {sandboxes} sandboxes")));
+        }
+        let detail = format!("too low for {sandboxes} sandboxes; {}", shortfalls.join("; "));
+        Ok(Check::new("limits", Verdict::Warning, detail))
     }
 
     /// Checks whether the host would take one more sandbox of the default shape.
@@ -64,4 +93,15 @@ impl Upkeep {
             Err(error) => Check::new("audit", Verdict::Failed, error),
         }
     }
+}
+
+fn describe_blockage(obstacles: &[Obstacle]) -> String {
+    let mut detail = String::from("the host dropped a packet from a slot");
+    if obstacles.is_empty() {
+        detail += ": let its firewall forward packets to and from links named mf*";
+    }
+    for obstacle in obstacles {
+        detail += &format!("; for {obstacle}, run `{}`", obstacle.remedy());
+    }
+    detail
 }
