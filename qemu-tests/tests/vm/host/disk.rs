@@ -246,7 +246,7 @@ fn a_disk_that_is_low_on_room_costs_caches_and_spares_first_and_says_so() {
 
 #[test]
 fn an_organizations_uploads_leave_room_for_the_others() {
-    let (rig, disk) = small_host(1000, &["--reserve-disk-mb", "100"]);
+    let (rig, disk) = small_host(1200, &["--reserve-disk-mb", "128"]);
     let other = rig.new_org("other");
     let upload = |api: &Api, body: Body| {
         let request = api.request("POST", "/v1/prebuilds/directory?name=app").body(body);
@@ -255,11 +255,12 @@ fn an_organizations_uploads_leave_room_for_the_others() {
     let megabytes = |count: usize| vec![1; count << 20];
     let (mut sender, unfinished) = UnixStream::pair().unwrap();
 
-    disk.leave(300);
+    // The disk stays above twice its reserve, so that no cache is given up to make room.
+    disk.leave(448);
     std::thread::scope(|scope| {
         let first = scope.spawn(|| upload(&rig.api(), Body::new(unfinished)));
-        sender.write_all(&megabytes(90)).unwrap();
-        until("the first upload is on the disk", || disk.free_mb() <= 211);
+        sender.write_all(&megabytes(150)).unwrap();
+        until("the first upload is on the disk", || disk.free_mb() <= 300);
         let second = upload(&rig.api(), megabytes(20).into());
         let of_another = upload(&other, megabytes(20).into());
         drop(sender);

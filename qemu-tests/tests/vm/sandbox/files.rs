@@ -62,8 +62,10 @@ fn an_upload_that_fails_leaves_the_old_file_and_nothing_else() {
     let key = &sandbox.api.key;
     write!(broken, "PUT {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\nContent-Length: 100\r\n\r\nhalf")
         .unwrap();
-    until("the upload has begun", || names() != "file");
+    let is_open = || sandbox.succeeds("ls -l /proc/1/fd | grep /small/");
+    until("the upload has begun", is_open);
     drop(broken);
-    until("its temporary file is gone", || names() == "file");
+    until("its file is closed", || !is_open());
+    assert_eq!(names(), "file");
     assert_eq!(sandbox.sh("cat /small/file"), "old");
 }
