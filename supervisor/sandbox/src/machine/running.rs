@@ -58,7 +58,7 @@ impl Machine {
         let vm = monitor_of(&directory).attach(&directory).await?;
         let channel = Channel::open(directory.clone());
         let enclosure = host.enclosures.among(resources)?;
-        enclosure.adopt().await?;
+        enclosure.adopt().await;
 
         let processors = Processors::new(vm.clone());
         Ok(Self {

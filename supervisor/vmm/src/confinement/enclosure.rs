@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +16,7 @@ pub use super::attach::CgroupAttach;
 use super::cgroup::{self, Cgroup, Cgroups};
 pub use super::limits::Limits;
 use super::unit::{self, Units};
+use crate::system::cpu_clock::CpuClock;
 
 /// The enclosures of one instance.
 pub struct Enclosures {
@@ -71,7 +72,7 @@ impl Enclosures {
         }
         let units = self.units.clone().context("it is a systemd unit, and `launcher` is not `systemd`")?;
         let cgroup = self.cgroups.of_unit(unit::SLICE, &resource.name);
-        Ok(Enclosure { cgroup, unit: Some(Unit { units, name: resource.name.clone() }) })
+        Ok(Enclosure { cgroup, unit: Some(Unit { units, name: resource.name.clone(), child: Arc::default() }) })
     }
 
     /// Tells whether the host is shutting down. Without systemd that cannot be known, and the answer is no.
@@ -98,6 +99,8 @@ pub struct Enclosure {
 struct Unit {
     units: Arc<Units>,
     name: String,
+    /// The clock of the VMM, if this supervisor forked it.
+    child: Arc<OnceLock<CpuClock>>,
 }
 
 /// The two halves of putting a new VMM in its enclosure.
@@ -124,10 +127,9 @@ impl Enclosure {
     }
 
     /// Takes over the enclosure from an earlier supervisor.
-    pub async fn adopt(&self) -> Result<()> {
-        match &self.unit {
-            Some(unit) => unit.units.adopt(&unit.name).await,
-            None => Ok(()),
+    pub async fn adopt(&self) {
+        if let Some(unit) = &self.unit {
+            unit.units.adopt(&unit.name).await;
         }
     }
 
@@ -135,18 +137,32 @@ impl Enclosure {
     pub async fn cpu_time(&self) -> Result<Duration> {
         let from_cgroup = self.cgroup.cpu_time();
         match &self.unit {
-            Some(unit) if from_cgroup.is_err() => unit.units.cpu_time(&unit.name).await,
+            Some(unit) if from_cgroup.is_err() => unit.last_cpu_time().await,
             _ => from_cgroup,
         }
     }
 }
 
 impl Unit {
+    /// Gives the processor time of a VMM that has died, and whose cgroup systemd has therefore removed.
+    async fn last_cpu_time(&self) -> Result<Duration> {
+        match self.child.get() {
+            Some(clock) => clock.read(),
+            None => self.units.cpu_time(&self.name).await,
+        }
+    }
+
+    async fn start(&self, limits: &Limits, pid: u32) -> Result<()> {
+        let clock = CpuClock::of(pid)?;
+        self.child.get_or_init(|| clock);
+        self.units.start(&self.name, limits, pid).await
+    }
+
     /// Reads the pid of a forked process, has systemd start the unit around it, and then lets the process go on.
     async fn start_around(self, mut child: tokio::net::UnixStream, limits: Limits) -> Result<()> {
         // If nothing was forked, the launch says why.
         let Ok(pid) = child.read_u32().await else { return Ok(()) };
-        let started = self.units.start(&self.name, &limits, pid).await;
+        let started = self.start(&limits, pid).await;
         let answered = if started.is_ok() { child.write_u8(1).await } else { child.shutdown().await };
         started?;
         Ok(answered?)

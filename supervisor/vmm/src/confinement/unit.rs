@@ -1,14 +1,21 @@
 //! A transient systemd scope for each machine, and the resource kind for it.
 //!
 //! A scope, not a service: the VMM is forked and confined just as it is without systemd, and inherits its descriptors.
+//!
+//! dbus-daemon has two limits that a full host would meet. A connection may await 128 replies, so calls take turns. It
+//! may have 512 match rules, and each reference to a unit costs systemd one of its own, so few units are referenced.
 
+use std::collections::HashSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
 use mayfly_types::{InstanceId, MachineId};
+use mayfly_util::lock;
 use serde::Serialize;
+use tokio::sync::Semaphore;
 use zbus::{Connection, DynamicType, Message, OwnedObjectPath, OwnedVariant, Variant};
 
 use super::limits::Limits;
@@ -18,6 +25,14 @@ pub const SLICE: &str = "mayfly.slice";
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER: &str = "/org/freedesktop/systemd1";
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// An adoption that takes too long ends its sandbox, and a reference is not worth that.
+const REFERENCE_TIMEOUT: Duration = Duration::from_secs(5);
+/// This is half of dbus-daemon's limit, since a call that was given up counts there until it is answered.
+const CALLS_AT_ONCE: usize = 64;
+/// How many units are started or released at once. Each is polled, and more polls would only slow systemd down.
+const CHANGES_AT_ONCE: usize = 16;
+/// This leaves most of systemd's match rules to its other clients. With none left, it is thrown off the bus.
+const MAX_REFERENCES: usize = 128;
 
 const FIRST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
@@ -31,6 +46,8 @@ type ListedUnit = (String, String, String, String, String, String, OwnedObjectPa
 enum CallError {
     #[error("cannot reach systemd on the system bus")]
     Unreachable(#[source] zbus::Error),
+    #[error("no more calls to systemd are taken")]
+    Closed(#[from] tokio::sync::AcquireError),
     #[error("systemd's {method} failed")]
     Failed { method: &'static str, source: zbus::Error },
 }
@@ -48,11 +65,25 @@ pub struct Units {
     bus: tokio::sync::Mutex<Option<Connection>>,
     /// The name of the supervisor's own unit.
     service: String,
+    calls: Semaphore,
+    changes: Semaphore,
+    /// The units that this supervisor has started or adopted, and not yet released.
+    held: Mutex<HashSet<String>>,
+    /// Those of them to which it may have a reference.
+    referenced: Mutex<HashSet<String>>,
 }
 
 impl Units {
     pub async fn connect(instance: &InstanceId) -> Result<Self> {
-        let mut units = Self { prefix: instance.prefix(), bus: Default::default(), service: String::new() };
+        let mut units = Self {
+            prefix: instance.prefix(),
+            bus: Default::default(),
+            service: String::new(),
+            calls: Semaphore::new(CALLS_AT_ONCE),
+            changes: Semaphore::new(CHANGES_AT_ONCE),
+            held: Mutex::default(),
+            referenced: Mutex::default(),
+        };
         let reply = units.call_manager("GetUnitByPID", &std::process::id()).await?;
         let own_unit: OwnedObjectPath = reply.body().deserialize()?;
         units.service = units.property(own_unit.as_str(), "Unit", "Id").await?.try_into()?;
@@ -82,6 +113,7 @@ impl Units {
         method: &'static str,
         body: &(impl Serialize + DynamicType + Sync),
     ) -> Result<Message, CallError> {
+        let _turn = self.calls.acquire().await?;
         let connection = self.connection().await?;
         let reply = connection.call_method(Some(SYSTEMD), path, Some(interface), method, body).await;
         let was_answered = matches!(reply, Ok(_) | Err(zbus::Error::MethodError(..)));
@@ -159,16 +191,16 @@ impl Units {
             ("TasksMax", limits.tasks.into()),
             // Stopping is in the reverse order, so a shutdown lets the supervisor dispose of the VM first.
             ("Before", vec![self.service.as_str()].into()),
-            // The reference keeps the unit, and so its CPU time, from the VMM's death until its release.
-            ("AddRef", true.into()),
             ("CollectMode", "inactive-or-failed".into()),
         ];
         let auxiliary = Vec::<(&str, Vec<(&str, Variant<'_>)>)>::new();
+        let _turn = self.changes.acquire().await?;
         self.call_manager("StartTransientUnit", &(name, "fail", properties, auxiliary)).await?;
+        lock(&self.held).insert(name.into());
         self.wait_for_state(name, |state| state == Some("active")).await
     }
 
-    /// Gives the processor time of a unit, which systemd knows even when the cgroup has gone with its last process.
+    /// Gives the processor time of a unit, which outlasts its cgroup for as long as the unit is referenced.
     pub async fn cpu_time(&self, name: &str) -> Result<Duration> {
         let unit = self.find(name).await?.context("the unit is gone")?;
         match self.property(unit.as_str(), "Scope", "CPUUsageNSec").await?.try_into()? {
@@ -177,10 +209,40 @@ impl Units {
         }
     }
 
-    /// Takes over the reference that an earlier supervisor held.
-    pub async fn adopt(&self, name: &str) -> Result<()> {
-        self.call_manager("RefUnit", &name).await?;
-        Ok(())
+    /// Takes over a unit from an earlier supervisor.
+    ///
+    /// Its VMM is no child of this one, so only a reference keeps its last processor time if it dies. A unit that gets
+    /// none works just as well, and is then billed up to its last reading.
+    pub async fn adopt(&self, name: &str) {
+        lock(&self.held).insert(name.into());
+        if !self.claim_reference(name) {
+            return;
+        }
+        match tokio::time::timeout(REFERENCE_TIMEOUT, self.call_manager("RefUnit", &name)).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => tracing::warn!("cannot take a reference to {name}: {:#}", anyhow::Error::from(error)),
+            Err(_) => tracing::warn!("cannot take a reference to {name}: systemd does not answer"),
+        }
+    }
+
+    fn claim_reference(&self, name: &str) -> bool {
+        let mut referenced = lock(&self.referenced);
+        referenced.len() < MAX_REFERENCES && referenced.insert(name.into())
+    }
+
+    /// Stops a unit that is in this state, and waits until systemd has forgotten it.
+    async fn remove(&self, name: &str, state: &str) -> Result<()> {
+        if !is_stopped(Some(state)) {
+            self.call_unless_done("StopUnit", &(name, "replace")).await?;
+            // During a shutdown the stop waits its turn behind the supervisor's own, and the kill does not.
+            self.call_unless_done("KillUnit", &(name, "all", libc::SIGKILL)).await?;
+            self.wait_for_state(name, is_stopped).await?;
+        }
+        self.call_unless_done("ResetFailedUnit", &name).await?;
+        if lock(&self.referenced).contains(name) {
+            self.call_unless_done("UnrefUnit", &name).await?;
+        }
+        self.wait_for_state(name, |state| state.is_none()).await
     }
 
     pub async fn is_shutting_down(&self) -> Result<bool> {
@@ -200,17 +262,15 @@ impl Kind for Units {
     }
 
     async fn release(&self, Resource { name, .. }: &Resource) -> Result<Gone> {
-        let Some(state) = self.state(name).await? else { return Ok(Gone::AlreadyAbsent) };
-        if !is_stopped(Some(&state)) {
-            self.call_unless_done("StopUnit", &(name, "replace")).await?;
-            // During a shutdown the stop waits its turn behind the supervisor's own, and the kill does not.
-            self.call_unless_done("KillUnit", &(name, "all", libc::SIGKILL)).await?;
-            self.wait_for_state(name, is_stopped).await?;
+        let _turn = self.changes.acquire().await?;
+        let state = self.state(name).await?;
+        if let Some(state) = &state {
+            self.remove(name, state).await?;
         }
-        self.call_unless_done("ResetFailedUnit", name).await?;
-        self.call_unless_done("UnrefUnit", name).await?;
-        self.wait_for_state(name, |state| state.is_none()).await?;
-        Ok(Gone::Released)
+        lock(&self.referenced).remove(name);
+        // systemd removes a scope by itself once its VMM has been released.
+        let was_held = lock(&self.held).remove(name);
+        Ok(if state.is_some() || was_held { Gone::Released } else { Gone::AlreadyAbsent })
     }
 
     async fn observe(&self) -> Result<Vec<Resource>> {
