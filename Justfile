@@ -53,7 +53,7 @@ rig *arguments:
 test: restore-dependencies prepare build-for-tests save-dependencies check
 
 # Run `test`, then every long recipe
-test-all: test slow-tests crash-tests build-tests postgres-tests package-tests model-test compat-tests appliance-tests soak
+test-all: test slow-tests crash-tests build-tests postgres-tests package-tests debian-tests model-test compat-tests appliance-tests soak
 
 # Run the tests whose names contain one of the arguments, or all
 check *arguments: build-for-tests
@@ -114,6 +114,14 @@ package-tests: build-for-tests
     deb="$(packaging/build "{{ target }}/debug" --out "{{ target }}/debug/package" --fast)"; \
       installed="$(scripts/test-install "{{ target }}/install")"; \
       MAYFLY_TEST_DEB="$deb" MAYFLY_TEST_INSTALL="$installed" just check --ignored package::
+
+# In a stock Debian under QEMU: the .deb from the last release to its purge, firewalld, and 1,000 scopes and slots
+debian-tests *arguments: caches compile
+    scripts/guest "{{ target }}/debug"
+    release="$(git rev-list --no-walk $(ls qemu-tests/released) | sed -n 1p)"; \
+      host="$(scripts/debian-host)"; payload="$(scripts/debian-payload "{{ target }}/debug" "$release")"; \
+      MAYFLY_TEST_DEBIAN_HOST="$host" MAYFLY_TEST_DEBIAN_PAYLOAD="$payload" \
+      just vm-tests --test debian -- --ignored "$@"
 
 # Run the tests that need PostgreSQL: one Compose file in two sandboxes, and the example of branches
 postgres-tests:

@@ -173,7 +173,12 @@ impl Lab {
     /// Runs a script on an appliance whose configuration lets the operator in.
     #[track_caller]
     pub fn ssh(&self, host: &Login, script: &str) -> String {
-        let address = host.url.trim_start_matches("https://");
+        self.ssh_to(host.url.trim_start_matches("https://"), script)
+    }
+
+    /// Runs a script as root on any server that admits the operator's key.
+    #[track_caller]
+    pub fn ssh_to(&self, address: &str, script: &str) -> String {
         until("SSH listens", || std::net::TcpStream::connect((address, 22)).is_ok());
         let mut ssh = Command::new("ssh");
         ssh.args(["-F", "none", "-i", "ssh-key", "-oBatchMode=yes", "-oStrictHostKeyChecking=accept-new"]);
