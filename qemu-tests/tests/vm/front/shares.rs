@@ -136,6 +136,7 @@ fn followers_get_every_event_in_order_however_far_behind_they_are() {
 }
 
 #[test]
+#[ignore = "it is left out to keep `./dev test` quick: run `./dev slow-tests`"]
 fn keys_and_postings_are_paged_and_dead_keys_are_pruned() {
     let rig = Rig::start(&["--reconcile-seconds", "1", "--keep-events-days", "0.00002"]);
     let api = rig.api();
@@ -199,6 +200,7 @@ fn a_webhook_is_bounded_until_its_signature_has_been_checked() {
 }
 
 #[test]
+#[ignore = "it is left out to keep `./dev test` quick: run `./dev slow-tests`"]
 fn a_receiver_of_callbacks_that_hangs_holds_up_only_its_own_organization() {
     let rig = Rig::start(&["--allow-outbound", "127.0.0.0/8"]);
     let api = rig.api();

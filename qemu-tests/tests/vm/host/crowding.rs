@@ -54,6 +54,7 @@ fn a_slot_takes_no_room_in_the_neighbour_table_even_when_adopted_or_reused() {
 }
 
 #[test]
+#[ignore = "it is left out to keep `./dev test` quick: run `./dev slow-tests`"]
 fn both_ends_of_a_connection_are_told_of_a_small_uplink() {
     let rig = Rig::start(&[]);
     let internet = Internet::attach(&rig);

@@ -245,6 +245,7 @@ fn a_disk_that_is_low_on_room_costs_caches_and_spares_first_and_says_so() {
 }
 
 #[test]
+#[ignore = "it is left out to keep `./dev test` quick: run `./dev slow-tests`"]
 fn an_organizations_uploads_leave_room_for_the_others() {
     let (rig, disk) = small_host(1200, &["--reserve-disk-mb", "128"]);
     let other = rig.new_org("other");

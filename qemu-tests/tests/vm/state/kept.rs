@@ -56,6 +56,7 @@ fn all_that_is_kept_expires_after_a_warning_and_never_while_in_use() {
 }
 
 #[test]
+#[ignore = "it is left out to keep `./dev test` quick: run `./dev slow-tests`"]
 fn what_expired_while_the_host_was_down_gets_its_whole_notice() {
     let mut rig = Rig::start(&["--expiry-warning-seconds", "600"]);
     let api = rig.api();
