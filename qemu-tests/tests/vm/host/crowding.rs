@@ -72,13 +72,16 @@ fn both_ends_of_a_connection_are_told_of_a_small_uplink() {
     assert_eq!(sandbox.sh("curl -sS http://web.test/bytes/300000 | wc -c"), "300000");
 }
 
-/// Opens and closes 600 connections, and then asks 600 questions from one port, without waiting long for any.
+/// Opens and closes 600 connections, and then asks 600 questions from one port. It waits only for the first 40
+/// connections. Each is read to its end, since the host soon forgets one that is reset.
 const FLOOD: &str = r"
-for _ in range(600):
+for number in range(600):
     with socket.socket() as connection:
-        connection.settimeout(0.005)
+        connection.settimeout(30 if number < 40 else 0.005)
         if connection.connect_ex(('203.0.113.80', 80)) == 0:
+            connection.settimeout(30)
             connection.sendall(b'GET / HTTP/1.0\r\n\r\n')
+            while connection.recv(4096): pass
 resolver = socket.socket(type=socket.SOCK_DGRAM)
 resolver.settimeout(0.005)
 for _ in range(600):
