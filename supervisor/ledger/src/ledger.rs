@@ -9,7 +9,7 @@ use mayfly_util::{BoundedQueue, KeyedGuard, KeyedMutex, failpoint, lock};
 use rusqlite::Connection;
 use tokio::sync::watch;
 
-use crate::db::readers::Readers;
+use crate::db::readers::{Priority, Readers};
 use crate::db::writer::Writer;
 use crate::db::{connection, reserve, settings};
 use crate::error::{Error, Result};
@@ -38,9 +38,9 @@ impl Ledger {
         Ok(Self {
             path: path.into(),
             writer: Writer::spawn(writer)?,
-            quick_readers: Readers::open(path, QUICK_READERS)?,
-            page_readers: Readers::open(path, PAGE_READERS)?,
-            report_readers: Readers::open(path, REPORT_READERS)?,
+            quick_readers: Readers::open(path, QUICK_READERS, Priority::Normal)?,
+            page_readers: Readers::open(path, PAGE_READERS, Priority::Normal)?,
+            report_readers: Readers::open(path, REPORT_READERS, Priority::Low)?,
             reading_pages: KeyedMutex::default(),
             report_queues: Arc::default(),
             releasing: KeyedMutex::default(),

@@ -4,6 +4,7 @@ mod clock;
 pub mod convert;
 pub mod failpoint;
 mod keyed_mutex;
+mod low_priority;
 mod mutex;
 mod queue;
 mod shares;
@@ -11,6 +12,7 @@ mod task;
 
 pub use clock::{Clock, system_clock};
 pub use keyed_mutex::{KeyedGuard, KeyedMutex};
+pub use low_priority::at_low_priority;
 pub use mutex::lock;
 pub use queue::{BoundedQueue, Turn};
 pub use shares::{Share, Shares};

@@ -4,12 +4,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use mayfly_util::lock;
+use mayfly_util::{at_low_priority, lock};
 use rusqlite::Connection;
 use tokio::sync::Semaphore;
 
 use crate::db::connection;
 use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub enum Priority {
+    Normal,
+    Low,
+}
 
 /// Clones share the connections.
 #[derive(Clone)]
@@ -17,15 +23,16 @@ pub struct Readers {
     idle: Arc<Mutex<Vec<Connection>>>,
     /// Has one permit for each idle connection.
     permits: Arc<Semaphore>,
+    priority: Priority,
 }
 
 impl Readers {
-    pub fn open(path: &Path, count: usize) -> Result<Self> {
+    pub fn open(path: &Path, count: usize, priority: Priority) -> Result<Self> {
         let mut readers = Vec::new();
         for _ in 0..count {
             readers.push(connection::open_reader(path)?);
         }
-        Ok(Self { idle: Arc::new(Mutex::new(readers)), permits: Arc::new(Semaphore::new(count)) })
+        Ok(Self { idle: Arc::new(Mutex::new(readers)), permits: Arc::new(Semaphore::new(count)), priority })
     }
 
     /// Runs `work` on one consistent view of what has been committed.
@@ -44,6 +51,9 @@ impl Readers {
             drop(permit);
             outcome.unwrap_or_else(|_| Err(Error::failed("a read has panicked")))
         };
-        tokio::task::spawn_blocking(read).await.map_err(Error::failed)?
+        match self.priority {
+            Priority::Normal => tokio::task::spawn_blocking(read).await.map_err(Error::failed)?,
+            Priority::Low => at_low_priority(read).await.map_err(Error::failed)?,
+        }
     }
 }

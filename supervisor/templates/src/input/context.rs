@@ -10,7 +10,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use mayfly_catalog::{Catalog, UploadShare};
 use mayfly_chunks::Digest;
 use mayfly_types::{ByteCount, CONTEXT_PART, Code, Error, IMAGE_PART, OrgId, Result, limits};
-use mayfly_util::{lock, run_blocking};
+use mayfly_util::{at_low_priority, lock, run_blocking};
 use sha2::{Digest as _, Sha256};
 
 const BLOCK: u64 = 512;
@@ -58,6 +58,15 @@ async fn write(file: &Arc<File>, at: u64, bytes: Bytes) -> Result<()> {
     run_blocking(move || file.write_all_at(&bytes, at)).await
 }
 
+async fn hash_and_write(mut hash: Sha256, file: &Arc<File>, at: u64, piece: Bytes) -> Result<Sha256> {
+    let file = file.clone();
+    let work = move || {
+        hash.update(&piece);
+        file.write_all_at(&piece, at).map(|()| hash)
+    };
+    Ok(at_low_priority(work).await??)
+}
+
 /// Gives the size, the digest, and the first four bytes.
 async fn receive(
     share: &Mutex<UploadShare>,
@@ -75,9 +84,8 @@ async fn receive(
             return Err(Code::TooLarge.with(format!("the upload is over the limit of {} bytes", limits::BUILD_BYTES)));
         }
         lock(share).grow(ByteCount(length))?;
-        hash.update(&piece);
         start.extend(piece.iter().take(4 - start.len()));
-        write(file, at + size, piece).await?;
+        hash = hash_and_write(hash, file, at + size, piece).await?;
         size += length;
     }
     Ok((size, Digest::of(&hash.finalize()), start))
