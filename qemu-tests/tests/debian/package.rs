@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::host::Debian;
 
+/// Prints the stub that stands for the root of `containers`. It names the build that it came from.
+const CONTAINERS_ROOT: &str = "cat /usr/lib/mayfly/guest/containers.erofs*";
+
 /// Runs the CLI, and gives its JSON.
 #[track_caller]
 fn mayfly(debian: &Debian, arguments: &str) -> Value {
@@ -47,6 +50,9 @@ fn the_deb_upgrades_from_the_release_under_a_sandbox_names_firewalld_and_purges(
     debian.sh("dpkg --force-confold --install /mnt/mayfly.deb; systemctl is-active mayflyd");
     assert_eq!(debian.sh(&format!("mayfly exec {old} -- pgrep -x sleep")), process);
     assert_eq!(greeting(debian, old), "hello");
+    assert_eq!(debian.sh(CONTAINERS_ROOT), "released", "the upgrade lost a template");
+    debian.sh("dpkg --install /mnt/containers.deb");
+    assert_eq!(debian.sh(CONTAINERS_ROOT), "mayfly");
     assert_eq!(debian.sh("sysctl --values net.netfilter.nf_conntrack_max"), "1048576");
     for name in ["cgroups", "network", "egress", "limits", "audit"] {
         let check = check(debian, name);
@@ -73,7 +79,7 @@ fn the_deb_upgrades_from_the_release_under_a_sandbox_names_firewalld_and_purges(
         assert_eq!(unit.unwrap()["outcome"], "released", "{receipt}");
     }
 
-    debian.sh("mayfly create; dpkg --purge mayfly");
+    debian.sh("mayfly create; apt-get purge --yes mayfly");
     assert_eq!(debian.kernel_state(), before);
     assert_eq!(debian.sh("find /etc /usr /var/lib -xdev -iname '*mayfly*'"), "");
 }

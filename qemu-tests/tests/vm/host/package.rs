@@ -12,6 +12,7 @@ use crate::support::cli::outcome;
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const CONFIG: &str = "/etc/mayfly/mayflyd.toml";
 const DATA: &str = "/var/lib/mayfly";
+const PACKAGES: [&str; 3] = ["mayfly", "mayfly-template-containers", "mayfly-template-code-interpreter"];
 
 /// All that a supervisor could leave in the kernel. A namespace needs a process or a mount to stay.
 fn kernel_state(rig: &Rig) -> String {
@@ -132,20 +133,20 @@ fn the_deb_serves_keeps_sandboxes_through_an_upgrade_and_leaves_nothing() {
     let Some(deb) = given("MAYFLY_TEST_DEB") else { return };
     let mut rig = Rig::empty(&[]);
     let internet = Internet::attach(&rig);
-    let copy = rig.scratch.join("mayfly.deb");
-    rig.sh(&format!("touch {copy:?}; mount --bind {deb:?} {copy:?}"));
+    let packages = rig.scratch.join("packages");
+    rig.sh(&format!("mkdir {packages:?}; mount --bind {:?} {packages:?}", deb.parent().unwrap()));
     let guest = rig.sh(&format!("ls {:?}", program("guest")));
     overlay_the_system(&rig);
     hide_checkout(&rig, "\"$cache\"");
     let before = kernel_state(&rig);
     // Images for containers have dpkg leave out the documentation.
-    let install = format!("dpkg --path-include='/*' --install {copy:?}");
+    let install = format!("dpkg --path-include='/*' --install {packages:?}/mayfly_*.deb");
     let dpkg = |rig: &Rig, action: &str, code, part: &str| {
-        assert_exit(rig.command("dpkg").args([action, "mayfly"]).env("LC_ALL", "C"), code, part);
+        assert_exit(rig.command("dpkg").arg(action).args(PACKAGES).env("LC_ALL", "C"), code, part);
     };
 
     rig.sh(&install);
-    assert_eq!(rig.sh("ls /usr/lib/mayfly/guest; dpkg --verify mayfly"), guest);
+    assert_eq!(rig.sh(&format!("ls /usr/lib/mayfly/guest; dpkg --verify {}", PACKAGES.join(" "))), guest);
     assert_contains(&rig.sh("zcat /usr/share/man/man1/mayfly-snapshot-create.1.gz"), "SYNOPSIS");
     assert_contains(&rig.sh("zcat /usr/share/man/man1/mayflyd-serve.1.gz"), r"data\-dir");
     assert_contains(&rig.sh("cat /usr/share/bash-completion/completions/mayfly"), "--memory-mb");
