@@ -6,6 +6,8 @@ set positional-arguments
 target := absolute_path(env("CARGO_TARGET_DIR", "target"))
 root := if `id -u` == "0" { "env" } else { "sudo --preserve-env env PATH=" + quote(env("PATH")) }
 
+last_release := "git rev-list --no-walk $(ls qemu-tests/released) | sed -n 1p"
+
 # Property tests are seeded, so that a failure repeats.
 export PROPTEST_RNG_SEED := env("PROPTEST_RNG_SEED", "1")
 
@@ -32,7 +34,7 @@ build:
 up *arguments: build
     {{ root }} "{{ target }}/release/mayflyd" serve --on-stop destroy "$@"
 
-# Build the .deb into target/package
+# Build the .deb, and its templates' packages, into target/package
 package *arguments: build
     packaging/build "{{ target }}/release" --out "{{ target }}/package" "$@"
 
@@ -111,6 +113,7 @@ record-release commit: caches compile
 
 # Install the .deb, and the last commit by `cargo install --git`, and use each with the checkout hidden
 package-tests: build-for-tests
+    rm -rf "{{ target }}/debug/package"
     deb="$(packaging/build "{{ target }}/debug" --out "{{ target }}/debug/package" --fast)"; \
       installed="$(scripts/test-install "{{ target }}/install")"; \
       MAYFLY_TEST_DEB="$deb" MAYFLY_TEST_INSTALL="$installed" just check --ignored package::
@@ -118,8 +121,7 @@ package-tests: build-for-tests
 # In a stock Debian under QEMU: the .deb from the last release to its purge, firewalld, and 1,000 scopes and slots
 debian-tests *arguments: caches compile
     scripts/guest "{{ target }}/debug"
-    release="$(git rev-list --no-walk $(ls qemu-tests/released) | sed -n 1p)"; \
-      host="$(scripts/debian-host)"; payload="$(scripts/debian-payload "{{ target }}/debug" "$release")"; \
+    host="$(scripts/debian-host)"; payload="$(scripts/debian-payload "{{ target }}/debug" "$({{ last_release }})")"; \
       MAYFLY_TEST_DEBIAN_HOST="$host" MAYFLY_TEST_DEBIAN_PAYLOAD="$payload" \
       just vm-tests --test debian -- --ignored "$@"
 
@@ -134,6 +136,7 @@ model-test:
 # Netboot, install, update and damage the appliance: the tests whose names contain one of the arguments, or all
 appliance-tests *arguments: build-for-tests
     scripts/test-images "{{ target }}/debug" 2 3
+    scripts/released-image "{{ target }}/debug" "$({{ last_release }})"
     MAYFLY_EXPECTED_SKIPS="${MAYFLY_EXPECTED_SKIPS:-} firecracker" RUST_TEST_THREADS="$(nproc)" \
       just vm-tests --test appliance -- --include-ignored "$@"
 

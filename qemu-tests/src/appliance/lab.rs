@@ -40,6 +40,11 @@ impl Lab {
 
     /// Moves the calling thread into a new network namespace.
     pub fn open() -> Self {
+        Self::with_dhcp_options("")
+    }
+
+    /// Opens a lab whose DHCP server has these lines of dnsmasq's configuration too.
+    pub fn with_dhcp_options(options: &str) -> Self {
         unshare(CloneFlags::CLONE_NEWNET).expect("these tests need root: run them through ./dev");
         let root = tempfile::Builder::new().prefix("mayfly-lab.").tempdir_in("/var/tmp").unwrap();
         let AdminKey { key, config_line } = AdminKey::generate();
@@ -50,9 +55,10 @@ impl Lab {
             Self::ADDRESS
         ));
 
+        fs::write(lab.path("dnsmasq.conf"), options).unwrap();
         let dhcp = format!(
             "ip link add dhcp up type veth peer name dhcp netns {}; ip address add 10.77.0.2/24 dev dhcp
-             exec dnsmasq --conf-file=/dev/null --no-daemon --port=0 --no-ping --dhcp-leasefile=leases --dhcp-option=3 \
+             exec dnsmasq --conf-file=dnsmasq.conf --no-daemon --port=0 --no-ping --dhcp-leasefile=leases --dhcp-option=3 \
                --dhcp-range=10.77.0.100,10.77.0.199",
             nix::unistd::gettid()
         );
@@ -61,7 +67,7 @@ impl Lab {
         lab
     }
 
-    /// One of the images that `scripts/test-images` made.
+    /// One of the images that `scripts/test-images` made. Version 0 is the last release's.
     pub fn image(version: &str) -> PathBuf {
         let image = program("guest").with_file_name("images").join(version);
         assert!(image.join("SHA256SUMS").exists(), "{image:?} has not been built: run this through ./dev");
@@ -86,16 +92,31 @@ impl Lab {
         eventually("a service is ready", || if self.log(name).contains(ready) { Ok(()) } else { Err(self.log(name)) });
     }
 
-    /// The log of the service `dhcp` or `pxe`.
+    /// The log of the service `dhcp`, `http` or `pxe`.
     pub fn log(&self, name: &str) -> String {
         fs::read_to_string(self.path(format!("{name}.log"))).unwrap_or_default()
     }
 
     /// Starts `mayfly pxe serve` with the image in `files`.
     pub fn serve_pxe(&mut self, files: &Path) {
-        let mut command = Command::new(program("mayfly"));
+        self.serve_pxe_with(&program("mayfly"), files);
+    }
+
+    /// Starts `pxe serve` of this build of the CLI.
+    pub fn serve_pxe_with(&mut self, mayfly: &Path, files: &Path) {
+        let mut command = Command::new(mayfly);
         command.args(["pxe", "serve", "--interface", "lab", "--configs", "configs", "--files"]).arg(files);
         self.start("pxe", &mut command, "TFTP root");
+    }
+
+    /// Serves a directory of the operator's machine by plain HTTP, on port 80.
+    pub fn serve_http(&mut self, directory: &str) {
+        let mut command = Command::new("bash");
+        command.args([
+            "-c",
+            &format!("exec python3 -u -m http.server --bind {} --directory {directory} 80 >&2", Self::ADDRESS),
+        ]);
+        self.start("http", &mut command, "Serving HTTP");
     }
 
     /// A configuration with the admin key, and then `more`.
@@ -128,7 +149,12 @@ impl Lab {
 
     /// A disk that the image has been copied to.
     pub fn medium(&self, serial: &str, bus: Bus) -> Disk {
-        self.disk(serial, bus).holding(&Self::image("1").join("disk.raw")).booting(2)
+        self.medium_of("1", serial, bus)
+    }
+
+    /// A disk that the image of this version has been copied to.
+    pub fn medium_of(&self, version: &str, serial: &str, bus: Bus) -> Disk {
+        self.disk(serial, bus).holding(&Self::image(version).join("disk.raw")).booting(2)
     }
 
     /// A small FAT drive with a configuration on it.

@@ -67,6 +67,13 @@ impl Login {
         Api::at(&self.url, &self.key, Some(authority.as_bytes()))
     }
 
+    /// The names of the templates that the host has.
+    #[track_caller]
+    pub fn templates(&self) -> Vec<String> {
+        let listed = self.api().list("/v1/templates");
+        listed.iter().map(|template| template["name"].as_str().unwrap().into()).collect()
+    }
+
     /// Creates, uses and destroys a sandbox, and gives its receipt.
     #[track_caller]
     pub fn assert_serves(&self) -> Value {

@@ -15,3 +15,6 @@ pub use server::{Server, has_kvm};
 pub use tools::{AdminKey, script, tool_file};
 
 pub use crate::support::process::Owned;
+
+/// The templates that an appliance has by default.
+pub const ALL_TEMPLATES: [&str; 3] = ["base", "containers", "code-interpreter"];

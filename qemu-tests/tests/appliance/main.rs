@@ -5,6 +5,7 @@ mod configuration;
 mod drivers;
 mod install;
 mod netboot;
+mod packs;
 mod secure_boot;
 mod service;
 mod update;

@@ -3,6 +3,39 @@
 use std::os::unix::fs::FileExt;
 
 use mayfly_qemu_tests::appliance::{Bus, Lab, Netboot};
+use mayfly_qemu_tests::assert_contains;
+
+fn flip_byte(file: &std::fs::File, at: u64) {
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, at).unwrap();
+    file.write_all_at(&[!byte[0]], at).unwrap();
+}
+
+#[test]
+#[ignore = "boots the appliance twice"]
+fn a_machine_of_2_gib_netboots_but_not_with_an_altered_root() {
+    let mut lab = Lab::open();
+    let image = Lab::image("1");
+    lab.sh(&format!("cp --recursive {image:?}/netboot files"));
+    lab.serve_pxe(&lab.path("files"));
+    lab.offer("default", &lab.config(""));
+    let root = std::fs::File::options().read(true).write(true).open(lab.path("files/mayfly.root")).unwrap();
+    let mut server = lab.server("one", Netboot::Http, Vec::new());
+    server.memory_mb = 2048;
+    server.enrol(&image.join("secure-boot.der"));
+
+    flip_byte(&root, 100 << 20);
+    server.power_on();
+    assert_contains(&server.expect("Mayfly cannot boot: the root at"), "is damaged: it is not what was signed");
+    server.expect("BdsDxe");
+    assert!(!server.console().contains("API"));
+
+    flip_byte(&root, 100 << 20);
+    server.expect("from network, Secure Boot on");
+    let host = server.login(&lab.key);
+    host.assert_serves();
+    eprintln!("{}", host.run(&["host", "status"]));
+}
 
 #[test]
 #[ignore = "boots the appliance three times"]
@@ -20,11 +53,7 @@ fn the_image_boots_by_pxe_and_from_disk_and_a_root_with_a_flipped_byte_does_not_
     server.login(&lab.key).assert_serves();
 
     server.power_cut();
-    let file = disk.open();
-    let at = disk.partition_offset(3) + (100 << 20);
-    let mut byte = [0];
-    file.read_exact_at(&mut byte, at).unwrap();
-    file.write_all_at(&[!byte[0]], at).unwrap();
+    flip_byte(&disk.open(), disk.partition_offset(3) + (100 << 20));
     // With this order, the firmware goes on to the disk.
     for argument in &mut server.arguments {
         *argument = argument.replace("bootindex=1", "bootindex=3");

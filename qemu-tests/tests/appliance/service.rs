@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use mayfly_qemu_tests::appliance::{Bus, Lab, Login, Netboot, Owned};
+use mayfly_qemu_tests::appliance::{ALL_TEMPLATES, Bus, Lab, Login, Netboot, Owned};
 use mayfly_qemu_tests::{Reply, assert_contains, eventually, program, succeeded, until};
 use serde_json::{Value, json};
 
@@ -22,6 +22,7 @@ fn a_copied_image_runs_sandboxes_on_kvm_as_units_that_outlive_the_service() {
         [&status["hostname"], &status["data"], &status["problems"]],
         [&json!("rack-1"), &json!("disk"), &json!([])]
     );
+    assert_eq!(host.templates(), ALL_TEMPLATES);
     assert!(!server.console().contains("mf_"), "the console shows a key although one is configured");
     assert_eq!(
         lab.ssh(&host, "systemctl is-system-running; command -v apt dpkg; touch /etc/x 2>&- || echo sealed"),
@@ -107,6 +108,7 @@ fn a_shutdown_disposes_of_sandboxes_and_a_power_cut_in_a_burst_of_creates_leaves
     let ordered = api.create(json!({"ttl_seconds": 3600}));
     server.monitor("system_powerdown");
     until("it has powered off", || !server.is_on());
+    assert!(!server.console().contains("FAILED"), "a unit failed, or a filesystem stayed mounted");
     server.power_cut();
     server.power_on();
     server.login(&lab.key);

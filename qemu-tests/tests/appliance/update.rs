@@ -1,8 +1,9 @@
-//! A/B updates. Image 2 is good, and image 3 has a guest that cannot boot.
+//! A/B updates. Image 0 is the last release's, image 2 is good and brings no pack, and image 3 has a guest that cannot
+//! boot.
 
 use std::process::Stdio;
 
-use mayfly_qemu_tests::appliance::{Bus, Lab, Login, Netboot, Owned, Server};
+use mayfly_qemu_tests::appliance::{ALL_TEMPLATES, Bus, Lab, Login, Netboot, Owned, Server};
 use mayfly_qemu_tests::assert_contains;
 use serde_json::{Value, json};
 
@@ -49,6 +50,7 @@ fn a_good_update_sticks_even_after_one_that_lost_power_and_can_be_rolled_back() 
     server.power_on();
     server.login(&lab.key).assert_serves();
     assert_eq!(versions(&host), (json!("2"), vec!["2 good".into(), "1 good".into()]));
+    assert_eq!(host.templates(), ALL_TEMPLATES, "the update brought no pack, so those before must be kept");
     host.refused(&["host", "update", &bundle("1")], "a downgrade must be forced");
 
     host.run(&["host", "rollback"]);
@@ -110,6 +112,36 @@ fn a_hibernated_sandbox_wakes_after_an_update_and_after_a_rollback() {
         assert_eq!(persistent.count(), count);
     }
     assert_eq!(versions(&host), (json!("1"), vec!["2 bad".into(), "1 good".into()]));
+    persistent.destroy();
+    assert_contains(&host.run(&["audit"]), "Clean");
+}
+
+#[test]
+#[ignore = "boots the appliance three times"]
+fn the_released_image_takes_the_update_keeps_its_templates_and_rolls_back() {
+    let lab = Lab::open();
+    let mut server = lab.server("one", Netboot::Never, vec![lab.medium_of("0", "DISK", Bus::Virtio)]);
+    server.configure(&lab.config("[supervisor]\npool = 'off'"));
+    server.power_on();
+    let host = server.login(&lab.key);
+    let persistent = host.api().create(json!({"persistent": true, "ttl_seconds": 9000}));
+    persistent.start_counter("/tmp/log");
+    assert_eq!(persistent.count(), 1);
+    let templates = host.api().list("/v1/templates");
+
+    host.run(&["host", "update", &bundle("1")]);
+    assert_eq!(versions(&host), (json!("1"), vec!["1 good".into(), "0 good".into()]));
+    assert_eq!(host.templates(), ALL_TEMPLATES);
+    assert_eq!(host.api().list("/v1/templates"), templates);
+    assert_eq!(persistent.count(), 2);
+    let from_pack = host.api().create(json!({"template": "containers"}));
+    assert!(from_pack.succeeds("command -v podman"));
+    from_pack.destroy();
+
+    host.run(&["host", "rollback"]);
+    assert_eq!(versions(&host), (json!("0"), vec!["1 bad".into(), "0 good".into()]));
+    assert_eq!(host.templates(), ALL_TEMPLATES);
+    assert_eq!(persistent.count(), 3);
     persistent.destroy();
     assert_contains(&host.run(&["audit"]), "Clean");
 }

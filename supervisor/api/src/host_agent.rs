@@ -2,6 +2,7 @@
 
 use axum::body::Body;
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use hyper::body::Body as _;
 use mayfly_types::appliance::{AGENT_SOCKET, MAX_BUNDLE_BYTES, Order};
 use mayfly_types::{Code, Error, Result};
 use serde::de::DeserializeOwned;
@@ -75,6 +76,14 @@ impl Agent {
     }
 }
 
-pub fn too_large() -> Error {
-    Code::TooLarge.with(format!("a bundle is at most {MAX_BUNDLE_BYTES} bytes"))
+/// Refuses an upload that says that it is too large, before any of it is read.
+pub fn require_bounded(body: &Body) -> Result<()> {
+    if body.size_hint().lower() > MAX_BUNDLE_BYTES {
+        return Err(too_large());
+    }
+    Ok(())
+}
+
+fn too_large() -> Error {
+    Code::TooLarge.with(format!("a bundle or a pack is at most {MAX_BUNDLE_BYTES} bytes"))
 }

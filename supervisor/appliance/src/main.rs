@@ -7,8 +7,10 @@
 //!
 //! | Layer | What it holds |
 //! |---|---|
-//! | `system` | running programs, writing files, and what is known of this boot |
+//! | `system` | running programs, writing files, checking signatures, and what is known of this machine and this boot |
 //! | `disk` | disks, their partitions, the ESP and the data partition |
+//! | `netboot` | DHCP, and fetching the system from the server that the machine was booted from |
+//! | `packs` | the signed roots of the templates other than `base` |
 //! | `config` | the configuration: where it is found, which one is in force, and the network that it sets up |
 //! | `operations` | installing, updating, applying a configuration, and reporting on the host |
 //! | `commands` | the initrd, the setup at boot, the console, and the agent that takes the supervisor's orders |
@@ -16,7 +18,9 @@
 mod commands;
 mod config;
 mod disk;
+mod netboot;
 mod operations;
+mod packs;
 mod system;
 
 use std::process::ExitCode;

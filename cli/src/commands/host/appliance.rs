@@ -71,6 +71,10 @@ pub enum Host {
         #[command(flatten)]
         rebooting: Rebooting,
     },
+    /// Add a built-in template from its signed pack, which is in an image's `packs` directory
+    AddPack { pack: PathBuf },
+    /// Remove the pack that was added for a template
+    RemovePack { template: String },
     /// Go back to the version before
     Rollback(Rebooting),
     /// Reboot
@@ -158,6 +162,11 @@ impl Host {
                 eprintln!("{}", message(&change));
                 rebooting.run(&client, out, "reboot", Some(change)).await
             }
+            Self::AddPack { pack } => out.show(&add_pack(&connect()?, &pack).await?, message),
+            Self::RemovePack { template } => {
+                let call = connect()?.call(Method::DELETE, &["host", "packs", &template]);
+                out.show(&call.fetch().await?, message)
+            }
             Self::Rollback(rebooting) => rebooting.run(&connect()?, out, "rollback", None).await,
             Self::Reboot(rebooting) => rebooting.run(&connect()?, out, "reboot", None).await,
             Self::Reset { config, confirm, force } => reset(&connect()?, out, config, confirm, force).await,
@@ -183,6 +192,12 @@ async fn print_text(call: Call) -> Result<()> {
         std::io::stdout().write_all(&bytes)?;
     }
     Ok(())
+}
+
+async fn add_pack(client: &Client, pack: &Path) -> CallResult<HostChange> {
+    // So that a wrong key or host is known before the upload.
+    status(client).await?;
+    archives::upload(client.post(&["host", "packs"]), pack).await
 }
 
 async fn upload(client: &Client, bundle: &Path, force: bool, strand: bool) -> Result<HostChange> {

@@ -135,6 +135,8 @@ pub fn routes() -> OpenApiRouter<Arc<Backend>> {
         .routes(routes!(appliance::host_ca))
         .routes(routes!(appliance::recovery_key))
         .routes(routes!(appliance::update))
+        .routes(routes!(appliance::add_pack))
+        .routes(routes!(appliance::remove_pack))
         .routes(routes!(appliance::rollback))
         .routes(routes!(appliance::reboot))
         .routes(routes!(appliance::reset))

@@ -15,7 +15,7 @@ use crate::config::offer;
 use crate::config::settings::Settings;
 use crate::disk::{data, disks, layout};
 use crate::operations::order_error::{OrderError, invalid};
-use crate::operations::{apply, install, status, support, tls, update};
+use crate::operations::{added_packs, apply, install, status, support, tls, update};
 use crate::system::boot::Boot;
 use crate::system::{files, journal, signature, state, tool};
 
@@ -62,7 +62,13 @@ pub fn run() -> Result<()> {
     let order: Order = serde_json::from_str(&line).ok().context("the order cannot be read")?;
     let is_change = matches!(
         order,
-        Order::SetConfig(_) | Order::Update { .. } | Order::Rollback | Order::Reboot | Order::Reset { .. }
+        Order::SetConfig(_)
+            | Order::Update { .. }
+            | Order::AddPack
+            | Order::RemovePack { .. }
+            | Order::Rollback
+            | Order::Reboot
+            | Order::Reset { .. }
     );
     let change_lock = files::lock_file("change")?;
     let outcome = match is_change {
@@ -125,6 +131,8 @@ fn carry_out(order: Order) -> Outcome {
             let version = update::install(&boot, stdin().lock(), force, &hibernated)?;
             changed(format!("Version {version} is installed, and the next boot tries it"), Some(version), Then::Nothing)
         }
+        Order::AddPack => changed(added_packs::add(stdin().lock())?, None, Then::Nothing),
+        Order::RemovePack { template } => changed(added_packs::remove(&template)?, None, Then::Nothing),
         Order::Rollback => match update::roll_back(&boot)? {
             version if version == boot.version => {
                 changed(format!("The update is called off, and {version} stays"), Some(version), Then::Nothing)

@@ -2,7 +2,6 @@
 //!
 //! Every failure ends in a reboot, never in a shell or a hang, so that boot counting can do its work.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -10,20 +9,33 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use mayfly_types::appliance::Version;
+use mayfly_types::appliance::{Version, netboot_files};
 use nix::mount::{MsFlags, mount};
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::disk::{disks, esp};
+use crate::netboot;
 use crate::system::boot::{self, Boot, Medium};
-use crate::system::{files, tool};
+use crate::system::drivers::Drivers;
+use crate::system::{files, kernel_log, tool};
 
 /// A RAID controller can take minutes.
 const DISK_TIMEOUT: Duration = Duration::from_secs(180);
 /// This gives whoever is watching the time to read why the boot failed.
 const PAUSE_BEFORE_REBOOT: Duration = Duration::from_secs(10);
 const NEW_ROOT: &str = "/sysroot";
-const PAYLOAD: &str = "/netboot";
+const IMAGE: &str = "/image.json";
+/// Only the initrd of `netboot.efi` has this file.
+const NETBOOT_MANIFEST: &str = "/netboot.json";
+
+/// The root that this kernel was signed with. It is in a file, because iPXE and some firmware replace the command line.
+#[derive(Deserialize)]
+struct Image {
+    version: Version,
+    root_hash: String,
+    root_bytes: u64,
+}
 
 pub fn run() -> ! {
     // SAFETY: there is no other thread.
@@ -32,9 +44,7 @@ pub fn run() -> ! {
         std::env::set_var("DM_DISABLE_UDEV", "1");
     }
     let Err(error) = start();
-    // The kernel's log goes to every console.
-    let message = format!("<2>Mayfly cannot boot: {error:#.900}\n");
-    fs::write("/dev/kmsg", &message).unwrap_or_else(|_| eprint!("{message}"));
+    kernel_log::tell_consoles(&format!("Mayfly cannot boot: {error:#}"));
     std::thread::sleep(PAUSE_BEFORE_REBOOT);
     rustix::fs::sync();
     panic!("cannot reboot: {:?}", rustix::system::reboot(rustix::system::RebootCommand::Restart))
@@ -46,10 +56,10 @@ fn mount_new(kind: &str, target: &str, flags: MsFlags, options: &str) -> Result<
         .with_context(|| format!("cannot mount {target}"))
 }
 
-fn attach(source: &str, target: &str, how: MsFlags) -> Result<()> {
+fn move_mount(source: &str, target: &str) -> Result<()> {
     fs::create_dir_all(target)?;
-    mount(Some(source), target, None::<&str>, how, None::<&str>)
-        .with_context(|| format!("cannot mount {source} on {target}"))
+    mount(Some(source), target, None::<&str>, MsFlags::MS_MOVE, None::<&str>)
+        .with_context(|| format!("cannot move {source} to {target}"))
 }
 
 fn start() -> Result<Infallible> {
@@ -62,27 +72,11 @@ fn start() -> Result<Infallible> {
     tool::run("modprobe", ["--all", "efivarfs", "dm-verity", "erofs", "loop"])?;
     mount_new("efivarfs", "/sys/firmware/efi/efivars", plain, "").context("it needs UEFI firmware")?;
 
-    // From files, because iPXE and some firmware replace the command line.
-    let version: Version = fs::read_to_string("/version")?.trim().parse()?;
-    let root_hash = fs::read_to_string("/root-hash")?.trim().to_owned();
-    let boot = if fs::exists(PAYLOAD)? {
-        attach(PAYLOAD, boot::NETBOOT, MsFlags::MS_BIND)?;
-        let [root, verity] = ["root", "verity"].map(|name| format!("{}/{name}", boot::NETBOOT));
-        Boot { version, root_hash, root, verity, medium: None }
-    } else {
-        find_root(version, root_hash)?
+    let image: Image = serde_json::from_slice(&fs::read(IMAGE)?)?;
+    let boot = match files::read(NETBOOT_MANIFEST)? {
+        Some(manifest) => fetch_root(image, serde_json::from_str(&manifest)?)?,
+        None => check_root(find_root(image)?)?,
     };
-
-    // dm-verity alone would notice a bad block only when something came to need it.
-    if let Err(error) = tool::run("veritysetup", ["verify", &boot.root, &boot.verity, &boot.root_hash]) {
-        let next = match boot.medium.as_ref().map(|medium| esp::writing(&medium.esp, |esp| esp.abandon(&boot.version)))
-        {
-            Some(Ok(Some(other))) => format!("; going back to {other}"),
-            Some(Err(error)) => format!("; {error:#}"),
-            _ => String::new(),
-        };
-        bail!("the root of version {} is damaged{next}: {error:#}", boot.version);
-    }
     tool::run("veritysetup", ["open", "--restart-on-corruption", &boot.root, "root", &boot.verity, &boot.root_hash])?;
     fs::create_dir_all(NEW_ROOT)?;
     mount(Some("/dev/mapper/root"), NEW_ROOT, Some("erofs"), MsFlags::MS_RDONLY, None::<&str>)
@@ -102,40 +96,45 @@ fn machine_id() -> String {
     }
 }
 
-/// Loads a driver for each device that has appeared since the last call.
-fn load_drivers(tried: &mut BTreeSet<String>) -> Result<()> {
-    let devices = fs::read_dir("/sys/bus")?
-        .flatten()
-        .flat_map(|bus| fs::read_dir(bus.path().join("devices")).into_iter().flatten().flatten());
-    let aliases = devices.filter_map(|device| fs::read_to_string(device.path().join("modalias")).ok());
-    let new: Vec<_> = aliases
-        .map(|alias| alias.trim().to_owned())
-        .filter(|alias| !alias.is_empty() && tried.insert(alias.clone()))
-        .collect();
-    // Most devices have no driver here, so its status says nothing.
-    Ok(Command::new("modprobe")
-        .args(["--all", "--quiet", "--"])
-        .args(new)
-        .stderr(std::process::Stdio::null())
-        .status()
-        .map(drop)?)
+/// Fetches the root into memory, and checks all of it on the way.
+fn fetch_root(Image { version, root_hash, root_bytes }: Image, manifest: netboot::root::Manifest) -> Result<Boot> {
+    mount_new("tmpfs", boot::NETBOOT, MsFlags::MS_NODEV | MsFlags::MS_NOEXEC, "mode=700,size=80%")?;
+    let server = netboot::root::fetch(manifest)?;
+    let root = format!("{}/{}", boot::NETBOOT, netboot_files::ROOT);
+    let verity = format!("{}/{}", boot::NETBOOT, netboot_files::VERITY);
+    Ok(Boot { version, root_hash, root_bytes, root, verity, medium: None, server: Some(server) })
+}
+
+/// Checks all of a root on a disk. dm-verity alone would notice a bad block only when something came to need it.
+fn check_root(boot: Boot) -> Result<Boot> {
+    let Err(error) = tool::run("veritysetup", ["verify", &boot.root, &boot.verity, &boot.root_hash]) else {
+        return Ok(boot);
+    };
+    let abandoned = boot.medium.as_ref().map(|medium| esp::writing(&medium.esp, |esp| esp.abandon(&boot.version)));
+    let next = match abandoned {
+        Some(Ok(Some(other))) => format!("; going back to {other}"),
+        Some(Err(error)) => format!("; {error:#}"),
+        _ => String::new(),
+    };
+    bail!("the root of version {} is damaged{next}: {error:#}", boot.version)
 }
 
 /// Finds the root on the disk that was booted. An installer's stick may hold the same root, and may be pulled out.
-fn find_root(version: Version, root_hash: String) -> Result<Boot> {
+fn find_root(Image { version, root_hash, root_bytes }: Image) -> Result<Boot> {
     let [root, verity] = boot::partition_uuids(&root_hash)?;
     let loader = boot::loader_partition();
     let loader = loader.context("this is the disk's kernel, and it was not booted from a disk: use netboot.efi")?;
     let began = Instant::now();
-    let mut tried = BTreeSet::new();
+    let mut drivers = Drivers::default();
     while began.elapsed() < DISK_TIMEOUT {
-        load_drivers(&mut tried)?;
+        drivers.load_new()?;
         for disk in disks::list("blkid")? {
             let path = |uuid: &str| {
                 disk.children.iter().find(|part| part.partuuid.as_deref() == Some(uuid)).map(|part| part.path.clone())
             };
             if let (Some(esp), Some(root), Some(verity)) = (path(&loader), path(&root), path(&verity)) {
-                return Ok(Boot { version, root_hash, root, verity, medium: Some(Medium { disk: disk.path, esp }) });
+                let medium = Some(Medium { disk: disk.path, esp });
+                return Ok(Boot { version, root_hash, root_bytes, root, verity, medium, server: None });
             }
         }
         std::thread::sleep(Duration::from_millis(100));
@@ -145,11 +144,11 @@ fn find_root(version: Version, root_hash: String) -> Result<Boot> {
 
 fn switch_root(machine_id: String) -> Result<Infallible> {
     for kept in ["/dev", "/proc", "/sys", "/run"] {
-        attach(kept, &format!("{NEW_ROOT}{kept}"), MsFlags::MS_MOVE)?;
+        move_mount(kept, &format!("{NEW_ROOT}{kept}"))?;
     }
     files::remove("/usr")?;
     std::env::set_current_dir(NEW_ROOT)?;
-    attach(".", "/", MsFlags::MS_MOVE)?;
+    move_mount(".", "/")?;
     std::os::unix::fs::chroot(".")?;
     let systemd = Command::new("/usr/lib/systemd/systemd")
         .arg(format!("--machine-id={machine_id}"))

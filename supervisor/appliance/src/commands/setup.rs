@@ -14,7 +14,8 @@ use crate::config::offer::{self, Offer, Trust};
 use crate::config::settings::Settings;
 use crate::disk::disks::{self, Device};
 use crate::disk::{data, esp, layout};
-use crate::operations::{apply, install};
+use crate::operations::{apply, install, netboot_extras};
+use crate::packs::mounts;
 use crate::system::boot::Boot;
 use crate::system::{state, tool};
 
@@ -64,6 +65,8 @@ fn set_up() -> Result<()> {
         data::keep_journal().context("the journal is not being kept").or_else(state::problem)?;
     }
     setup.history.report_if_unreadable()?;
+    netboot_extras::fetch_for_serving(&setup.boot)?;
+    mounts::mount_all(&setup.boot)?;
     apply::all(&setup.history.settings())?;
     // The supervisor picks its slots' addresses by the routes that it finds.
     state::doing("waiting for the network")?;
@@ -193,11 +196,17 @@ impl Setup {
             return self.settle_on_boot_disk();
         }
 
-        match install::existing(&self.disks, &self.spared, wanted.as_ref()) {
-            Ok(None) => {}
-            Ok(Some(disk)) => return install::boot_next(disk).and_then(|()| reboot_into(disk, "already installed on")),
-            Err(error) => return state::problem(error).and_then(|()| self.consider(offer).map(drop)),
+        let existing = install::existing(&self.disks, &self.spared, wanted.as_ref());
+        if let Ok(Some(disk)) = existing {
+            install::boot_next(disk)?;
+            return reboot_into(disk, "already installed on");
         }
+        self.connect_to_boot_server()?;
+        if let Err(error) = existing {
+            state::problem(error)?;
+            return self.consider(offer).map(drop);
+        }
+
         let Some(install) = wanted else { return self.diskless(offer) };
         if !self.consider(offer)? {
             return Ok(());
@@ -206,6 +215,15 @@ impl Setup {
             Ok(disk) => reboot_into(&disk, "installed on"),
             Err(error) => state::problem(error.context("the install failed")),
         }
+    }
+
+    /// After a netboot, brings the network up as the initrd had it. No configuration has been taken yet.
+    fn connect_to_boot_server(&self) -> Result<()> {
+        if self.boot.server.is_some() {
+            network::apply(&self.history.settings().config)?;
+            network::wait();
+        }
+        Ok(())
     }
 
     /// Running from memory, with a data disk if the configuration names one, or if there is no configuration but one disk.

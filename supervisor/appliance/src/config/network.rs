@@ -8,11 +8,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use mayfly_types::host_config::{HostConfig, Link, mac_address};
 
+use crate::system::ports::{self, Port, SYSFS};
 use crate::system::{files, tool};
 
 const DIRECTORY: &str = "/run/systemd/network";
 const PREFIX: &str = "10-mayfly-";
-const SYSFS: &str = "/sys/class/net";
 
 fn lines<T: std::fmt::Display>(key: &str, values: impl IntoIterator<Item = T>) -> String {
     values.into_iter().map(|value| format!("{key}={value}\n")).collect()
@@ -114,13 +114,16 @@ pub fn apply(config: &HostConfig) -> Result<()> {
     if !units.is_empty() {
         tool::run("systemctl", ["restart".to_owned()].into_iter().chain(units))?;
     }
-    let fallback = || {
-        Ok::<_, anyhow::Error>(format!(
-            "mayfly-{}",
-            ports()?.first().map_or("host".into(), |(_, mac)| mac[9..].replace(':', ""))
-        ))
+    let hostname = match &config.hostname {
+        Some(name) => name.clone(),
+        None => default_hostname()?,
     };
-    Ok(nix::unistd::sethostname(config.hostname.clone().map_or_else(fallback, Ok)?)?)
+    Ok(nix::unistd::sethostname(hostname)?)
+}
+
+fn default_hostname() -> Result<String> {
+    let end_of_mac = ports::physical()?.first().map(|port| port.mac[9..].replace(':', ""));
+    Ok(format!("mayfly-{}", end_of_mac.unwrap_or("host".into())))
 }
 
 /// Waits a while for the network. Without one the host still starts, and its console says that it has none.
@@ -133,29 +136,12 @@ pub fn wait() {
     }
 }
 
-/// Gives a link's own hardware address. In a bond, a port shows the bond's address instead.
-fn mac_of(link: &str) -> Option<String> {
-    let read = |file| fs::read_to_string(Path::new(SYSFS).join(link).join(file));
-    mac_address(read("bonding_slave/perm_hwaddr").or_else(|_| read("address")).ok()?.trim())
-}
-
-/// The names and MAC addresses of the physical ports.
-fn ports() -> Result<Vec<(String, String)>> {
-    let physical = fs::read_dir(SYSFS)?.flatten().filter(|link| link.path().join("device").exists());
-    let mut ports: Vec<_> = physical
-        .map(|link| link.file_name().to_string_lossy().into_owned())
-        .filter_map(|name| mac_of(&name).map(|mac| (name, mac)))
-        .collect();
-    ports.sort();
-    Ok(ports)
-}
-
 /// A port that is not there would cut the machine off.
 pub fn require_ports(config: &HostConfig) -> Result<()> {
-    let ports = ports()?;
+    let ports = ports::physical()?;
     for wanted in config.network.link.iter().flat_map(|link| &link.ports) {
-        let exists = ports.iter().any(|(name, mac)| name == wanted || mac_address(wanted).as_ref() == Some(mac));
-        let names: Vec<_> = ports.iter().map(|(name, mac)| format!("{name} ({mac})")).collect();
+        let exists = ports.iter().any(|Port { name, mac }| name == wanted || mac_address(wanted).as_ref() == Some(mac));
+        let names: Vec<_> = ports.iter().map(|Port { name, mac }| format!("{name} ({mac})")).collect();
         ensure!(exists, "this machine has no port {wanted}; it has {}", names.join(", "));
     }
     Ok(())
@@ -171,13 +157,10 @@ pub fn addresses() -> Result<Vec<(String, IpAddr)>> {
     Ok(found.into_iter().map(|(address, link)| (link, address)).collect())
 }
 
-/// The names and MAC addresses of the links that have an IPv4 address.
-pub fn connected() -> Result<Vec<(String, String)>> {
-    Ok(addresses()?
-        .into_iter()
-        .filter(|(_, address)| address.is_ipv4())
-        .filter_map(|(link, _)| mac_of(&link).map(|mac| (link, mac)))
-        .collect())
+/// The links that have an IPv4 address.
+pub fn connected() -> Result<Vec<Port>> {
+    let with_ipv4 = addresses()?.into_iter().filter(|(_, address)| address.is_ipv4());
+    Ok(with_ipv4.filter_map(|(link, _)| Port::named(link)).collect())
 }
 
 #[cfg(test)]

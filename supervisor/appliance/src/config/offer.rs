@@ -9,11 +9,13 @@ use mayfly_types::config::MAX_FILE_BYTES;
 use mayfly_types::host_config::HostConfig;
 use reqwest::Url;
 
+use crate::config::network;
 use crate::config::settings::Settings;
-use crate::config::{discover, network};
 use crate::disk::disks::Device;
 use crate::disk::esp;
+use crate::netboot::dhcp::{self, Dhcp, Role};
 use crate::system::boot::{self, Boot};
+use crate::system::ports::Port;
 use crate::system::{files, signature, state};
 
 const DRIVE_LABEL: &str = "MAYFLYCONF";
@@ -23,6 +25,7 @@ const TRUST_NETWORK: &str = "/usr/lib/mayfly/trust-network";
 /// This is one byte more than a file may have, so that the parser refuses a longer one.
 const LIMIT: u64 = MAX_FILE_BYTES as u64 + 1;
 const TRIES: u32 = 4;
+const DHCP_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Trust {
@@ -113,10 +116,11 @@ pub fn remote(boot: &Boot) -> Result<Option<Offer>> {
     network::wait();
     let mut failure = None;
     for _ in 0..TRIES {
-        for (link, mac) in network::connected()? {
-            let Some(url) = given.clone().map_or_else(|| discover::ask(&link, &mac), |url| Ok(Some(url)))? else {
+        for port in network::connected()? {
+            let Some(url) = given.clone().map_or_else(|| ask_for_url(&port), |url| Ok(Some(url)))? else {
                 continue;
             };
+            let mac = port.mac;
             let url =
                 url.replace("{mac}", &mac.replace(':', "-")).replace("{serial}", &escape(&boot::dmi("product_serial")));
             let url = Url::parse(&url).context("the configuration's URL is damaged")?;
@@ -142,6 +146,12 @@ pub fn remote(boot: &Boot) -> Result<Option<Offer>> {
     failure
         .or(given.map(|_| anyhow::anyhow!("cannot fetch the configuration: no port has an address")))
         .map_or(Ok(None), Err)
+}
+
+/// Asks the network where the configuration is. With Secure Boot, no argument reaches the kernel.
+fn ask_for_url(port: &Port) -> Result<Option<String>> {
+    let dhcp = Dhcp::open(port)?;
+    dhcp.ask(&dhcp::boot_question(&dhcp.mac, Role::Mayfly), DHCP_TIMEOUT, |answer| dhcp::config_url(&answer))
 }
 
 fn escape(text: &str) -> String {

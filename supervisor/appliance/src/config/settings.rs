@@ -4,15 +4,21 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use mayfly_types::appliance::DataPlace;
-use mayfly_types::config::VmmChoice;
+use mayfly_types::config::{Config, VmmChoice};
 use mayfly_types::host_config::HostConfig;
+use mayfly_types::{ByteCount, Mib};
 
 use crate::config::network;
 use crate::disk::data;
-use crate::system::{files, state};
+use crate::system::{files, memory, state};
 
 const CURRENT: &str = "config.toml";
 const FIRECRACKER: &str = "/usr/bin/firecracker";
+
+/// On a machine with less memory than this, the supervisor's default reserves would leave no room for a sandbox.
+const SMALL_MACHINE: ByteCount = ByteCount(3 << 30);
+const SMALL_MEMORY_RESERVE: Mib = Mib(256);
+const SMALL_DISK_RESERVE: Mib = Mib(128);
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -41,6 +47,22 @@ impl Settings {
             ensure!(data.is_some() || data::has_tpm(), "`data.encrypt` is set, and this machine has no TPM 2.0");
         }
         Ok(())
+    }
+
+    /// Gives the supervisor's settings, with smaller reserves on a small machine unless the configuration sets them.
+    pub fn supervisor(&self) -> Result<Config> {
+        let mut settings = self.config.supervisor_settings()?;
+        if memory::measure()?.total.0 >= SMALL_MACHINE.0 {
+            return Ok(settings);
+        }
+        let is_set = |name: &str| self.config.supervisor.keys().any(|key| key.replace('-', "_") == name);
+        if !is_set("reserve_memory_mb") {
+            settings.reserve_memory_mb = SMALL_MEMORY_RESERVE;
+        }
+        if !is_set("reserve_disk_mb") && state::read()?.data == DataPlace::Memory {
+            settings.reserve_disk_mb = SMALL_DISK_RESERVE;
+        }
+        Ok(settings)
     }
 
     /// Writes these settings where the other units read them.

@@ -17,7 +17,7 @@ pub fn all(settings: &Settings) -> Result<()> {
     let config = &settings.config;
     settings.make_current()?;
     let has_new_ca = files::set(files::in_run(SITE_CA), config.network.ca.as_deref(), 0o644)?;
-    if files::set(files::in_run("mayflyd.toml"), Some(&supervisor(config)?), 0o600)? || has_new_ca {
+    if files::set(files::in_run("mayflyd.toml"), Some(&supervisor(settings)?), 0o600)? || has_new_ca {
         tool::systemctl(["try-restart", "--no-block", "mayflyd.service"])?;
     }
     network::apply(config)?;
@@ -25,7 +25,7 @@ pub fn all(settings: &Settings) -> Result<()> {
     journal(config, has_new_ca)
 }
 
-fn supervisor(config: &HostConfig) -> Result<String> {
+fn supervisor(settings: &Settings) -> Result<String> {
     Ok(toml::to_string(&Config {
         appliance: true,
         volatile: state::read()?.data == DataPlace::Memory,
@@ -34,8 +34,8 @@ fn supervisor(config: &HostConfig) -> Result<String> {
         guest_dir: Some("/usr/lib/mayfly/guest".into()),
         tls_cert: Some(tls::SERVER.into()),
         tls_key: Some(tls::SERVER.into()),
-        ca_file: config.network.ca.as_ref().map(|_| files::in_run(SITE_CA)),
-        ..config.supervisor_settings()?
+        ca_file: settings.config.network.ca.as_ref().map(|_| files::in_run(SITE_CA)),
+        ..settings.supervisor()?
     })?)
 }
 

@@ -1,4 +1,4 @@
-//! The gate on an update: its boot is good only once the supervisor has run a sandbox.
+//! The gate on an update: its boot is good only once its packs are mounted and the supervisor has run a sandbox.
 //!
 //! It depends on no other part of the new version. If the machine never gets this far, systemd-boot's count runs out.
 
@@ -29,8 +29,8 @@ fn await_sandbox() -> Result<()> {
         let state = state::read()?;
         let supervisor = status::supervisor()?;
         match supervisor.problem {
+            _ if state.failed || state.lacks_own_pack => bail!("{}", state.problems.join("; ")),
             _ if supervisor.proven => return Ok(()),
-            _ if state.failed => bail!("{}", state.problems.join("; ")),
             Some(problem) => bail!(problem),
             None => ensure!(began.elapsed() < TIMEOUT, "no sandbox ran within {} minutes", TIMEOUT.as_secs() / 60),
         }

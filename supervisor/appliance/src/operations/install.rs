@@ -4,14 +4,19 @@
 //! disk holds nothing of worth, and is installed again.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use mayfly_types::appliance::netboot_files;
 use mayfly_types::host_config::Install;
 use serde::{Deserialize, Serialize};
 
 use crate::config::history::History;
 use crate::disk::disks::{self, Device};
 use crate::disk::{esp, layout, partition_type};
+use crate::operations::netboot_extras;
+use crate::packs::mounts;
+use crate::packs::places::{self, Place};
 use crate::system::boot::{self, Boot};
 use crate::system::{files, state, tool};
 
@@ -92,6 +97,22 @@ pub fn boot_next(disk: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Gives the packs to install: those that were brought, and any other template's that was added in memory.
+fn with_added(brought: &[Place]) -> Result<Vec<Place>> {
+    let mut added = places::in_directory(&places::added_directory())?;
+    added.retain(|pack| brought.iter().all(|other| other.template != pack.template));
+    Ok([brought, &added].concat())
+}
+
+fn read_back_packs(partition: &Path, root_bytes: u64, count: usize) -> Result<()> {
+    let found = places::in_partition(partition, root_bytes)?;
+    ensure!(found.len() == count, "the disk has {} of {count}", found.len());
+    for place in &found {
+        mounts::check(place)?;
+    }
+    Ok(())
+}
+
 /// Installs the system with `history` as its configuration, and gives the disk, which the firmware will boot next.
 pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, history: &History) -> Result<Device> {
     let target = disks::choose(disks, &install.disk, spared)?;
@@ -102,10 +123,13 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
     if !install.wipe && !is_unfinished {
         target.require_blank("install.wipe")?;
     }
+    netboot_extras::fetch_for_install(boot)?;
     let uki = match &boot.medium {
         Some(medium) => esp::reading(&medium.esp, |esp| Ok(fs::read(esp.uki(&boot.version)?)?))?,
-        None => fs::read(format!("{}/uki", boot::NETBOOT))?,
+        None => fs::read(Path::new(boot::NETBOOT).join(netboot_files::UKI))?,
     };
+    let brought = places::brought(boot)?;
+    let packs = with_added(&brought)?;
     let record = serde_json::to_vec(&Record { format: 1, reinstall: install.reinstall.clone() })?;
     let contents = [
         (esp::good_name(&boot.version), uki),
@@ -123,6 +147,10 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
     let esp = partition(partition_type::ESP)?;
     let root = partition(partition_type::ROOT)?;
     let verity = partition(partition_type::VERITY)?;
+    // The partition of a boot disk has been copied whole, with the packs that it brought.
+    if boot.medium.is_none() || packs.len() > brought.len() {
+        places::write_to_partition(Path::new(&root), boot.root_bytes, &packs).context("cannot write the packs")?;
+    }
     esp::writing(&esp, |esp| {
         contents.iter().try_for_each(|(name, bytes)| files::publish(&esp.0.join(name), &bytes[..], None))
     })?;
@@ -132,6 +160,7 @@ pub fn run(boot: &Boot, disks: &[Device], spared: &[String], install: &Install, 
         disks::forget_cache(device)?;
     }
     tool::run("veritysetup", ["verify", &root, &verity, &boot.root_hash]).context("the root does not read back")?;
+    read_back_packs(Path::new(&root), boot.root_bytes, packs.len()).context("the packs do not read back")?;
     esp::writing(&esp, |esp| {
         for (name, bytes) in &contents {
             ensure!(

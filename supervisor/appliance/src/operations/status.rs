@@ -61,6 +61,7 @@ pub fn gather(config: &HostConfig) -> Result<HostStatus> {
         data: state.data,
         configuration: state.configuration,
         installed: state.installed,
+        packs: state.packs,
         clock: jiff::Timestamp::now(),
         clock_synchronized: clock_is_synchronized(),
         boot_id: files::read("/proc/sys/kernel/random/boot_id")?.unwrap_or_default().trim().into(),

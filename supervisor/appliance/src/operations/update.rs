@@ -12,11 +12,13 @@ use mayfly_types::{Code, Error, SandboxId};
 
 use crate::config::settings::Settings;
 use crate::disk::{data, disks, esp, layout, partition_type};
+use crate::operations::added_packs;
 use crate::operations::boot_check::on_esp;
 use crate::operations::bundle::{self, Manifest};
 use crate::operations::order_error::{OrderError, invalid};
 use crate::system::boot::{Boot, Medium};
-use crate::system::{files, signature, state, tool};
+use crate::system::signed_archive::by_update_key;
+use crate::system::{files, state, tool};
 
 /// The transfer definitions name these two, and the ESP's mount point.
 const STAGING: &str = "update";
@@ -80,9 +82,8 @@ pub fn install(
         };
         Ok(require_resumable(version, software, hibernated)?)
     };
-    let verify = |manifest: &[u8], signature: &[u8]| signature::verify(signature::UPDATE_KEYS, manifest, signature);
-    let installed = match bundle::unpack(bundle, &staging, verify, admit) {
-        Ok(manifest) => write(boot, medium, &manifest).map(|()| manifest.version).map_err(OrderError::Failed),
+    let installed = match bundle::unpack(bundle, &staging, by_update_key, admit) {
+        Ok(manifest) => keep_packs_and_write(boot, medium, manifest),
         Err(OrderError::Failed(cause)) => invalid(format!("the bundle is refused: {cause:#}")),
         Err(refusal) => Err(refusal),
     };
@@ -90,6 +91,14 @@ pub fn install(
     let version = installed?;
     cleaned?;
     Ok(version)
+}
+
+fn keep_packs_and_write(boot: &Boot, medium: &Medium, manifest: Manifest) -> Result<Version, OrderError> {
+    if let Some(packs) = &manifest.packs {
+        added_packs::keep_all_but(boot, packs)?;
+    }
+    write(boot, medium, &manifest)?;
+    Ok(manifest.version)
 }
 
 fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
@@ -118,8 +127,9 @@ fn write(boot: &Boot, medium: &Medium, manifest: &Manifest) -> Result<()> {
         for device in [&medium.esp, &root.path, &verity.path] {
             disks::forget_cache(device)?;
         }
-        tool::run("veritysetup", ["verify", &root.path, &verity.path, &manifest.root_hash])?;
-        esp::reading(&medium.esp, |esp| manifest.uki.copy(File::open(esp.uki(version)?)?, std::io::sink()))
+        manifest.verity.check_start_of(File::open(&verity.path)?).context("the hashes")?;
+        manifest.root.check_start_of(File::open(&root.path)?).context("the root")?;
+        esp::reading(&medium.esp, |esp| Ok(manifest.uki.copy(File::open(esp.uki(version)?)?, std::io::sink())?))
     };
     if let Err(error) = written.and_then(|_| read_back().context("the update does not read back")) {
         return on_esp(&medium.esp, |esp| esp.remove_all_but(&boot.version))

@@ -4,18 +4,32 @@ use anyhow::{Context, Result};
 use mayfly_types::appliance::Version;
 use serde::{Deserialize, Serialize};
 
+use crate::system::part::Part;
+
 pub const FILE: &str = "/run/mayfly/boot.json";
-/// After a netboot, this directory has the root, its hashes, and the UKI that an install puts on the disk.
+/// After a netboot, this directory has the files that were fetched.
 pub const NETBOOT: &str = "/run/mayfly/netboot";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Boot {
     pub version: Version,
     pub root_hash: String,
+    /// The length of the root. In a partition, the packs come after it.
+    pub root_bytes: u64,
     /// Each a partition, or after a netboot a file.
     pub root: String,
     pub verity: String,
     pub medium: Option<Medium>,
+    pub server: Option<Server>,
+}
+
+/// Where a netbooted machine found its root.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Server {
+    /// The URL of the directory.
+    pub directory: String,
+    /// The kernel that is there for an install.
+    pub uki: Part,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

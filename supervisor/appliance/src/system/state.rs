@@ -1,7 +1,7 @@
 //! What the appliance's units have found and done in this boot, for the console and the API.
 
 use anyhow::Result;
-use mayfly_types::appliance::{DataPlace, Installed};
+use mayfly_types::appliance::{DataPlace, Installed, TemplatePack};
 use serde::{Deserialize, Serialize};
 
 use crate::system::files;
@@ -23,6 +23,12 @@ pub struct State {
     pub tls_fingerprint: Option<String>,
     /// A copy of what the ESP says, which is not kept mounted.
     pub installed: Vec<Installed>,
+    /// The packs that are mounted.
+    pub packs: Vec<TemplatePack>,
+    /// A pack that came with this version cannot be used, so the version must not pass its trial.
+    pub lacks_own_pack: bool,
+    /// After a netboot, whether all that the server has is in memory.
+    pub has_netboot_extras: bool,
 }
 
 pub fn read() -> Result<State> {

@@ -70,6 +70,7 @@ const description = (host) =>
     ["No KVM", host.no_kvm],
     ["Boot", `from ${host.booted_from}, Secure Boot ${host.secure_boot ? "on" : "off"}`],
     ["Data", host.data === "memory" ? "in memory: nothing survives a reboot" : `on ${words(host.data)}`],
+    ["Packs", host.packs?.map(({ template, version }) => `${template} ${version}`).join(", ") || "none"],
     ["Configuration", host.configuration ?? "none"],
     ["Clock", host.clock_synchronized ? "synchronized" : "not synchronized"],
   ]);

@@ -89,7 +89,7 @@ impl BuiltIn {
         let directory = guest_directory(host.config.guest_dir.clone())?;
 
         let built_in = run_blocking(move || {
-            let files = GuestFiles::open(directory)?;
+            let files = GuestFiles::open(directory);
             let base = Arc::new(open_base(&files, &hold)?);
             let others = [
                 LazyTemplate::new(CONTAINERS_TEMPLATE, GuestFile::ContainersRoot),
@@ -118,9 +118,10 @@ impl BuiltIn {
         }
     }
 
-    /// Reads every template that has not been read. One that cannot be read spoils no other.
+    /// Reads every template that the host has, unless it has been read. One that cannot be read spoils no other.
     pub async fn read_all(&self) {
-        for outcome in join_all(self.others.iter().map(|other| self.read(other))).await {
+        let present = self.others.iter().filter(|other| self.files.has(other.root));
+        for outcome in join_all(present.map(|other| self.read(other))).await {
             if let Err(error) = outcome {
                 tracing::warn!("{error}");
             }

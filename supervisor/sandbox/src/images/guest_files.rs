@@ -1,16 +1,19 @@
 //! The directory of guest files that ships with the supervisor: a kernel, an initramfs and the built-in roots.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use mayfly_chunks::{Digest, Hold, Image, Store};
-use mayfly_types::{Code, Describe, Error, Result};
+use mayfly_types::{CONTAINERS_TEMPLATE, Code, Describe, Error, INTERPRETER_TEMPLATE, Result};
 
-/// Lists the files' digests, in a directory that dm-verity or the like keeps from changing.
+/// Gives the files' digests by their names, in a directory that dm-verity or the like keeps from changing.
 const SEAL: &str = "digests.json";
 
-/// A file in the directory. The variants are in the order in which the seal lists them.
+type Seal = BTreeMap<String, Digest>;
+
+/// A file in the directory.
 #[derive(Clone, Copy)]
 pub enum GuestFile {
     BaseRoot,
@@ -32,6 +35,15 @@ impl GuestFile {
             Self::InterpreterRoot => "code-interpreter.erofs",
         }
     }
+
+    /// Gives the template of a root that a host may be without.
+    fn optional_template(self) -> Option<&'static str> {
+        match self {
+            Self::BaseRoot | Self::Kernel | Self::Initramfs => None,
+            Self::ContainersRoot => Some(CONTAINERS_TEMPLATE),
+            Self::InterpreterRoot => Some(INTERPRETER_TEMPLATE),
+        }
+    }
 }
 
 /// A guest file that a VMM can be given.
@@ -44,33 +56,31 @@ pub struct OpenedFile {
 #[derive(Clone)]
 pub struct GuestFiles {
     directory: PathBuf,
-    /// The digests in the seal, or none if there is no seal.
-    sealed: Vec<Digest>,
+    is_sealed: bool,
 }
 
 impl GuestFiles {
-    pub fn open(directory: PathBuf) -> Result<Self> {
-        let seal = directory.join(SEAL);
-        let mut sealed = Vec::new();
-        if seal.exists() {
-            sealed = serde_json::from_slice(&std::fs::read(&seal)?).map_err(Error::internal)?;
-        }
-        Ok(Self { directory, sealed })
+    pub fn open(directory: PathBuf) -> Self {
+        Self { is_sealed: directory.join(SEAL).exists(), directory }
     }
 
     pub fn is_sealed(&self) -> bool {
-        !self.sealed.is_empty()
+        self.is_sealed
+    }
+
+    pub fn has(&self, file: GuestFile) -> bool {
+        self.directory.join(file.name()).is_file()
     }
 
     /// Gives a file from the store, and adds it there first if need be. A sealed file is used where it is.
     pub fn take_in(&self, hold: &Hold, file: GuestFile) -> Result<OpenedFile> {
         let path = self.directory.join(file.name());
-        if let Some(digest) = self.sealed_digest(file) {
+        self.require(file)?;
+        if let Some(digest) = self.sealed_digest(file)? {
             return Ok(OpenedFile { digest, image: Image::outside(path) });
         }
 
         // Importing is slow and also repairs, so it happens only if the store cannot supply the file.
-        require_file(&path)?;
         let digest = Store::digest(&path)?;
         if hold.size(&[digest]).is_ok()
             && let Ok(image) = hold.image(digest)
@@ -86,36 +96,55 @@ impl GuestFiles {
     /// Opens a file where it is. The image keeps its contents even if an upgrade replaces the file.
     pub fn open_in_place(&self, file: GuestFile) -> Result<OpenedFile> {
         let path = self.directory.join(file.name());
-        require_file(&path)?;
+        self.require(file)?;
 
         let image = Image::pinned(File::open(&path).describe_with(|| format!("cannot open {path:?}"))?);
-        let digest = match self.sealed_digest(file) {
+        let digest = match self.sealed_digest(file)? {
             Some(digest) => digest,
             None => Store::digest(&image.path)?,
         };
         Ok(OpenedFile { digest, image })
     }
 
-    fn sealed_digest(&self, file: GuestFile) -> Option<Digest> {
-        self.sealed.get(file as usize).copied()
+    /// In a sealed directory, a root that comes in a pack is a link into another one, which has its own seal.
+    fn sealed_digest(&self, file: GuestFile) -> Result<Option<Digest>> {
+        if !self.is_sealed {
+            return Ok(None);
+        }
+        let path = self.directory.join(file.name()).canonicalize()?.with_file_name(SEAL);
+        let json = std::fs::read(&path).describe_with(|| format!("cannot read {path:?}"))?;
+        let seal: Seal = serde_json::from_slice(&json).map_err(Error::internal)?;
+        Ok(seal.get(file.name()).copied())
+    }
+
+    fn require(&self, file: GuestFile) -> Result<()> {
+        if self.has(file) {
+            return Ok(());
+        }
+        let path = self.directory.join(file.name());
+        let missing = format!("the guest's {path:?} is missing: run `mayflyd build-guest`");
+        let message = match file.optional_template() {
+            Some(template) if self.is_sealed => {
+                format!("this host has no pack of the template {template}: add it with `mayfly host add-pack`")
+            }
+            Some(template) => format!("{missing}, or install the package mayfly-template-{template}"),
+            None => format!("{missing}, or set `guest_dir`"),
+        };
+        Err(Code::Unsupported.with(message))
     }
 }
 
-fn require_file(path: &Path) -> Result<()> {
-    if path.is_file() {
-        return Ok(());
-    }
-    let message = format!("the guest's {path:?} is missing: run `mayflyd build-guest`, or set `guest_dir`");
-    Err(Code::Unsupported.with(message))
-}
-
-/// Lists the digests of the files in a guest directory that is about to become read-only. This blocks.
+/// Lists the digests of the guest's files in a directory that is about to become read-only. This blocks.
 pub fn seal_guest(directory: &Path) -> anyhow::Result<()> {
-    let mut digests = Vec::new();
+    let mut seal = Seal::new();
     for file in GuestFile::ALL {
-        digests.push(Store::digest(&directory.join(file.name()))?);
+        let path = directory.join(file.name());
+        if path.exists() {
+            seal.insert(file.name().into(), Store::digest(&path)?);
+        }
     }
-    std::fs::write(directory.join(SEAL), serde_json::to_vec(&digests)?)?;
+    anyhow::ensure!(!seal.is_empty(), "{} has none of the guest's files", directory.display());
+    std::fs::write(directory.join(SEAL), serde_json::to_vec(&seal)?)?;
     Ok(())
 }
 
@@ -137,28 +166,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seal_lists_the_files_in_the_released_order() {
-        let directory = tempfile::tempdir().unwrap();
-        let mut digests = Vec::new();
-        for name in ["base.erofs", "kernel", "initramfs", "containers.erofs", "code-interpreter.erofs"] {
-            let path = directory.path().join(name);
-            std::fs::write(&path, name).unwrap();
-            digests.push(Store::digest(&path).unwrap());
-        }
+    fn a_root_in_a_pack_is_found_once_the_pack_is_there_and_is_not_read() {
+        let guest = tempfile::tempdir().unwrap();
+        let pack = tempfile::tempdir().unwrap();
+        let root = pack.path().join("containers.erofs");
+        std::fs::write(guest.path().join("kernel"), "kernel").unwrap();
+        std::os::unix::fs::symlink(&root, guest.path().join("containers.erofs")).unwrap();
+        seal_guest(guest.path()).unwrap();
+        let files = GuestFiles::open(guest.path().into());
+        let error = files.open_in_place(GuestFile::ContainersRoot).err().unwrap();
+        assert!(error.error.contains("mayfly host add-pack"), "{error}");
 
-        seal_guest(directory.path()).unwrap();
-        let files = GuestFiles::open(directory.path().into()).unwrap();
+        std::fs::write(&root, "sealed").unwrap();
+        let sealed = Store::digest(&root).unwrap();
+        seal_guest(pack.path()).unwrap();
+        std::fs::write(&root, "other").unwrap();
 
-        assert_eq!(files.sealed, digests);
-        assert_eq!(GuestFile::ALL.map(|file| files.sealed_digest(file).unwrap()), digests[..]);
+        assert_eq!(files.open_in_place(GuestFile::ContainersRoot).unwrap().digest, sealed);
     }
 
     #[test]
-    fn a_missing_root_is_unsupported() {
+    fn a_missing_root_is_unsupported_and_names_its_package() {
         let directory = tempfile::tempdir().unwrap();
-        let files = GuestFiles::open(directory.path().into()).unwrap();
+        let files = GuestFiles::open(directory.path().into());
         let error = files.open_in_place(GuestFile::ContainersRoot).err().unwrap();
 
         assert_eq!(error.code, Code::Unsupported);
+        assert!(error.error.contains("mayfly-template-containers"), "{error}");
     }
 }

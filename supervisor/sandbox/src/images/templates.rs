@@ -39,7 +39,7 @@ pub struct Parent {
 }
 
 pub fn unknown_template(name: &str) -> Error {
-    Code::UnknownTemplate.with(format!("there is no template {name:?}; every host has {:?}", built_in::NAMES))
+    Code::UnknownTemplate.with(format!("there is no template {name:?}; those built in are {:?}", built_in::NAMES))
 }
 
 impl Images {

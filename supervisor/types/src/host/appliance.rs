@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::api::admin::health::{Accelerator, Ready};
+use crate::api::sandbox::origin::{CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE};
 use crate::base::error::Error;
 use crate::base::id::SandboxId;
 use crate::base::wire::{switch, wire_name};
@@ -18,8 +19,23 @@ pub const AGENT_SOCKET: &str = "/run/mayfly/agent.sock";
 pub const SUPERVISOR_STATE: &str = "/run/mayflyd/state.json";
 /// This file exists once the present boot can no longer be rolled back automatically.
 pub const BOOT_IS_GOOD: &str = "/run/mayfly/good";
-/// The most that a root, its hashes and a kernel can add up to.
+/// The largest update bundle or pack.
 pub const MAX_BUNDLE_BYTES: u64 = 2 << 30;
+/// The built-in templates that are not in the appliance's root. Each comes in a pack.
+pub const PACKED_TEMPLATES: [&str; 2] = [CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE];
+
+/// The names of the files that `netboot.efi` fetches from beside itself.
+pub mod netboot_files {
+    pub const ROOT: &str = "mayfly.root";
+    pub const VERITY: &str = "mayfly.verity";
+    /// The kernel that an install puts on the disk.
+    pub const UKI: &str = "mayfly.uki";
+}
+
+/// Gives the name of the file that holds a template's pack.
+pub fn pack_file_name(template: &str) -> String {
+    format!("{template}.pack")
+}
 
 /// Up to four numbers, joined by dots.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -79,6 +95,16 @@ pub struct Installed {
     pub standing: Standing,
 }
 
+/// A pack that the host takes a built-in template from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TemplatePack {
+    pub template: String,
+    /// The version of the image that it was built with.
+    pub version: Version,
+    /// Whether it is on the data partition. Otherwise it came with the version that runs.
+    pub added: bool,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DataPlace {
@@ -118,6 +144,9 @@ pub struct HostStatus {
     pub configuration: Option<String>,
     /// Newest first. Empty unless the appliance is installed.
     pub installed: Vec<Installed>,
+    /// The packs in use. `base` needs none.
+    #[serde(default)]
+    pub packs: Vec<TemplatePack>,
     pub clock: jiff::Timestamp,
     pub clock_synchronized: bool,
     pub boot_id: String,
@@ -146,6 +175,10 @@ impl HostStatus {
         facts.push(("Data", self.describe_data().into()));
         facts.push(("Config", self.configuration.clone().unwrap_or("none".into())));
         facts.push(("Clock", self.describe_clock()));
+        for TemplatePack { template, version, added } in &self.packs {
+            let origin = if *added { ", added" } else { "" };
+            facts.push(("Pack", format!("{template} (version {version}{origin})")));
+        }
         for installed in &self.installed {
             let standing = wire_name(&installed.standing).replace('_', " ");
             facts.push(("Installed", format!("{} ({standing})", installed.version)));
@@ -266,6 +299,11 @@ pub enum Order {
         force: bool,
         /// The sandboxes that must be able to resume after it, and what each was saved with.
         hibernated: Vec<(SandboxId, Software)>,
+    },
+    /// Keeps and uses the pack that follows as the body.
+    AddPack,
+    RemovePack {
+        template: String,
     },
     Rollback,
     Reboot,

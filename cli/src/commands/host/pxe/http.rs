@@ -9,6 +9,7 @@ use axum::extract::Query;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use mayfly_types::appliance::{PACKED_TEMPLATES, netboot_files, pack_file_name};
 use mayfly_types::host_config::mac_address;
 use serde::Deserialize;
 
@@ -73,8 +74,9 @@ fn failure(error: anyhow::Error) -> Response {
 }
 
 pub fn router(files: PathBuf, configs: Option<PathBuf>) -> Router {
-    let file = |name: &'static str, content_type| {
+    let file = |name: &str, content_type| {
         let path = files.join(name);
+        let name = name.to_owned();
         get(async move |method: axum::http::Method| {
             eprintln!("http: {method} {name}");
             send(Some(path), content_type).await
@@ -96,7 +98,13 @@ pub fn router(files: PathBuf, configs: Option<PathBuf>) -> Router {
             }
         })
     };
-    Router::new()
+    let mut fetched = Vec::from([netboot_files::ROOT, netboot_files::VERITY, netboot_files::UKI].map(str::to_owned));
+    fetched.extend(PACKED_TEMPLATES.map(pack_file_name));
+    let mut router = Router::new();
+    for name in &fetched {
+        router = router.route(&format!("/{name}"), file(name, "application/octet-stream"));
+    }
+    router
         .route(&format!("/{UKI}"), file(UKI, "application/efi"))
         .route(&format!("/{SCRIPT}"), file(SCRIPT, "text/plain"))
         .route("/config/mayfly.toml", config(false))

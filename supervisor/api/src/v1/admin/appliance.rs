@@ -1,10 +1,11 @@
 //! Running an appliance without a shell. These routes work even when no sandbox can be created.
 
 use axum::body::Body;
+
 use axum::response::Response;
-use hyper::body::Body as _;
+
 use mayfly_types::appliance::{
-    HostChange, HostConfigText, HostStatus, JournalFilter, MAX_BUNDLE_BYTES, Order, Reboot, Reset, UpdateOptions,
+    HostChange, HostConfigText, HostStatus, JournalFilter, Order, Reboot, Reset, UpdateOptions,
 };
 use mayfly_types::{Code, Reason, limits};
 use serde_json::json;
@@ -103,9 +104,7 @@ pub async fn recovery_key(who: Who<Operate>) -> Result<Response> {
 #[utoipa::path(post, path = "/v1/host/update", params(UpdateOptions), request_body(content_type = "application/octet-stream"),
     responses((status = 200, description = "It is installed", body = HostChange)))]
 pub async fn update(who: Who<Operate>, Query(options): Query<UpdateOptions>, body: Body) -> Changed {
-    if body.size_hint().lower() > MAX_BUNDLE_BYTES {
-        return Err(host_agent::too_large().into());
-    }
+    host_agent::require_bounded(&body)?;
     let hibernated = match who.backend.admin() {
         Ok(admin) if !options.strand => admin.resumable_after_reboot().await?,
         _ => Vec::new(),
@@ -115,6 +114,22 @@ pub async fn update(who: Who<Operate>, Query(options): Query<UpdateOptions>, bod
         who.backend.order(&Order::Update { force: options.force, hibernated }).await?.upload(body).await?,
     )
     .await
+}
+
+/// Add a built-in template from its signed pack.
+#[utoipa::path(post, path = "/v1/host/packs", request_body(content_type = "application/octet-stream"),
+    responses((status = 200, description = "It is stored", body = HostChange)))]
+pub async fn add_pack(who: Who<Operate>, body: Body) -> Changed {
+    host_agent::require_bounded(&body)?;
+    let change = who.backend.order(&Order::AddPack).await?.upload(body).await?;
+    who.logged("host.pack_added", change).await
+}
+
+/// Remove a pack that was added.
+#[utoipa::path(delete, path = "/v1/host/packs/{name}", params(("name" = String, Path, description = "Its template")),
+    responses((status = 200, description = "It is removed", body = HostChange)))]
+pub async fn remove_pack(who: Who<Operate>) -> Changed {
+    who.change("host.pack_removed", Order::RemovePack { template: who.name.clone() }).await
 }
 
 /// Reboot into the version before.
