@@ -8,7 +8,7 @@ use mayfly_qemu_tests::{eventually, given};
 
 pub struct Debian {
     address: String,
-    _server: Server,
+    server: Server,
     lab: Lab,
 }
 
@@ -40,10 +40,18 @@ impl Debian {
             let leases = fs::read_to_string(lab.path("leases")).unwrap();
             leases.split(' ').nth(2).map(str::to_owned).ok_or("there is no lease")
         });
-        let debian = Self { address, _server: server, lab };
+        let debian = Self { address, server, lab };
         debian.sh(&format!("mount -r /dev/disk/by-id/virtio-PAYLOAD /mnt; ip route add default via {}", Lab::ADDRESS));
         assert_eq!(debian.sh("ps -o comm= -p $(systemctl show --value --property=MainPID dbus)"), "dbus-daemon");
         Some(debian)
+    }
+
+    /// Has systemd shut the host down and boot it again. The packages under test are then no longer mounted.
+    pub fn reboot(&mut self) {
+        self.server.skip_console();
+        self.sh("systemd-run --on-active=2 systemctl reboot");
+        self.server.expect("Linux version");
+        self.server.expect("Multi-User System");
     }
 
     /// Runs a script as root, and gives its output.

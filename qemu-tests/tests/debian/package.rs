@@ -28,10 +28,24 @@ fn greeting(debian: &Debian, sandbox: &str) -> String {
     debian.sh(&format!("mayfly exec {sandbox} -- bash -c 'timeout 30 cat </dev/tcp/{}/80 || echo cut'", Lab::ADDRESS))
 }
 
+fn assert_a_shutdown_keeps_a_disk_that_it_cannot_hibernate(debian: &mut Debian) {
+    debian.sh("mkdir -p /run/faults /run/systemd/system/mayflyd.service.d
+               printf '[Service]\\nEnvironment=MAYFLY_FAILPOINTS=/run/faults\\n' >/run/systemd/system/mayflyd.service.d/test.conf
+               systemctl daemon-reload; systemctl restart mayflyd");
+    let sandbox = debian.sh("mayfly create --persistent --ttl 7200");
+    debian.sh(&format!("mayfly exec {sandbox} -- sh -c 'echo unflushed >/note'; printf fail >/run/faults/capture"));
+
+    debian.reboot();
+
+    assert_eq!(debian.sh(&format!("mayfly exec {sandbox} -- cat /note")), "unflushed");
+    assert_contains(&debian.sh("mayfly --json events"), "sandbox.disk_kept");
+    debian.sh(&format!("mayfly rm --yes {sandbox}"));
+}
+
 #[test]
 #[ignore = "it boots Debian, and runs for many minutes: run `./dev debian-tests`"]
 fn the_deb_upgrades_from_the_release_under_a_sandbox_names_firewalld_and_purges() {
-    let Some(debian) = &Debian::boot(true) else { return };
+    let Some(debian) = &mut Debian::boot(true) else { return };
     let greeter = TcpListener::bind((Lab::ADDRESS, 80)).unwrap();
     std::thread::spawn(move || greeter.incoming().try_for_each(|connection| connection?.write_all(b"hello")));
     let before = debian.kernel_state();
@@ -78,6 +92,8 @@ fn the_deb_upgrades_from_the_release_under_a_sandbox_names_firewalld_and_purges(
         let unit = receipt["resources"].as_array().unwrap().iter().find(|resource| resource["kind"] == "unit");
         assert_eq!(unit.unwrap()["outcome"], "released", "{receipt}");
     }
+
+    assert_a_shutdown_keeps_a_disk_that_it_cannot_hibernate(debian);
 
     debian.sh("mayfly create; apt-get purge --yes mayfly");
     assert_eq!(debian.kernel_state(), before);
