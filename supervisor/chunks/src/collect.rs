@@ -7,12 +7,11 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mayfly_types::{ByteCount, OrgId};
-use mayfly_util::lock;
+use mayfly_util::{allocated_bytes, lock};
 
 use crate::digest::Digest;
 use crate::disk;
@@ -241,8 +240,9 @@ impl Collection {
         }
         disk::remove(path)?;
         drop(pins);
-        let blocks = open.and_then(|file| file.metadata()).map_or(0, |metadata| metadata.blocks());
-        Ok(Some(ByteCount(blocks.max(1) * disk::BLOCK_BYTES)))
+        let metadata = open.and_then(|file| file.metadata());
+        let freed = metadata.as_ref().map_or(0, allocated_bytes);
+        Ok(Some(ByteCount(freed.max(1))))
     }
 
     fn remove_scope_if_empty(&self, scope: &OrgId) -> Result<()> {

@@ -6,9 +6,6 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Result, cannot};
 
-/// The unit in which `stat` counts a file's blocks.
-pub const BLOCK_BYTES: u64 = 512;
-
 pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     match listed {

@@ -2,13 +2,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use mayfly_types::ByteCount;
-use mayfly_util::lock;
+use mayfly_util::{allocated_bytes, lock};
 
 use crate::cache::{Stamp, Verified};
 use crate::digest::Digest;
@@ -115,7 +115,7 @@ impl Store {
                 if let Ok(metadata) = fs::metadata(&path)
                     && !cache.is_in_use(&path)
                 {
-                    let bytes = metadata.blocks() * disk::BLOCK_BYTES;
+                    let bytes = allocated_bytes(&metadata);
                     idle.push(IdleImage { used_at: cache.used_at(&path), bytes, path });
                 }
             }

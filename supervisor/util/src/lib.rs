@@ -3,6 +3,7 @@
 mod clock;
 pub mod convert;
 pub mod failpoint;
+mod file_size;
 mod keyed_mutex;
 mod low_priority;
 mod mutex;
@@ -11,6 +12,7 @@ mod shares;
 mod task;
 
 pub use clock::{Clock, system_clock};
+pub use file_size::allocated_bytes;
 pub use keyed_mutex::{KeyedGuard, KeyedMutex};
 pub use low_priority::at_low_priority;
 pub use mutex::lock;

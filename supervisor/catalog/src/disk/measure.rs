@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 
 use fiemap::{Fiemap, FiemapExtentFlags};
 use mayfly_types::ByteCount;
+use mayfly_util::allocated_bytes;
 
 use crate::model::room::Filesystem;
-
-/// The unit in which the kernel counts a file's blocks.
-const BLOCK_BYTES: u64 = 512;
 
 pub fn filesystem(data: &Path) -> io::Result<Filesystem> {
     let found = rustix::fs::statvfs(data)?;
@@ -56,7 +54,7 @@ fn of_entry(path: &Path, may_share_blocks: bool) -> io::Result<u64> {
         return Ok(0);
     }
     if !may_share_blocks {
-        return Ok(metadata.blocks() * BLOCK_BYTES);
+        return Ok(allocated_bytes(&metadata));
     }
 
     let mut total = 0;

@@ -5,7 +5,7 @@
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ use mayfly_ledger::resource::{self, Gone, Kind, Resource};
 use mayfly_ledger::{Connection, Result};
 use mayfly_tenancy::events::Act;
 use mayfly_types::{ByteCount, Code, Describe, Error, Mib, Mount, OrgId, SandboxId};
-use mayfly_util::{KeyedGuard, blocking, run_blocking};
+use mayfly_util::{KeyedGuard, allocated_bytes, blocking, run_blocking};
 
 use crate::db::attachments::{self, Attachment};
 use crate::db::items::{self, by_id, find};
@@ -207,7 +207,7 @@ impl Catalog {
             tokio::time::sleep(POLL).await;
         };
         if !sparse::share(&source, target) {
-            let held = ByteCount(source.metadata()?.blocks() * 512);
+            let held = ByteCount(allocated_bytes(&source.metadata()?));
             let _claim = self.disk.claim_in_place_of(held, promised.bytes())?;
             let target = target.try_clone()?;
             run_blocking(move || sparse::copy(&source, &target)).await.describe("cannot copy the volume")?;

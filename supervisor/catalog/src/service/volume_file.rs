@@ -2,14 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
 use mayfly_types::{ByteCount, Mib};
-use mayfly_util::blocking;
+use mayfly_util::{allocated_bytes, blocking};
 
 use crate::model::item::{Class, Item};
 use crate::model::kind;
@@ -23,7 +22,7 @@ pub fn path(data: &Path, id: &str) -> PathBuf {
 /// Sets `held` of a volume to what it holds now. A volume whose file is missing holds nothing, and the audit says so.
 pub fn measured(data: &Path, mut item: Item) -> Item {
     if item.class == Class::Volume {
-        item.held = ByteCount(fs::metadata(path(data, &item.id)).map_or(0, |found| found.blocks() * 512));
+        item.held = ByteCount(fs::metadata(path(data, &item.id)).map_or(0, |found| allocated_bytes(&found)));
     }
     item
 }

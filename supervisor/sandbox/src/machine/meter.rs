@@ -1,6 +1,5 @@
 //! Reads a machine's usage: the host's counters, which are billed, and the guest's own figures, which add detail.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use mayfly_protocol::{Reply, Request};
 use mayfly_types::{ByteCount, GuestUsage, Mount, Usage};
+use mayfly_util::allocated_bytes;
 
 use crate::host::paths;
 use crate::machine::running::Machine;
@@ -16,8 +16,6 @@ use crate::model::record::{Record, Woken};
 
 /// A hung or hostile guest can delay its disposal by no more than this.
 pub const GUEST_TIMEOUT: Duration = Duration::from_secs(1);
-/// The unit in which the kernel counts a file's blocks.
-const BLOCK_BYTES: u64 = 512;
 
 /// Reads a sandbox's totals from the host's counters. Whatever cannot be read is named in `notes`.
 pub async fn read_host(record: &Record, machine: &Machine, now: Timestamp, notes: &mut Vec<String>) -> Reading {
@@ -77,12 +75,12 @@ fn counting_from(record: &Record, now: Timestamp) -> Woken {
 
 /// Measures what a machine's disk and its writable copies of volumes take on the host.
 fn disk_usage(directory: &Path, volumes: &[Mount]) -> Result<ByteCount> {
-    let mut blocks = 0;
+    let mut bytes = 0;
     for (index, mount) in volumes.iter().enumerate() {
         if mount.copy && !mount.read_only {
-            blocks += std::fs::metadata(paths::volume_copy(directory, index))?.blocks();
+            bytes += allocated_bytes(&std::fs::metadata(paths::volume_copy(directory, index))?);
         }
     }
-    blocks += std::fs::metadata(directory.join(paths::DISK))?.blocks();
-    Ok(ByteCount(blocks * BLOCK_BYTES))
+    bytes += allocated_bytes(&std::fs::metadata(directory.join(paths::DISK))?);
+    Ok(ByteCount(bytes))
 }

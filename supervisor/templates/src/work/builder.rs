@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
@@ -12,8 +12,7 @@ use mayfly_sandbox::{InternalSandbox, InternalSandboxSpec, Parent, Tail, as_root
 use mayfly_types::{
     AttachVolume, ByteCount, CONTAINERS_TEMPLATE, Code, CreateVolume, Error, Mib, Result, RunAs, Shape, limits,
 };
-use mayfly_util::lock;
-use mayfly_util::run_blocking;
+use mayfly_util::{allocated_bytes, lock, run_blocking};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -324,7 +323,7 @@ impl<'a> Builder<'a> {
         let drive = self.sandbox.drive(self.sandbox.drives() - 1);
         self.script("make the root filesystem", EXPORT, &[image, &drive]).await?;
         self.job.close().await;
-        let written = ByteCount(self.output.metadata()?.blocks() * 512);
+        let written = ByteCount(allocated_bytes(&self.output.metadata()?));
         let _room = self.job.host.catalog.disk.claim(written)?;
         let output = self.output;
         let hold = self.job.hold().clone();

@@ -1,18 +1,14 @@
 //! Claims room for a save before the guest is disturbed, so that one which cannot fit never starts.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 
 use mayfly_catalog::Claim;
 use mayfly_types::{ByteCount, Result, Sandbox};
-use mayfly_util::run_blocking;
+use mayfly_util::{allocated_bytes, run_blocking};
 
 use crate::host::context::Host;
 use crate::machine::Machine;
 use crate::model::footprint::footprint;
-
-/// The unit in which the kernel counts a file's blocks.
-const BLOCK_BYTES: u64 = 512;
 
 /// The most that a save can write. Nothing is known of how well the guest's data will compress.
 #[derive(Default)]
@@ -27,7 +23,7 @@ pub struct SaveSize {
 impl SaveSize {
     /// Counts a disk or a volume. `may_change` says whether its guest can write to it before it has been stored.
     pub fn add_file(&mut self, host: &Host, file: &File, may_change: bool) -> Result<()> {
-        let held = file.metadata()?.blocks() * BLOCK_BYTES;
+        let held = allocated_bytes(&file.metadata()?);
         self.files += held;
         if may_change && host.catalog.disk.copies_need_room() {
             self.copies += held;
