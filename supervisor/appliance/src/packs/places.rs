@@ -110,7 +110,11 @@ mod tests {
     use super::*;
 
     fn contents(places: &[Place]) -> Vec<(&'static str, Vec<u8>)> {
-        let read = |place: &Place| place.open().unwrap().bytes().collect::<Result<_, _>>().unwrap();
+        let read = |place: &Place| {
+            let mut bytes = Vec::new();
+            place.open().unwrap().read_to_end(&mut bytes).unwrap();
+            bytes
+        };
         places.iter().map(|place| (place.template, read(place))).collect()
     }
 
