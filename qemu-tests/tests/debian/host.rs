@@ -51,7 +51,9 @@ impl Debian {
         self.server.skip_console();
         self.sh("systemd-run --on-active=2 systemctl reboot");
         self.server.expect("Linux version");
-        self.server.expect("Multi-User System");
+        // Once the login prompt is up, systemd says no more on the console.
+        self.server.expect("Debian GNU/Linux 13 debian ttyS0");
+        self.sh("systemctl start multi-user.target");
     }
 
     /// Runs a script as root, and gives its output.

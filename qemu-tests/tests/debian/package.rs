@@ -37,6 +37,9 @@ fn assert_a_shutdown_keeps_a_disk_that_it_cannot_hibernate(debian: &mut Debian) 
 
     debian.reboot();
 
+    let accelerator = check(debian, "accelerator");
+    assert_eq!(accelerator["verdict"], "ok", "{accelerator}");
+
     assert_eq!(debian.sh(&format!("mayfly exec {sandbox} -- cat /note")), "unflushed");
     assert_contains(&debian.sh("mayfly --json events"), "sandbox.disk_kept");
     debian.sh(&format!("mayfly rm --yes {sandbox}"));
