@@ -87,6 +87,17 @@ impl Receipts {
         }
         Ok(reasons)
     }
+
+    /// Counts the failed creates by their cause, less the words that have digits, such as ids and paths.
+    pub fn count_failed_creates(&self) -> BTreeMap<String, usize> {
+        let mut causes = BTreeMap::new();
+        for receipt in self.0.values().filter(|receipt| receipt["reason"] == "create_failed") {
+            let note = text(&receipt["notes"][0]);
+            let words: Vec<_> = note.split(' ').filter(|word| !word.contains(char::is_numeric)).collect();
+            *causes.entry(words.join(" ")).or_default() += 1;
+        }
+        causes
+    }
 }
 
 /// Checks the samples of the ten tenths for residue and growth. Gives the growth in memory since the sixth.

@@ -12,12 +12,13 @@ const LONGEST_FULL_MS: u64 = 2_000;
 pub struct Filler {
     disk: SmallDisk,
     dice: Dice,
+    longest_free_ms: u64,
     pub fills: usize,
 }
 
 impl Filler {
-    pub fn new(disk: SmallDisk, dice: Dice) -> Self {
-        Self { disk, dice, fills: 0 }
+    pub fn new(disk: SmallDisk, dice: Dice, rarity: u64) -> Self {
+        Self { disk, dice, longest_free_ms: LONGEST_FREE_MS * rarity, fills: 0 }
     }
 
     /// Fills and frees the disk for as long as `work` runs, and leaves it free.
@@ -25,7 +26,7 @@ impl Filler {
         std::thread::scope(|scope| {
             let working = scope.spawn(work);
             while !working.is_finished() {
-                self.wait("free", LONGEST_FREE_MS);
+                self.wait("free", self.longest_free_ms);
                 self.disk.fill();
                 self.wait("full", LONGEST_FULL_MS);
                 self.disk.free();

@@ -16,13 +16,14 @@ const LONGEST_DELAY_MS: u64 = 300;
 pub struct Killer {
     pub rig: Rig,
     dice: Dice,
+    supervisor_kill_odds: u64,
     pub vmm_kills: usize,
     pub supervisor_kills: usize,
 }
 
 impl Killer {
-    pub fn new(rig: Rig, dice: Dice) -> Self {
-        Self { rig, dice, vmm_kills: 0, supervisor_kills: 0 }
+    pub fn new(rig: Rig, dice: Dice, rarity: u64) -> Self {
+        Self { rig, dice, supervisor_kill_odds: SUPERVISOR_KILL_ODDS * rarity, vmm_kills: 0, supervisor_kills: 0 }
     }
 
     pub fn maybe_kill_vmm(&mut self, number: usize) {
@@ -41,7 +42,7 @@ impl Killer {
 
     /// A supervisor that is killed is started again at once.
     pub fn maybe_kill_supervisor(&mut self, number: usize) {
-        if !self.dice.one_in(SUPERVISOR_KILL_ODDS, "supervisor", number) {
+        if !self.dice.one_in(self.supervisor_kill_odds, "supervisor", number) {
             return;
         }
 

@@ -1,5 +1,5 @@
-//! `./dev soak [LIFECYCLES] [SEED]`: mixed lifecycles, four at a time, while the supervisor and VMMs are killed, and
-//! the disk is filled.
+//! `./dev soak [LIFECYCLES] [SEED] [RARITY] [POOL]`: mixed lifecycles, four at a time, while the supervisor and VMMs are
+//! killed, and the disk is filled. Fills and kills of the supervisor come `RARITY` times less often than by default.
 //!
 //! The supervisor is killed only in the first half. Through the second, one process lives on, so that growth in its
 //! memory or descriptors would show.
@@ -28,16 +28,18 @@ const DISK_MB: u64 = 8192;
 
 fn argument(index: usize, default: u64) -> Result<u64> {
     let Some(text) = std::env::args().nth(index) else { return Ok(default) };
-    text.parse().context("usage: ./dev soak [LIFECYCLES] [SEED]")
+    text.parse().context("usage: ./dev soak [LIFECYCLES] [SEED] [RARITY] [POOL]")
 }
 
 fn main() -> Result<()> {
     let count = argument(1, 2000)? as usize;
     let dice = Dice { seed: argument(2, 1)? };
+    let rarity = argument(3, 1)?.max(1);
+    let pool = std::env::args().nth(4).unwrap_or("warm".into());
 
     let mut rig = Rig::empty(&["--spare-slots", "40", "--meter-seconds", "2", "--reconcile-seconds", "10"]);
-    rig.flags.extend(["--pool", "warm", "--pool-seconds", "5"].map(Into::into));
-    let mut filler = Filler::new(rig.use_small_disk(DISK_MB), dice);
+    rig.flags.extend(["--pool", &pool, "--pool-seconds", "5"].map(Into::into));
+    let mut filler = Filler::new(rig.use_small_disk(DISK_MB), dice, rarity);
     let internet = Internet::attach(&rig);
     rig.serve();
     rig.create().destroy();
@@ -46,7 +48,7 @@ fn main() -> Result<()> {
     let began = Instant::now();
     println!("accelerator {}, seed {}", api.get("/readyz").expect(200)["accelerator"], dice.seed);
 
-    let killer = Mutex::new(Killer::new(rig, dice));
+    let killer = Mutex::new(Killer::new(rig, dice, rarity));
     let lock_killer = || killer.lock().expect("no worker has panicked");
     let run = |number: usize| {
         let answered = lifecycle::run(&api, dice, number);
@@ -59,7 +61,7 @@ fn main() -> Result<()> {
         answered
     };
 
-    println!("\n{:>10}{:>14}{:>13}", "lifecycles", "resident MiB", "descriptors");
+    println!("\n{:>10}{:>9}{:>14}{:>13}", "lifecycles", "seconds", "resident MiB", "descriptors");
     let mut answered = Vec::new();
     let mut samples = Vec::new();
     for tenth in 0..10 {
@@ -68,7 +70,8 @@ fn main() -> Result<()> {
         answered.extend(filler.during(|| in_parallel(to - from, AT_ONCE, |offset| run(from + offset))));
 
         let sample = Sample::take(&lock_killer().rig, &before);
-        println!("{to:>10}{:>14.1}{:>13}", sample.resident_mib, sample.descriptors);
+        let seconds = began.elapsed().as_secs();
+        println!("{to:>10}{seconds:>9}{:>14.1}{:>13}", sample.resident_mib, sample.descriptors);
         samples.push(sample);
     }
 
@@ -81,6 +84,10 @@ fn main() -> Result<()> {
     println!(
         "\n{count} lifecycles in {seconds} s; killed {supervisors} supervisors and {vmms} VMMs; receipts: {reasons:?}"
     );
+
+    for (cause, failures) in receipts.count_failed_creates() {
+        println!("{failures:>6} creates failed: {cause}");
+    }
 
     let checked: usize = answered.iter().map(|one| one.checked_writes).sum();
     let stalls = api.list("/v1/events").iter().filter(|event| event["action"] == "sandbox.stalled").count();
