@@ -111,11 +111,15 @@ impl Collection {
         let pinned_chunks = self.chunks_of_pinned_files(scope, &marks)?;
 
         // In this order, nothing outlasts what it is made from.
-        for (area, needed) in [(Area::Images, &marks.files), (Area::Manifests, &marks.manifests)] {
-            let mut paths = disk::list(&self.store.directory(scope, area))?;
-            paths.retain(|path| !digest_in_name(path).is_some_and(|digest| needed.contains(&digest)));
-            self.remove_all(scope, area, &paths, &pinned_chunks, &mut swept)?;
-        }
+        let mut paths = disk::list(&self.store.directory(scope, Area::Images))?;
+        paths.retain(|path| !digest_in_name(path).is_some_and(|digest| marks.files.contains(&digest)));
+        self.remove_all(scope, Area::Images, &paths, &pinned_chunks, &mut swept)?;
+
+        let unneeded = inventory.manifests.extract_if(.., |manifest| !marks.manifests.contains(manifest));
+        let paths: Vec<_> = unneeded.map(|manifest| self.store.path(scope, Area::Manifests, manifest)).collect();
+        let spared = self.remove_all(scope, Area::Manifests, &paths, &pinned_chunks, &mut swept)?;
+        inventory.manifests.extend(spared.iter().filter_map(|path| digest_in_name(path)));
+
         let mut paths = std::mem::take(&mut inventory.strays);
         for (id, entry) in inventory.entries.iter_mut().enumerate() {
             if !marks.has_chunk(id) && entry.own_bytes.take().is_some() {
@@ -136,13 +140,28 @@ impl Collection {
     /// Gives a scope's inventory as it is now. It is made from the disk if no earlier sweep has left one.
     fn inventory(&self, scope: &OrgId) -> Result<Inventory> {
         let (kept, added) = lock(&self.store.inventories).take(scope);
-        let paths = match kept {
-            Some(_) => added.into_iter().map(|chunk| self.store.path(scope, Area::Chunks, chunk)).collect(),
-            None => disk::list(&self.store.directory(scope, Area::Chunks))?,
-        };
-        let mut inventory = kept.unwrap_or_default();
-        for path in paths {
+        let Some(mut inventory) = kept else { return self.inventory_from_disk(scope) };
+        for chunk in added.chunks {
+            list_chunk(&mut inventory, self.store.path(scope, Area::Chunks, chunk))?;
+        }
+        for manifest in added.manifests {
+            if !inventory.manifests.contains(&manifest) {
+                inventory.manifests.push(manifest);
+            }
+        }
+        Ok(inventory)
+    }
+
+    fn inventory_from_disk(&self, scope: &OrgId) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        for path in disk::list(&self.store.directory(scope, Area::Chunks))? {
             list_chunk(&mut inventory, path)?;
+        }
+        for path in disk::list(&self.store.directory(scope, Area::Manifests))? {
+            match digest_in_name(&path) {
+                Some(manifest) => inventory.manifests.push(manifest),
+                None => inventory.strays.push(path),
+            }
         }
         Ok(inventory)
     }

@@ -178,9 +178,7 @@ impl Intake<'_> {
             let failed = cannot("write", &path);
             fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(failed)?;
             file.persist(&path).map_err(|error| failed(error.error))?;
-            if matches!(area, Area::Chunks) {
-                lock(&self.hold.store.inventories).note_added(&self.hold.scope, digest);
-            }
+            lock(&self.hold.store.inventories).note_added(&self.hold.scope, area, digest);
         }
         Ok(())
     }

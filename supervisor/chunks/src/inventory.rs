@@ -1,6 +1,7 @@
-//! What one sweep has learnt of a scope's chunks, kept so that the next need not list and read everything again.
+//! What one sweep has learnt of a scope's files, kept so that the next need not list and read everything again.
 //!
-//! A manifest never changes, and a chunk appears only through an intake, which reports it. So the inventory stays true.
+//! A manifest never changes, and a chunk or a manifest appears only through an intake, which reports it. So the
+//! inventory stays true.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use mayfly_types::OrgId;
 
 use crate::digest::Digest;
+use crate::store::Area;
 
 /// An inventory is made anew once it has this many entries, and over half of them are no longer needed.
 const WORTH_COMPACTING: usize = 4096;
@@ -28,7 +30,9 @@ pub struct Inventory {
     pub entries: Vec<Entry>,
     /// The chunks of each file whose manifest has been read.
     pub files: HashMap<Digest, Box<[ChunkId]>>,
-    /// What is among the chunks although it is not named as one.
+    /// The manifests that the last sweep left on the disk.
+    pub manifests: Vec<Digest>,
+    /// What is among the chunks or the manifests although it is not named as one.
     pub strays: Vec<PathBuf>,
 }
 
@@ -46,21 +50,33 @@ impl Inventory {
     }
 }
 
-/// The inventories of all scopes, and the chunks that have been added since each was brought up to date.
+/// What intakes have added to one scope.
+#[derive(Default)]
+pub struct Added {
+    pub chunks: Vec<Digest>,
+    pub manifests: Vec<Digest>,
+}
+
+/// The inventories of all scopes, and what has been added since each was brought up to date.
 #[derive(Default)]
 pub struct Inventories {
     by_scope: HashMap<OrgId, Inventory>,
-    added: HashMap<OrgId, Vec<Digest>>,
+    added: HashMap<OrgId, Added>,
 }
 
 impl Inventories {
-    /// Notes a chunk that has just been given its name.
-    pub fn note_added(&mut self, scope: &OrgId, chunk: Digest) {
-        self.added.entry(scope.clone()).or_default().push(chunk);
+    /// Notes a file that has just been given its name.
+    pub fn note_added(&mut self, scope: &OrgId, area: Area, digest: Digest) {
+        let added = self.added.entry(scope.clone()).or_default();
+        match area {
+            Area::Chunks => added.chunks.push(digest),
+            Area::Manifests => added.manifests.push(digest),
+            Area::Images => {}
+        }
     }
 
-    /// Hands a scope's inventory to a sweep, with the chunks that it lacks. A sweep that fails does not hand it back.
-    pub fn take(&mut self, scope: &OrgId) -> (Option<Inventory>, Vec<Digest>) {
+    /// Hands a scope's inventory to a sweep, with what it lacks. A sweep that fails does not hand it back.
+    pub fn take(&mut self, scope: &OrgId) -> (Option<Inventory>, Added) {
         (self.by_scope.remove(scope), self.added.remove(scope).unwrap_or_default())
     }
 

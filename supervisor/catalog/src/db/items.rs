@@ -155,10 +155,10 @@ fn versions(db: &Connection, org: &OrgId, named: &str, state: &str) -> Result<Ve
     select(db, &condition, (org.as_str(), prefix)).map(by_name_and_newest_first)
 }
 
-/// Gives what each of an organization's ready items is on record as holding.
-pub fn held_by_id(db: &Connection, org: &OrgId) -> Result<HashMap<String, ByteCount>> {
-    let sql = "SELECT id, record ->> 'held' FROM kept WHERE org = ? AND state = 'ready'";
-    let held = rows(db, sql, [org.as_str()], |row| Ok((row.get(0)?, ByteCount(row.get::<_, i64>(1)? as u64))))?;
+/// Gives what each of these items, if it is ready, is on record as holding.
+pub fn held_by_id(db: &Connection, ids: &[String]) -> Result<HashMap<String, ByteCount>> {
+    let sql = "SELECT id, record ->> 'held' FROM kept WHERE id IN (SELECT value FROM json_each(?)) AND state = 'ready'";
+    let held = rows(db, sql, [Json(ids)], |row| Ok((row.get(0)?, ByteCount(row.get::<_, i64>(1)? as u64))))?;
     Ok(held.into_iter().collect())
 }
 

@@ -4,6 +4,7 @@ use mayfly_chunks::{Digest, Root};
 use mayfly_ledger::resource::{self, Resource};
 use mayfly_ledger::{Connection, Json, Result, change, rows};
 use mayfly_types::OrgId;
+use rusqlite::types::FromSqlError;
 
 /// Records a reference as a resource of `holder`, with the files that it keeps.
 pub fn add(db: &Connection, org: &OrgId, holder: &str, reference: Resource, files: &[Digest]) -> Result<()> {
@@ -35,11 +36,13 @@ pub fn set_remote(db: &Connection, name: &str, is_remote: bool) -> Result<()> {
 ///
 /// Saved guests come first, oldest first, so that each chunk is billed to the oldest that needs it.
 pub fn roots(db: &Connection, org: Option<&OrgId>) -> Result<Vec<Root>> {
-    let sql = "SELECT name, org, json_group_array(file), remote FROM store_references WHERE coalesce(org = ?, 1)
+    let sql = "SELECT name, org, group_concat(file), remote FROM store_references WHERE coalesce(org = ?, 1)
                GROUP BY name ORDER BY kind, min(rowid)";
     rows(db, sql, [org.map(OrgId::as_str)], |row| {
         let scope: String = row.get(1)?;
-        let Json(files) = row.get(2)?;
+        let listed = row.get_ref(2)?.as_str()?;
+        let files = listed.split(',').map(str::parse).collect::<std::result::Result<_, _>>();
+        let files = files.map_err(|error| FromSqlError::Other(Box::new(error)))?;
         Ok(Root { name: row.get(0)?, scope: scope.into(), files, is_remote: row.get(3)? })
     })
 }

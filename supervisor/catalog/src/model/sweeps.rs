@@ -2,7 +2,18 @@
 
 use std::collections::HashMap;
 
-use mayfly_types::OrgId;
+use mayfly_chunks::Digest;
+use mayfly_types::{ByteCount, OrgId};
+
+/// What a sweep has found one root to hold.
+#[derive(PartialEq)]
+pub struct Holding {
+    pub files: Vec<Digest>,
+    pub held: ByteCount,
+}
+
+/// The holdings of one scope's roots, by their names.
+pub type Holdings = HashMap<String, Holding>;
 
 /// A sweep serves every request for its scope that was made before the sweep began.
 #[derive(Default)]

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::bucket::Bucket;
 use crate::disk::account::{DiskAccount, Promise};
 use crate::model::kind;
-use crate::model::sweeps::Sweeps;
+use crate::model::sweeps::{Holdings, Sweeps};
 use crate::model::watch::Look;
 
 /// Lists the roots that the store must keep although no item needs them, such as the built-in templates.
@@ -39,6 +39,8 @@ pub struct Catalog {
     /// The scopes that may hold garbage.
     pub(super) due: Mutex<HashSet<OrgId>>,
     pub(super) sweeps: Mutex<Sweeps>,
+    /// The holdings that the ledger was known to agree with after each scope's last sweep.
+    pub(super) recorded_holdings: Mutex<HashMap<OrgId, Holdings>>,
     /// Cancels each upload that is under way, by the URL of its pack.
     pub(super) uploads: Mutex<HashMap<String, CancellationToken>>,
     /// When each item last could not be moved to the bucket.

@@ -14,6 +14,7 @@ use mayfly_util::{detached, failpoint, lock, run_blocking};
 use crate::db::items;
 use crate::db::references::{self, Deleted};
 use crate::model::kind;
+use crate::model::sweeps::{Holding, Holdings};
 use crate::service::catalog::Catalog;
 
 /// A hold for adding to the store. What nothing has come to need when it is dropped is collected soon after.
@@ -107,37 +108,42 @@ impl Catalog {
         if swept.spared {
             self.collect_soon(scope);
         }
-        let mut held_by_id = HashMap::new();
+        let mut holdings = Holdings::with_capacity(roots.len());
         for (root, held) in roots.into_iter().zip(swept.held) {
             if root.scope == *scope && !root.is_remote {
-                held_by_id.insert(root.name, held);
+                holdings.insert(root.name, Holding { files: root.files, held });
             }
         }
-        self.update_held(scope, held_by_id).await?;
+        self.update_held(scope, holdings).await?;
         Ok(swept.freed)
     }
 
-    /// Records what each item holds, where a sweep has found that to have changed.
-    async fn update_held(&self, scope: &OrgId, held_by_id: HashMap<String, ByteCount>) -> Result<()> {
+    /// Records what each item holds. The ledger is asked only about those that differ from what the last sweep found.
+    async fn update_held(&self, scope: &OrgId, mut holdings: Holdings) -> Result<()> {
+        let known = lock(&self.recorded_holdings).remove(scope).unwrap_or_default();
+        let doubtful: Holdings = holdings.extract_if(|id, holding| known.get(id) != Some(holding)).collect();
+        let ids: Vec<_> = doubtful.keys().cloned().collect();
+        let recorded = self.ledger.read(move |db| items::held_by_id(db, &ids)).await?;
+
         let mut changed = Vec::new();
-        let org = scope.clone();
-        for (id, recorded) in self.ledger.read(move |db| items::held_by_id(db, &org)).await? {
-            if let Some(&held) = held_by_id.get(&id)
-                && held != recorded
-            {
-                changed.push((id, held));
+        for (id, holding) in doubtful {
+            // A root that is no item, or whose item is not ready yet, is asked about again next time.
+            let Some(recorded) = recorded.get(&id) else { continue };
+            if holding.held != *recorded {
+                changed.push((id.clone(), holding.held));
             }
+            holdings.insert(id, holding);
         }
-        if changed.is_empty() {
-            return Ok(());
+        if !changed.is_empty() {
+            let update = move |db: &Connection| {
+                changed.into_iter().try_for_each(|(id, held)| items::amend(db, &id, |item| item.held = held))
+            };
+            self.ledger.write_even_if_full("held", update).await?;
         }
-        let update = move |db: &Connection| {
-            for (id, held) in changed {
-                items::amend(db, &id, |item| item.held = held)?;
-            }
-            Ok(())
-        };
-        Ok(self.ledger.write_even_if_full("held", update).await?)
+        if !holdings.is_empty() {
+            lock(&self.recorded_holdings).insert(scope.clone(), holdings);
+        }
+        Ok(())
     }
 
     /// Sweeps the scopes that may hold garbage, or with `all` every scope. One failure stops no other sweep.

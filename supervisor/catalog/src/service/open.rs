@@ -65,6 +65,7 @@ impl Catalog {
             collecting: tokio::sync::Mutex::default(),
             due,
             sweeps: Mutex::default(),
+            recorded_holdings: Mutex::default(),
             uploads: Mutex::default(),
             unmovable: Mutex::default(),
             volume_promises: Mutex::new(volume_promises),
