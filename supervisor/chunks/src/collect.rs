@@ -13,11 +13,12 @@ use std::sync::Arc;
 use mayfly_types::{ByteCount, OrgId};
 use mayfly_util::{allocated_bytes, lock};
 
+use crate::area::Area;
 use crate::digest::Digest;
 use crate::disk;
 use crate::error::{Result, cannot};
 use crate::inventory::Inventory;
-use crate::store::{Area, Store};
+use crate::store::Store;
 
 /// Files that something needs.
 #[derive(Debug, Clone)]

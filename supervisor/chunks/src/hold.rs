@@ -7,11 +7,12 @@ use std::sync::Arc;
 use mayfly_types::{ByteCount, OrgId};
 use mayfly_util::lock;
 
+use crate::area::Area;
 use crate::digest::Digest;
 use crate::error::{Result, cannot};
 use crate::manifest::Manifest;
 use crate::pins::HoldId;
-use crate::store::{Area, Store};
+use crate::store::Store;
 
 /// One scope's access to the store. What it has pinned or added stays until it is dropped.
 pub struct Hold {

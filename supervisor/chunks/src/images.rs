@@ -10,12 +10,13 @@ use std::time::Instant;
 use mayfly_types::ByteCount;
 use mayfly_util::{allocated_bytes, lock};
 
+use crate::area::Area;
 use crate::cache::{Stamp, Verified};
 use crate::digest::Digest;
 use crate::error::{Result, cannot};
 use crate::hold::Hold;
 use crate::manifest::Extent;
-use crate::store::{Area, Store};
+use crate::store::Store;
 use crate::{disk, sparse};
 
 /// A read-only file. The cache does not evict it while this exists.

@@ -12,13 +12,13 @@ use mayfly_util::lock;
 use rustix::fs::{Advice, fadvise};
 use tempfile::NamedTempFile;
 
+use crate::area::Area;
 use crate::digest::Digest;
 use crate::disk;
 use crate::error::{Result, cannot};
 use crate::hold::Hold;
 use crate::manifest::Manifest;
 use crate::sparse::{self, CHUNK_BYTES};
-use crate::store::Area;
 
 /// How many files go to the disk together, and so share the filesystem's commits.
 const BATCH: usize = 64;

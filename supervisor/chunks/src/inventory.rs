@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use mayfly_types::OrgId;
 
+use crate::area::Area;
 use crate::digest::Digest;
-use crate::store::Area;
 
 /// An inventory is made anew once it has this many entries, and over half of them are no longer needed.
 const WORTH_COMPACTING: usize = 4096;

@@ -15,11 +15,12 @@
 //! | Layer | What it has |
 //! |---|---|
 //! | `error`, `disk`, [`sparse`] | plain files and directories |
-//! | `digest`, `manifest` | the stored formats |
+//! | `area`, `digest`, `manifest` | the stored formats |
 //! | `pins`, `cache`, `inventory`, `store` | the store's directory, and what it remembers in memory |
 //! | `hold`, `images`, `intake` | reading and adding files |
 //! | `collect`, `verify` | removing garbage, and finding damage |
 
+mod area;
 mod cache;
 mod collect;
 mod digest;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use mayfly_types::{ByteCount, OrgId};
 use tempfile::NamedTempFile;
 
+use crate::area::Area;
 use crate::cache::Cache;
 use crate::digest::Digest;
 use crate::disk;
@@ -17,14 +18,6 @@ use crate::pins::Pins;
 use crate::sparse::CHUNK_BYTES;
 
 const PARTIAL: &str = "partial";
-
-/// One of the directories in a scope.
-#[derive(Clone, Copy)]
-pub(crate) enum Area {
-    Chunks,
-    Manifests,
-    Images,
-}
 
 pub struct Store {
     root: PathBuf,

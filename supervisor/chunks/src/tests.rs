@@ -8,8 +8,8 @@ use std::sync::Arc;
 use mayfly_types::{ByteCount, OrgId};
 use proptest::prelude::*;
 
+use crate::area::Area;
 use crate::disk::list;
-use crate::store::Area;
 use crate::{CHUNK_BYTES, Digest, Hold, Manifest, Result, Root, Store, Swept, sparse};
 
 struct Fixture {

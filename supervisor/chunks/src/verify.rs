@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use mayfly_types::{Damage, OrgId, Verification};
 
+use crate::area::Area;
 use crate::collect::Root;
 use crate::digest::Digest;
-use crate::store::{Area, Store};
+use crate::store::Store;
 
 struct Verifier<'a> {
     store: &'a Store,
