@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mayfly_types::config::{AcceleratorChoice, VmmChoice};
 use mayfly_types::{Accelerator, Describe, Mib, Result, Shape};
@@ -18,6 +18,8 @@ use crate::machine::recipe::{Files, Recipe};
 const PROVEN_SETTING: &str = "kvm_proven";
 const PURPOSE: &str = "probe";
 const PROBE_DISK: Mib = Mib(64);
+/// Under nested virtualization a boot fails now and then, although KVM works.
+const MOST_BOOTS: u32 = 3;
 
 /// The accelerator that this host's guests run with.
 pub struct Selected {
@@ -52,11 +54,26 @@ async fn check_and_probe(host: &Arc<Host>, files: Files, cancel: &CancellationTo
     probe(host, files, cancel).await
 }
 
-/// Boots a guest under KVM, and records that this worked.
+/// Boots a guest under KVM. One that fails early is followed by another, while `kvm_probe_seconds` last.
 async fn probe(host: &Arc<Host>, files: Files, cancel: &CancellationToken) -> Result<()> {
     File::options().read(true).write(true).open("/dev/kvm").describe("cannot open /dev/kvm")?;
+    let timeout = Duration::from_secs(host.config.kvm_probe_seconds);
+    let began = Instant::now();
+    for _ in 1..MOST_BOOTS {
+        match boot(host, files.clone(), timeout, cancel).await {
+            Err(error) if began.elapsed() < timeout && !cancel.is_cancelled() => {
+                tracing::warn!("trying KVM again: {error}");
+            }
+            outcome => return outcome,
+        }
+    }
+    boot(host, files, timeout, cancel).await
+}
+
+/// Boots one guest under KVM, and records that this worked.
+async fn boot(host: &Arc<Host>, files: Files, timeout: Duration, cancel: &CancellationToken) -> Result<()> {
     let recipe = Recipe::new(files, Shape { disk_mb: PROBE_DISK, ..Shape::default() }, Accelerator::Kvm);
-    let job = Job::new(PURPOSE, recipe, Duration::from_secs(host.config.kvm_probe_seconds));
+    let job = Job::new(PURPOSE, recipe, timeout);
 
     let booted = match job::record(host, PURPOSE).await {
         Ok(recorded) => job.run_recorded(host, recorded, cancel, async |_| Ok(())).await,
