@@ -19,6 +19,9 @@ pub const PANIC_DEVICE: &str = "pvpanic";
 pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 reboot=t pci=off i8042.nokbd i8042.noaux \
                                     no_timer_check rcupdate.rcu_cpu_stall_suppress=1";
 
+/// What an emulated guest is given too. Emulation is no security boundary, so these protections would only slow it.
+pub const EMULATED_ARGUMENTS: &str = "mitigations=off nokaslr nopku hardened_usercopy=off randomize_kstack_offset=off";
+
 const MEASURING_TIME: Duration = Duration::from_millis(20);
 const TRIES_PER_SAMPLE: usize = 16;
 

@@ -9,7 +9,7 @@ use mayfly_types::{Accelerator, Mib, limits};
 
 use super::vm::{CONTROL_SOCKET, FIRST_VOLUME_SET, LOAD_SET, MONITOR_SOCKET};
 use crate::arch::kernel::copy_for_qemu;
-use crate::arch::qemu::{ClockRate, KERNEL_ARGUMENTS, MACHINE, PANIC_DEVICE, cpu_model};
+use crate::arch::qemu::{ClockRate, EMULATED_ARGUMENTS, KERNEL_ARGUMENTS, MACHINE, PANIC_DEVICE, cpu_model};
 use crate::interface::{Drive, Driver, Spec, hardware_digest};
 use crate::invocation::Invocation;
 use crate::system::files::{self, Installed, descriptor_path, listen, open};
@@ -96,13 +96,13 @@ impl Qemu {
         let kernel = if will_boot { copy_for_qemu(spec.kernel, spec.directory)? } else { spec.kernel.into() };
         let kernel = inherit_by_path(qemu, &kernel)?;
         let initramfs = inherit_by_path(qemu, spec.initramfs)?;
-        let clock = match spec.accelerator {
+        let for_accelerator = match spec.accelerator {
             Accelerator::Kvm => String::new(),
-            Accelerator::Tcg => self.clock_rate.kernel_arguments(),
+            Accelerator::Tcg => format!("{EMULATED_ARGUMENTS} {}", self.clock_rate.kernel_arguments()),
         };
         qemu.option("-kernel", kernel);
         qemu.option("-initrd", initramfs);
-        qemu.option("-append", format!("{KERNEL_ARGUMENTS} {clock}"));
+        qemu.option("-append", format!("{KERNEL_ARGUMENTS} {for_accelerator}"));
         Ok(())
     }
 
