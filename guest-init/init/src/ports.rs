@@ -9,14 +9,17 @@ use mayfly_protocol::{Error, Fault, FaultKind, GUEST_ADDRESS, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::system::boot::OWN_PROC;
+
 const DIAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 /// The state of a listening socket, as /proc/net/tcp has it.
 const LISTENING: &str = "0A";
 
 pub fn listening() -> Result<Vec<u16>, Fault> {
     let mut ports = BTreeSet::new();
-    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
-        let text = std::fs::read_to_string(table).map_err(|error| Fault::io(format!("read {table}"), error))?;
+    for table in ["tcp", "tcp6"] {
+        let table = format!("{OWN_PROC}/net/{table}");
+        let text = std::fs::read_to_string(&table).map_err(|error| Fault::io(format!("read {table}"), error))?;
         let port = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
             [_, local, _, LISTENING, ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
             _ => None,

@@ -21,6 +21,8 @@ pub enum Request {
     Identify(Identity),
     /// Sets the clock of a guest that has been stopped, lets it write again, and mounts its volumes.
     Resume { unix_nanos: u64, volumes: Vec<Volume> },
+    /// Starts systemd unless it runs already. Every later command is in its process namespace.
+    StartSystemd,
     /// Reads the guest's own figures. The reply is `Meters`.
     Meters,
     /// Starts a process unless `id` is known already. The reply is `Process`. With `attach`, it goes on as `Attach` does.
@@ -46,7 +48,7 @@ pub enum Request {
     /// Reads a file. The replies are `File`, data frames, then `End`.
     ReadFile { path: String },
     /// Replaces a file. After `Done`, the host sends data frames and `End`. The reply `File` says that it is in place.
-    WriteFile { path: String, mode: Option<u32>, user: Option<String> },
+    WriteFile { path: String, mode: Option<u32>, user: Option<String>, modified: Option<FileTime> },
     /// Describes a file. The reply is `File`.
     Stat { path: String },
     /// Lists a directory. The replies are a `File` for each entry, then `End`.
@@ -179,6 +181,9 @@ pub struct Exit {
     pub code: i32,
     pub signal: Option<i32>,
     pub timed_out: bool,
+    /// Whether one of its processes was killed for lack of memory.
+    #[serde(default)]
+    pub out_of_memory: bool,
     pub duration_ms: u64,
 }
 
@@ -190,6 +195,15 @@ pub struct File {
     pub size: u64,
     pub mode: u32,
     pub mtime: i64,
+    #[serde(default)]
+    pub mtime_nanoseconds: u32,
+}
+
+/// A time since 1970, as the kernel keeps it for a file.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct FileTime {
+    pub seconds: i64,
+    pub nanoseconds: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

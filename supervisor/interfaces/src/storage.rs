@@ -40,17 +40,8 @@ pub trait SnapshotStore: Send + Sync {
 /// Creates, finds, changes and deletes volumes.
 #[async_trait]
 pub trait VolumeStore: Send + Sync {
-    /// Creates an empty volume that belongs to root, or a clone of another.
+    /// Creates an empty volume, or a clone of another.
     async fn create(&self, caller: &Caller, request: CreateVolume, idempotency_key: IdempotencyKey) -> Result<Volume>;
-
-    /// Creates a volume as [`VolumeStore::create`] does, but an empty one belongs to the guest's user `uid`.
-    async fn create_for(
-        &self,
-        uid: u32,
-        caller: &Caller,
-        request: CreateVolume,
-        idempotency_key: IdempotencyKey,
-    ) -> Result<Volume>;
 
     /// Lists volumes by name.
     async fn list(&self, caller: &Caller, filter: VolumeFilter) -> Result<Vec<Volume>>;

@@ -42,6 +42,9 @@ pub struct Definition {
     secret: Vec<(String, String)>,
     #[command(flatten)]
     logins: Logins,
+    /// Boot systemd, which the image must have, so that `systemctl` and its services work
+    #[arg(long)]
+    systemd: bool,
     /// A script that is running already in each new sandbox
     #[arg(long, value_name = "SCRIPT")]
     start: Option<String>,
@@ -167,6 +170,7 @@ impl Definition {
             size_mb: self.disk_mb,
             memory_mb: self.memory_mb,
             cpu: self.cpu,
+            systemd: self.systemd.then_some(true),
             start: self.start,
             ready: self.ready,
             ready_seconds: self.ready_timeout,

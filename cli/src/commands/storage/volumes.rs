@@ -22,6 +22,12 @@ pub enum Volumes {
         /// Clone this volume as it is now
         #[arg(long, value_name = "VOLUME")]
         from: Option<String>,
+        /// The user that owns its top directory, such as 1000 for `user` [default: anybody may write there]
+        #[arg(long, conflicts_with = "from")]
+        uid: Option<u32>,
+        /// The group of that directory [default: the same number]
+        #[arg(long, requires = "uid")]
+        gid: Option<u32>,
         #[command(flatten)]
         keeping: Keeping,
     },
@@ -78,9 +84,9 @@ impl Volumes {
             Self::Export { name, file } => {
                 return archives::download(client.get(&["volumes", &name, "export"]), &file).await;
             }
-            Self::Create { name, size_mb, from, keeping } => {
+            Self::Create { name, size_mb, from, uid, gid, keeping } => {
                 let Keep { owner, expires_at } = keeping.into();
-                let request = CreateVolume { name, size_mb, from_volume: from, owner, expires_at };
+                let request = CreateVolume { name, size_mb, from_volume: from, uid, gid, owner, expires_at };
                 print::with_spinner("Creating the volume", client.post(&["volumes"]).json(&request).fetch()).await?
             }
             Self::Set { name, size_mb, keeping } => {

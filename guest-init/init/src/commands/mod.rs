@@ -1,5 +1,6 @@
 //! Starts commands, keeps their output, and reaps them.
 
+mod execute;
 mod output;
 mod process;
 mod spawn;

@@ -17,12 +17,17 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::output::{CAPACITY, MAX_UNREAD, Output};
 use super::spawn::{self, Child, Pipe, Streams};
+use crate::system::figures::Figures;
+use crate::system::pressure;
 
 /// How long a process waits for a holding reader that has gone away, before it runs on without one.
 const HOLD_GRACE: Duration = Duration::from_secs(10);
 /// How long a killed tree may take to die before the exit is reported anyway.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_SHOWN_COMMAND: usize = 1024;
+/// The exit code with which a shell or a container's client reports a SIGKILL.
+const KILLED_CODE: i32 = 128 + libc::SIGKILL;
+const OUT_OF_MEMORY: &str = "mayfly: out of memory: a process was killed. Give the sandbox a larger `memory_mb`.";
 
 /// The reader that output may not outrun.
 #[derive(Clone, Copy)]
@@ -38,6 +43,7 @@ struct Hold {
 pub struct Process {
     pub id: String,
     pub pid: Pid,
+    visible_pid: Pid,
     pub cgroup: PathBuf,
     command: String,
     note: Option<String>,
@@ -53,6 +59,10 @@ pub struct Process {
     readers: Cell<u64>,
     had_initial_input: Cell<bool>,
     killed: Cell<bool>,
+    /// How many of its processes are known to have been killed for lack of memory.
+    oom_kills: Cell<u64>,
+    /// How many had been killed in the whole guest before it started.
+    earlier_oom_kills: u64,
     /// The wait status, once reaped.
     status: Cell<Option<i32>>,
     /// Set once all the output is in.
@@ -77,6 +87,7 @@ impl Process {
         let process = Rc::new(Self {
             id,
             pid: child.pid,
+            visible_pid: child.visible_pid,
             cgroup,
             command: shown.chars().take(MAX_SHOWN_COMMAND).collect(),
             note: command.note.clone(),
@@ -90,6 +101,8 @@ impl Process {
             readers: Cell::new(0),
             had_initial_input: Cell::new(false),
             killed: Cell::new(false),
+            oom_kills: Cell::new(0),
+            earlier_oom_kills: pressure::kills_counted(),
             status: Cell::new(None),
             exit: Cell::new(None),
             changed: Notify::new(),
@@ -102,7 +115,7 @@ impl Process {
         let since_epoch = self.started_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Reply::Process(mayfly_protocol::Process {
             id: self.id.clone(),
-            pid: self.pid.as_raw() as u32,
+            pid: self.visible_pid.as_raw() as u32,
             command: self.command.clone(),
             terminal: self.terminal,
             started_unix_ms: since_epoch.as_millis() as u64,
@@ -145,9 +158,39 @@ impl Process {
                 self.collect(stderr, Stream::Stderr).await;
             }
         };
-        let (exit, (), ()) = tokio::join!(self.wait(limit), self.collect(stdout, Stream::Data), stderr);
+        let (mut exit, (), ()) = tokio::join!(self.wait(limit), self.collect(stdout, Stream::Data), stderr);
         self.stdin.take();
+
+        self.report_oom_kills();
+        // A container is in a cgroup of its own, so only the exit code of its client ties the kill to this command.
+        let relays_kill = exit.code == KILLED_CODE && exit.signal.is_none();
+        if relays_kill && pressure::count_kills().is_ok_and(|kills| kills > self.earlier_oom_kills) {
+            self.count_oom_kills(1);
+        }
+        exit.out_of_memory = self.oom_kills.get() > 0;
         self.exit.set(Some(exit));
+        self.changed.notify_waiters();
+    }
+
+    /// Says in the output if one of the command's processes has been killed for lack of memory since the last look.
+    pub fn report_oom_kills(&self) {
+        match Figures::read(self.cgroup.join("memory.events")).and_then(|events| events.get("oom_kill ")) {
+            Ok(kills) => self.count_oom_kills(kills),
+            Err(error) => eprintln!("mayfly-init: {error:#}"),
+        }
+    }
+
+    fn count_oom_kills(&self, kills: u64) {
+        if kills <= self.oom_kills.get() {
+            return;
+        }
+        self.oom_kills.set(kills);
+        let mut output = self.output.borrow_mut();
+        if self.terminal {
+            output.push(Stream::Data, format!("\r\n{OUT_OF_MEMORY}\r\n").as_bytes());
+        } else {
+            output.push(Stream::Stderr, format!("{OUT_OF_MEMORY}\n").as_bytes());
+        }
         self.changed.notify_waiters();
     }
 
@@ -168,7 +211,7 @@ impl Process {
         }
         let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
         let code = signal.map_or(libc::WEXITSTATUS(status), |signal| 128 + signal);
-        Exit { code, signal, timed_out, duration_ms }
+        Exit { code, signal, timed_out, out_of_memory: false, duration_ms }
     }
 
     fn has_descendants(&self) -> bool {

@@ -10,11 +10,14 @@ use std::process::Stdio;
 
 use mayfly_protocol::{Command, Fault, FaultKind, Program, TerminalSize};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::sys::termios::{InputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setsid, setuid};
 use tokio::io::unix::AsyncFd;
 
+use super::execute::Invocation;
 use crate::system::accounts::{self, Account};
 use crate::system::register;
+use crate::system::systemd::{Systemd, inner_pid};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -26,6 +29,8 @@ pub type Pipe = AsyncFd<File>;
 
 pub struct Child {
     pub pid: Pid,
+    /// The id by which the other commands know it. That differs from `pid` in a guest with systemd.
+    pub visible_pid: Pid,
     pub streams: Streams,
 }
 
@@ -36,7 +41,12 @@ pub struct Streams {
     pub stderr: Option<Pipe>,
 }
 
-pub fn spawn(command: &Command, sandbox_env: &BTreeMap<String, String>, cgroup: &Path) -> Result<Child, Fault> {
+pub fn spawn(
+    command: &Command,
+    sandbox_env: &BTreeMap<String, String>,
+    cgroup: &Path,
+    systemd: Option<&Systemd>,
+) -> Result<Child, Fault> {
     let account = accounts::look_up(command.user.as_deref().unwrap_or("0"))?;
     let home = if Path::new(&account.home).is_dir() { Path::new(&account.home) } else { Path::new("/") };
     let cwd = command.cwd.as_ref().map_or_else(|| home.to_owned(), |cwd| home.join(cwd));
@@ -50,15 +60,9 @@ pub fn spawn(command: &Command, sandbox_env: &BTreeMap<String, String>, cgroup: 
     };
     let [program, arguments @ ..] = &argv[..] else { return Err(Fault::new(FaultKind::Invalid, "argv is empty")) };
 
+    let env = environment(command, sandbox_env, &account);
     let mut child = std::process::Command::new(program);
-    child.args(arguments).current_dir(&cwd).env_clear();
-    child.envs([("PATH", PATH), ("LANG", "C.UTF-8"), ("HOME", &account.home), ("SHELL", &account.shell)]);
-    child.envs([("USER", &account.name), ("LOGNAME", &account.name)]);
-    if command.terminal.is_some() {
-        child.env("TERM", "xterm-256color");
-    }
-    child.envs(sandbox_env);
-    child.envs(&command.env);
+    child.args(arguments).current_dir(&cwd).env_clear().envs(&env);
 
     let unprepared = |error| Fault::new(FaultKind::Exhausted, format!("cannot prepare the command: {error}"));
     let streams = match command.terminal {
@@ -68,13 +72,48 @@ pub fn spawn(command: &Command, sandbox_env: &BTreeMap<String, String>, cgroup: 
     let streams = streams.map_err(unprepared)?;
     confine(&mut child, &account, cgroup, command.terminal.is_some()).map_err(unprepared)?;
 
-    match child.spawn() {
-        Ok(child) => Ok(Child { pid: Pid::from_raw(child.id() as i32), streams }),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Err(Fault::new(FaultKind::CommandNotFound, format!("{program:?}: command not found in the sandbox")))
-        }
-        Err(error) => Err(Fault::io(format_args!("run {program:?} in {cwd:?} as {}", account.name), error)),
+    let failed = |error| cannot_run(program, &cwd, &account, error);
+    let invocation = Invocation::new(program, &argv, &env).map_err(failed)?;
+    // SAFETY: `execute` makes system calls only.
+    unsafe { child.pre_exec(move || invocation.execute()) };
+
+    let Some(systemd) = systemd else {
+        let pid = Pid::from_raw(child.spawn().map_err(failed)?.id() as i32);
+        return Ok(Child { pid, visible_pid: pid, streams });
+    };
+    let pid = systemd.spawn(&mut child).map_err(failed)?;
+    Ok(Child { pid, visible_pid: inner_pid(pid).map_err(failed)?, streams })
+}
+
+/// Gives a command's variables. Its own override the sandbox's, and those override the defaults.
+fn environment<'a>(
+    command: &'a Command,
+    sandbox_env: &'a BTreeMap<String, String>,
+    account: &'a Account,
+) -> BTreeMap<&'a str, &'a str> {
+    let mut env = BTreeMap::from([("PATH", PATH), ("LANG", "C.UTF-8")]);
+    env.extend([("HOME", &*account.home), ("SHELL", &account.shell)]);
+    env.extend([("USER", &*account.name), ("LOGNAME", &account.name)]);
+    if command.terminal.is_some() {
+        env.insert("TERM", "xterm-256color");
     }
+    for (name, value) in sandbox_env.iter().chain(&command.env) {
+        env.insert(name, value);
+    }
+    env
+}
+
+fn cannot_run(program: &str, cwd: &Path, account: &Account, error: io::Error) -> Fault {
+    if error.raw_os_error() == Some(libc::ENOEXEC) {
+        let why = "it is damaged, or for another processor than x86";
+        return Fault::new(FaultKind::Invalid, format!("cannot run {program:?}: Exec format error: {why}"));
+    }
+    if error.kind() != io::ErrorKind::NotFound {
+        return Fault::io(format_args!("run {program:?} in {cwd:?} as {}", account.name), error);
+    }
+    let is_there = program.contains('/') && cwd.join(program).is_file();
+    let missing = if is_there { "the interpreter or loader that it names is" } else { "command" };
+    Fault::new(FaultKind::CommandNotFound, format!("{program:?}: {missing} not found in the sandbox"))
 }
 
 fn confine(child: &mut std::process::Command, account: &Account, cgroup: &Path, terminal: bool) -> io::Result<()> {
@@ -123,6 +162,10 @@ fn connect_terminal(child: &mut std::process::Command, size: TerminalSize, accou
         fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     }
     resize(&pty.master, size)?;
+    // With this, a backspace takes back a whole character, and not its last byte.
+    let mut modes = tcgetattr(&pty.slave)?;
+    modes.input_flags.insert(InputFlags::IUTF8);
+    tcsetattr(&pty.slave, SetArg::TCSANOW, &modes)?;
     std::os::unix::fs::fchown(&pty.slave, Some(account.uid), None)?;
     child.stdin(pty.slave.try_clone()?).stdout(pty.slave.try_clone()?).stderr(pty.slave);
     let stdin = nonblocking(pty.master.try_clone()?)?;

@@ -18,6 +18,7 @@ use crate::machine::identity::{self, IdentityFiles};
 use crate::machine::{drift, meters};
 use crate::ports;
 use crate::system::boot::Layers;
+use crate::system::names;
 
 /// How long a reply is given to go out before pending volumes are mounted.
 const REPLY_TIME: std::time::Duration = std::time::Duration::from_millis(1);
@@ -90,8 +91,8 @@ async fn call(state: Rc<State>, mut receiver: Receiver, mut response: SendRespon
         Request::ListDir { path } => Box::new(move |call| call.list(Path::new(&path))),
         Request::Remove { path } => Box::new(move |call| call.remove(Path::new(&path))),
         Request::ReadFile { path } => Box::new(move |call| call.read(Path::new(&path))),
-        Request::WriteFile { path, mode, user } => {
-            Box::new(move |call| call.write(Path::new(&path), mode, user.as_deref()))
+        Request::WriteFile { path, mode, user, modified } => {
+            Box::new(move |call| call.write(Path::new(&path), mode, user.as_deref(), modified))
         }
         Request::Operate { place, path, operation } => Box::new(move |call| call.operate(&place, &path, operation)),
         Request::Changes { id, wait } => Box::new(move |call| call.changes(&id, wait)),
@@ -172,15 +173,21 @@ async fn answer(state: &State, request: Request, sender: &mut Sender, receiver: 
         Request::Ping => {}
         Request::Identify(identity) => {
             state.identity.apply(&identity).map_err(failure)?;
-            state.disks.resume(&identity.volumes).map_err(failure)?;
+            let set_own_name = || {
+                if let Err(error) = names::set_own_name(&identity.hostname) {
+                    eprintln!("mayfly-init: cannot put the host name in {}: {error:#}", names::HOSTS);
+                }
+            };
+            state.disks.resume(&identity.volumes, set_own_name).map_err(failure)?;
             table.begin_afresh(identity.env);
         }
         Request::Resume { unix_nanos, volumes } => {
             // The guest is thawed even if its clock cannot be set.
             let clock_set = identity::set_clock(unix_nanos);
-            let resumed = state.disks.resume(&volumes);
+            let resumed = state.disks.resume(&volumes, || {});
             clock_set.and(resumed).map_err(failure)?;
         }
+        Request::StartSystemd => table.start_systemd().map_err(failure)?,
         Request::Meters => {
             let meters = meters::read().map_err(failure)?;
             return sender.message(&Reply::Meters(meters)).await;

@@ -1,4 +1,4 @@
-//! Takes the host's connections by vsock. The kernel has no loopback for it, so no other can come.
+//! Takes the host's connections by vsock. A program in the guest can connect too, by loopback, and is turned away.
 
 use std::fs::File;
 use std::io;
@@ -6,7 +6,9 @@ use std::os::fd::AsRawFd;
 use std::task::{Context, Poll, ready};
 
 use mayfly_protocol::CONTROL_PORT;
-use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, listen, socket};
+use nix::sys::socket::{
+    AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, getpeername, listen, socket,
+};
 use tokio::io::unix::AsyncFd;
 
 use crate::system::register;
@@ -26,8 +28,11 @@ impl Listener {
     pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<AsyncFd<File>>> {
         loop {
             let mut ready = ready!(self.0.poll_read_ready(cx))?;
-            if let Ok(accepted) = ready.try_io(|listener| Ok(accept4(listener, FLAGS)?)) {
-                return Poll::Ready(register(accepted?.into()));
+            let Ok(accepted) = ready.try_io(|listener| Ok(accept4(listener, FLAGS)?)) else { continue };
+            let connection = accepted?;
+            let peer = getpeername::<VsockAddr>(connection.as_raw_fd());
+            if peer.is_ok_and(|peer| peer.cid() == libc::VMADDR_CID_HOST) {
+                return Poll::Ready(register(connection.into()));
             }
         }
     }

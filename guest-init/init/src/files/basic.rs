@@ -7,12 +7,15 @@ use std::path::Path;
 
 use bytes::Bytes;
 use mayfly_protocol::frame::{Frame, MAX_DATA, Receiver, Sender, Stream};
-use mayfly_protocol::{Error, Fault, FaultKind, Reply, Request};
+use mayfly_protocol::{Error, Fault, FaultKind, FileTime, Reply, Request};
+use nix::errno::Errno;
+use nix::sys::stat::futimens;
+use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use tokio::runtime::Handle;
 
 use crate::files::upload::Upload;
-use crate::system::accounts;
+use crate::system::accounts::{self, Account};
 
 /// A call's two halves, for use from blocking code.
 pub struct FileCall<'a> {
@@ -52,7 +55,17 @@ fn describe(path: &Path) -> io::Result<Reply> {
         size: metadata.len(),
         mode: metadata.mode() & 0o7777,
         mtime: metadata.mtime(),
+        mtime_nanoseconds: metadata.mtime_nsec() as u32,
     }))
+}
+
+/// Gives the calling thread a user's rights to files, until it ends.
+fn act_as(account: &Account) -> io::Result<()> {
+    // SAFETY: the call reads as many ids as it is told. The C library's wrapper would change every thread.
+    Errno::result(unsafe { libc::syscall(libc::SYS_setgroups, account.groups.len(), account.groups.as_ptr()) })?;
+    setfsgid(Gid::from_raw(account.gid));
+    setfsuid(Uid::from_raw(account.uid));
+    Ok(())
 }
 
 pub fn remove(path: &Path) -> Result<(), Error> {
@@ -134,13 +147,16 @@ impl FileCall<'_> {
     }
 
     /// Replaces the file in one step once all of it has arrived, so a broken upload leaves the old one whole.
-    pub fn write(&mut self, path: &Path, mode: Option<u32>, user: Option<&str>) -> Result<(), Error> {
+    pub fn write(
+        &mut self,
+        path: &Path,
+        mode: Option<u32>,
+        user: Option<&str>,
+        modified: Option<FileTime>,
+    ) -> Result<(), Error> {
         let failed = cannot("write", path);
         if let Some(user) = user {
-            // These ids are the thread's own, and end with it.
-            let account = accounts::look_up(user)?;
-            setfsgid(Gid::from_raw(account.gid));
-            setfsuid(Uid::from_raw(account.uid));
+            act_as(&accounts::look_up(user)?).map_err(failed)?;
         }
         let mut target = path.to_owned();
         let mut old = None;
@@ -163,10 +179,16 @@ impl FileCall<'_> {
         {
             fchown(&*file, Some(old.uid()), Some(old.gid())).map_err(failed)?;
         }
-        if let Some(mode) = mode.or(old.map(|old| old.mode() & 0o7777)) {
-            file.set_permissions(Permissions::from_mode(mode)).map_err(failed)?;
-        }
+        let mode = mode.or(old.map(|old| old.mode() & 0o7777));
+        let set_mode = |file: &File| mode.map_or(Ok(()), |mode| file.set_permissions(Permissions::from_mode(mode)));
+        set_mode(file).map_err(failed)?;
         self.receive_file(file, path)?;
+        // A user's write clears the set-user-id bit.
+        set_mode(file).map_err(failed)?;
+        if let Some(FileTime { seconds, nanoseconds }) = modified {
+            let modified = TimeSpec::new(seconds, nanoseconds.into());
+            futimens(&*file, &TimeSpec::UTIME_OMIT, &modified).map_err(|error| failed(error.into()))?;
+        }
         upload.finish(&target).map_err(failed)?;
         self.stat(path)
     }

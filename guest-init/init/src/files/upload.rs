@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, fstatfs};
 use nix::unistd::{gettid, linkat};
 
+use crate::system::boot::path_of;
 use crate::system::renames;
 
 pub struct Upload {
@@ -37,14 +37,13 @@ impl Upload {
     pub fn finish(self, target: &Path) -> io::Result<()> {
         let renaming = renames::begin();
         if !self.is_named {
-            let unnamed = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-            linkat(AT_FDCWD, &*unnamed, AT_FDCWD, &self.temporary.0, AtFlags::AT_SYMLINK_FOLLOW)?;
+            linkat(AT_FDCWD, &path_of(&self.file), AT_FDCWD, &self.temporary.0, AtFlags::AT_SYMLINK_FOLLOW)?;
         }
         let renamed = fs::rename(&self.temporary.0, target);
         drop(renaming);
 
         match renamed {
-            // A mount point, such as /etc/hosts, can only be overwritten.
+            // A mount point, such as /etc/hostname, can only be overwritten.
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {
                 fs::copy(&self.temporary.0, target)?;
                 Ok(())

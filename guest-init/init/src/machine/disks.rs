@@ -33,6 +33,8 @@ struct Frozen {
     /// Counts the thaws. A freeze that the host gave up on must not finish after one.
     round: u64,
     filesystems: Vec<Arc<File>>,
+    /// Whether a filesystem may be frozen that is not in the list: by a program, or by a freeze that is under way.
+    has_others: bool,
 }
 
 pub struct Disks {
@@ -80,6 +82,7 @@ fn can_be_directory(path: &str) -> bool {
 fn freeze_all(filesystems: Vec<Arc<File>>, frozen: &Mutex<Frozen>, round: u64) -> Result<()> {
     let _no_renames = renames::hold_off();
     let mut flushed = Ok(());
+    let mut has_others = false;
     // Volumes go first, because they outlive the sandbox.
     for filesystem in filesystems.into_iter().rev() {
         // SAFETY: the kernel does not use the argument.
@@ -92,13 +95,17 @@ fn freeze_all(filesystems: Vec<Arc<File>>, frozen: &Mutex<Frozen>, round: u64) -
                 bail!("the freeze was called off");
             }
             // It is frozen already.
-            Err(Errno::EBUSY) => {}
+            Err(Errno::EBUSY) => {
+                let is_frozen_here = frozen.filesystems.iter().any(|own| Arc::ptr_eq(own, &filesystem));
+                has_others |= !is_frozen_here;
+            }
             Err(error) => flushed = Err(error).context("cannot flush a filesystem"),
         }
     }
     // Programs stop last, because a flush may need one of them, such as the server of a filesystem.
-    let frozen = lock(frozen);
+    let mut frozen = lock(frozen);
     if frozen.round == round {
+        frozen.has_others = has_others;
         stop_programs(true)?;
     }
     flushed
@@ -143,13 +150,16 @@ impl Disks {
         let filesystems = self.filesystems.borrow().clone();
         let frozen = self.frozen.clone();
         let round = lock(&frozen).round;
+        lock(&frozen).has_others = true;
         self.is_quiesced.send_replace(true);
         move || freeze_all(filesystems, &frozen, round)
     }
 
     /// Thaws what is frozen, and mounts `volumes`. Routine mounts are left pending, so that the reply need not wait.
-    pub fn resume(&self, volumes: &[Volume]) -> Result<()> {
-        self.thaw()?;
+    ///
+    /// `write` is called before the programs go on, unless a filesystem may still be frozen.
+    pub fn resume(&self, volumes: &[Volume], write: impl FnOnce()) -> Result<()> {
+        self.thaw(write)?;
         if volumes.is_empty() {
             return Ok(());
         }
@@ -159,14 +169,18 @@ impl Disks {
     }
 
     /// Thaws every filesystem and lets the programs go on, even if one of those steps fails.
-    fn thaw(&self) -> Result<()> {
+    fn thaw(&self, write: impl FnOnce()) -> Result<()> {
         let mut outcomes = Vec::new();
         let mut frozen = lock(&self.frozen);
         frozen.round += 1;
         for filesystem in frozen.filesystems.drain(..) {
             outcomes.push(thaw_filesystem(&filesystem));
         }
+        let can_write = !frozen.has_others && outcomes.iter().all(Result::is_ok);
         drop(frozen);
+        if can_write {
+            write();
+        }
         let was_quiesced = self.is_quiesced.send_replace(false);
         if was_quiesced {
             outcomes.push(stop_programs(false));

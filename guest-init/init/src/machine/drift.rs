@@ -3,19 +3,20 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use mayfly_protocol::{Change, Difference, Error, Fault, Reply};
 
-use crate::system::boot::Layers;
+use crate::system::boot::{Layers, inside};
+use crate::system::names::{HOSTS, RESOLV_CONF};
 
 /// A file on the disk that is made last in a bake. Whatever has changed since is later than it.
 const BASELINE: &str = "baseline";
 /// Any use of a machine leaves files at these paths and under these names, and nobody would miss them.
-const IGNORED_PATHS: [&str; 6] = ["/tmp", "/var/tmp", "/var/log", "/var/cache", "/var/lib/apt/lists", "/run"];
+const IGNORED_PATHS: [&str; 8] =
+    [HOSTS, RESOLV_CONF, "/tmp", "/var/tmp", "/var/log", "/var/cache", "/var/lib/apt/lists", "/run"];
 const IGNORED_NAMES: [&str; 6] =
     ["__pycache__", ".cache", ".bash_history", ".python_history", ".lesshst", ".sudo_as_admin_successful"];
 
@@ -51,12 +52,6 @@ struct Unread {
 
 fn relative(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
-}
-
-/// Gives a path to a file on a filesystem that is known only by descriptor.
-fn inside(filesystem: &File, path: impl AsRef<Path>) -> PathBuf {
-    let top = PathBuf::from(format!("/proc/self/fd/{}", filesystem.as_raw_fd()));
-    top.join(relative(path.as_ref()))
 }
 
 fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -1,6 +1,6 @@
 //! What makes a clone distinct: randomness, the clock, its name and its ids.
 //!
-//! The files are in memory and mounted over their usual paths before the snapshot, so a create writes no disk.
+//! The files are in memory and mounted over their usual paths before the snapshot, so each is set by one write.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
@@ -8,11 +8,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mayfly_protocol::{GATEWAY_ADDRESS, Identity};
+use mayfly_protocol::Identity;
 use nix::mount::MsFlags;
 use nix::time::{ClockId, clock_settime};
 
-use crate::system::boot::attach;
+use crate::system::boot::{BOOT_ID, attach};
 
 #[repr(C)]
 pub struct Entropy {
@@ -27,20 +27,17 @@ nix::ioctl_none!(reseed, b'R', 7);
 pub struct IdentityFiles {
     random: File,
     hostname: File,
-    hosts: File,
     machine_id: File,
     boot_id: File,
 }
 
 impl IdentityFiles {
     pub fn mount() -> Result<Self> {
-        replace(&mount_over("/etc/resolv.conf")?, &format!("nameserver {GATEWAY_ADDRESS}\n"))?;
         Ok(Self {
             random: File::open("/dev/urandom")?,
             hostname: mount_over("/etc/hostname")?,
-            hosts: mount_over("/etc/hosts")?,
             machine_id: mount_over("/etc/machine-id")?,
-            boot_id: mount_over("/proc/sys/kernel/random/boot_id")?,
+            boot_id: mount_over(BOOT_ID)?,
         })
     }
 
@@ -56,7 +53,6 @@ impl IdentityFiles {
         let name = &identity.hostname;
         nix::unistd::sethostname(name).context("cannot set the host name")?;
         replace(&self.hostname, &format!("{name}\n"))?;
-        replace(&self.hosts, &format!("127.0.0.1\tlocalhost\n127.0.1.1\t{name}\n::1\tlocalhost ip6-localhost\n"))?;
         replace(&self.machine_id, &format!("{:032x}\n", u128::from_be_bytes(identity.machine_id)))?;
         let boot_id = format!("{}\n", uuid(identity.boot_id));
         // Podman notes the boot id here, and refuses to work under another, though its containers have lived on.

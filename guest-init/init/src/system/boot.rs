@@ -1,6 +1,7 @@
 //! From the initramfs to the sandbox's root: an overlay of its own disk on the template's image.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, chroot, symlink};
 use std::path::{Path, PathBuf};
 
@@ -11,13 +12,18 @@ use nix::sys::resource::{Resource, setrlimit};
 /// Each command has a cgroup of its own below this one.
 pub const WORKLOAD: &str = "/sys/fs/cgroup/workload";
 
+/// guest-init's own mount of /proc. In a guest with systemd, /proc shows another namespace, where guest-init has no id.
+pub const OWN_PROC: &str = "/run/mayfly/proc";
+
+pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 /// Container engines cannot stack their overlays on ours, so these come straight from the disk.
 const ENGINE_DIRECTORIES: [&str; 3] = ["containers", "containerd", "docker"];
 
 const MAX_RUN_DIRECTORIES: usize = 1000;
 
 /// The flags of a filesystem that needs neither devices nor set-user-id programs.
-const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+pub const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 /// The two filesystems under the root, which have no paths of their own once the root has been entered.
 pub struct Layers {
@@ -40,6 +46,8 @@ pub fn enter_root() -> Result<Layers> {
     mount_kernel_filesystems()?;
     prepare_devices()?;
     limit_workload()?;
+    // systemd does this on other machines, and container engines expect it.
+    attach("", "/", "", MsFlags::MS_REC | MsFlags::MS_SHARED, "")?;
     Ok(layers)
 }
 
@@ -51,8 +59,9 @@ fn mount_overlay() -> Result<Layers> {
     let layers = Layers { disk: fs::File::open("/disk")?, image: fs::File::open("/image")? };
     make_directory("/disk/upper")?;
     make_directory("/disk/work")?;
-    // Without `redirect_dir`, renaming a directory of the image fails with EXDEV.
-    let options = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on";
+    // Without `redirect_dir`, renaming a directory of the image fails with EXDEV. Without `xino`, files and directories
+    // are on different devices, and a listing gives other inode numbers than `stat` does.
+    let options = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on,xino=on";
     attach("overlay", "/root", "overlay", MsFlags::MS_NOATIME, options)?;
     for name in ENGINE_DIRECTORIES {
         make_directory(&format!("/disk/{name}"))?;
@@ -74,6 +83,7 @@ fn mount_dev() -> Result<()> {
     attach("devtmpfs", "/dev", "devtmpfs", MsFlags::MS_NOSUID, "")?;
     attach("devpts", "/dev/pts", "devpts", MsFlags::MS_NOSUID, "gid=5,mode=620,ptmxmode=666")?;
     attach("shm", "/dev/shm", "tmpfs", INERT, "mode=1777,size=50%")?;
+    attach("hugetlbfs", "/dev/hugepages", "hugetlbfs", INERT, "")?;
     attach("mqueue", "/dev/mqueue", "mqueue", INERT, "")
 }
 
@@ -119,7 +129,7 @@ fn directories_in_run() -> Vec<RunDirectory> {
 fn mount_kernel_filesystems() -> Result<()> {
     attach("proc", "/proc", "proc", INERT, "")?;
     // The boot id is mounted over. A user namespace may mount /proc only if one copy is wholly visible.
-    attach("proc", "/run/mayfly/proc", "proc", INERT, "")?;
+    attach("proc", OWN_PROC, "proc", INERT, "")?;
     attach("sysfs", "/sys", "sysfs", INERT, "")?;
     attach("cgroup2", "/sys/fs/cgroup", "cgroup2", MsFlags::empty(), "")
 }
@@ -139,10 +149,23 @@ fn prepare_devices() -> Result<()> {
 fn limit_workload() -> Result<()> {
     set("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids")?;
     make_directory(WORKLOAD)?;
+    // Each command's cgroup then counts its own processes that were killed for lack of memory.
+    set(&format!("{WORKLOAD}/cgroup.subtree_control"), "+memory")?;
     let threads: u32 = fs::read_to_string("/proc/sys/kernel/threads-max")?.trim().parse()?;
     let for_commands = threads.min(32_000) / 4 * 3;
     set(&format!("{WORKLOAD}/pids.max"), &for_commands.to_string())?;
     setrlimit(Resource::RLIMIT_NOFILE, 65_536, 1_048_576).context("cannot raise the limit on descriptors")
+}
+
+/// Gives a path to a file on a filesystem that is known only by descriptor.
+pub fn inside(filesystem: &fs::File, path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    path_of(filesystem).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Gives a path that leads to an open file, even if the file has no name.
+pub fn path_of(file: &fs::File) -> PathBuf {
+    format!("{OWN_PROC}/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Writes a setting of the kernel.
@@ -150,7 +173,7 @@ pub fn set(path: &str, value: &str) -> Result<()> {
     fs::write(path, value).with_context(|| format!("cannot write {path}"))
 }
 
-fn make_directory(path: &str) -> Result<()> {
+pub fn make_directory(path: &str) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("cannot create {path}"))
 }
 

@@ -2,8 +2,13 @@
 
 pub mod accounts;
 pub mod boot;
+pub mod figures;
+pub mod names;
 pub mod network;
+pub mod pressure;
 pub mod renames;
+pub mod systemd;
+pub mod tuning;
 
 use std::fs::File;
 use std::io;

@@ -43,7 +43,7 @@ async fn receive(guest: &Guest, request: Request) -> Result<Duration> {
 async fn upload_raw(guest: &Guest) -> Result<Duration> {
     let content = text();
     let began = Instant::now();
-    let request = Request::WriteFile { path: "/big".into(), mode: None, user: None };
+    let request = Request::WriteFile { path: "/big".into(), mode: None, user: None, modified: None };
     let (mut sender, mut call) = guest.open(&request).await?;
     call.reply().await?;
     sender.bytes(Stream::Data, content.into()).await?;

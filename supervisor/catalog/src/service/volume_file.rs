@@ -3,11 +3,12 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
-use mayfly_types::{ByteCount, Mib};
+use mayfly_types::{ByteCount, Mib, Ownership};
 use mayfly_util::{allocated_bytes, blocking};
 
 use crate::model::item::{Class, Item};
@@ -27,16 +28,40 @@ pub fn measured(data: &Path, mut item: Item) -> Item {
     item
 }
 
-pub fn format(path: &Path, file: &File, size: Mib, uid: u32) -> anyhow::Result<()> {
+/// Makes an empty filesystem. Without an owner, its top directory is root's, and open to everybody. It is not
+/// sticky, since root could then not follow a user's links in it.
+pub fn format(path: &Path, file: &File, size: Mib, ownership: Option<Ownership>) -> anyhow::Result<()> {
     file.set_len(size.bytes().0)?;
-    let output = std::process::Command::new("mkfs.ext4")
-        .args(["-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0"])
-        .args(["-E", &format!("assume_storage_prezeroed=1,root_owner={uid}:{uid}"), "-O", "^resize_inode,meta_bg"])
-        .arg(path)
-        .output()
-        .context("cannot run `mkfs.ext4`: is e2fsprogs installed?")?;
-    ensure!(output.status.success(), "mkfs.ext4 failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    let Ownership { uid, gid } = ownership.unwrap_or(Ownership { uid: 0, gid: 0 });
+    let mut mkfs = Command::new("mkfs.ext4");
+    mkfs.args(["-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0"]);
+    mkfs.args(["-E", &format!("assume_storage_prezeroed=1,root_owner={uid}:{gid}"), "-O", "^resize_inode,meta_bg"]);
+    run(mkfs.arg(path))?;
+
+    // `git clone` and `initdb` refuse a directory that has anything in it.
+    edit(path, "rmdir lost+found")?;
+    if ownership.is_none() {
+        edit(path, "set_inode_field / mode 040777")?;
+    }
     Ok(())
+}
+
+/// Changes a filesystem that no guest has had yet.
+fn edit(path: &Path, request: &str) -> anyhow::Result<()> {
+    let errors = run(Command::new("debugfs").args(["-w", "-R", request]).arg(path))?;
+    // It exits with 0 whatever has failed, and its first line is its version.
+    let errors: Vec<_> = errors.lines().skip(1).collect();
+    ensure!(errors.is_empty(), "debugfs failed: {}", errors.join("; "));
+    Ok(())
+}
+
+/// Runs a program of e2fsprogs, and gives its standard error.
+fn run(command: &mut Command) -> anyhow::Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run `{program}`: is e2fsprogs installed?"))?;
+    let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+    ensure!(output.status.success(), "{program} failed: {}", errors.trim());
+    Ok(errors)
 }
 
 /// The resource kind for the files of the volumes in a data directory.

@@ -48,19 +48,8 @@ impl Catalog {
         writers: Arc<dyn Writers>,
         idempotency_key: IdempotencyKey,
     ) -> Result<Volume> {
-        self.create_volume_for(0, caller, request, allowance, writers, idempotency_key).await
-    }
-
-    /// Creates a volume. The top directory of an empty volume belongs to the guests' user `uid`.
-    pub async fn create_volume_for(
-        self: &Arc<Self>,
-        uid: u32,
-        caller: &Caller,
-        CreateVolume { name, size_mb, from_volume, owner, expires_at }: CreateVolume,
-        allowance: Allowance,
-        writers: Arc<dyn Writers>,
-        idempotency_key: IdempotencyKey,
-    ) -> Result<Volume> {
+        let ownership = request.ownership()?;
+        let CreateVolume { name, size_mb, from_volume, owner, expires_at, .. } = request;
         let original = match &from_volume {
             Some(name) => Some(self.find(&caller.org.id, Class::Volume, name).await?),
             None => None,
@@ -76,7 +65,7 @@ impl Catalog {
         let own = path(&self.config.data_dir, &item.id);
         let fill = move |file: File| async move {
             let Some(original) = original else {
-                return run_blocking(move || volume_file::format(&own, &file, size, uid)).await;
+                return run_blocking(move || volume_file::format(&own, &file, size, ownership)).await;
             };
             catalog.copy_volume(&original.id, &file, size, &*writers).await?;
             Ok(())

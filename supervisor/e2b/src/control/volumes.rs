@@ -31,8 +31,8 @@ pub struct Create {
 }
 
 pub async fn create(who: Who, Json(Create { name }): Json<Create>) -> Reply {
-    let request = CreateVolume { name, size_mb: Some(SIZE), ..CreateVolume::default() };
-    let volume = who.core.host.volumes.create_for(FIRST_USER, &who.caller, request, IdempotencyKey::default()).await?;
+    let request = CreateVolume { name, size_mb: Some(SIZE), uid: Some(FIRST_USER), ..CreateVolume::default() };
+    let volume = who.core.host.volumes.create(&who.caller, request, IdempotencyKey::default()).await?;
     reply::json(StatusCode::CREATED, with_token(&who, &volume))
 }
 

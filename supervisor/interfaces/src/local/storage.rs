@@ -49,18 +49,6 @@ impl VolumeStore for LocalHost {
         self.catalog.create_volume(caller, request, allowance, writers, idempotency_key).await
     }
 
-    async fn create_for(
-        &self,
-        uid: u32,
-        caller: &Caller,
-        request: CreateVolume,
-        idempotency_key: IdempotencyKey,
-    ) -> Result<Volume> {
-        let allowance = self.sandboxes.allowance(&caller.org);
-        let writers = self.sandboxes.clone();
-        self.catalog.create_volume_for(uid, caller, request, allowance, writers, idempotency_key).await
-    }
-
     async fn list(&self, caller: &Caller, filter: VolumeFilter) -> Result<Vec<Volume>> {
         self.catalog.volumes(caller, filter).await
     }

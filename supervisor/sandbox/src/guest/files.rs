@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use futures_util::Stream;
-use mayfly_protocol::{Reply, Request};
+use jiff::Timestamp;
+use mayfly_protocol::{FileTime, Reply, Request};
 use mayfly_types::{ByteCount, Directory, FileInfo, Result, WriteFile, limits};
 use serde_json::json;
 
@@ -45,11 +46,18 @@ impl Access {
     /// Writes a file. If `body` fails, the old file stays as it was.
     pub async fn write_file(&self, target: WriteFile, body: impl Stream<Item = Result<Bytes>>) -> Result<FileInfo> {
         let mode = target.checked_mode()?;
-        let (_, call) = self.call(&Request::WriteFile { path: target.path.clone(), mode, user: target.user }).await?;
+        let modified = target.modified_at.map(file_time);
+        let request = Request::WriteFile { path: target.path.clone(), mode, user: target.user, modified };
+        let (_, call) = self.call(&request).await?;
         let written = file_of(self.upload(call, body).await?)?;
         self.log("file.written", json!({"path": target.path, "size": written.size})).await;
         Ok(written)
     }
+}
+
+fn file_time(time: Timestamp) -> FileTime {
+    let total = time.as_nanosecond();
+    FileTime { seconds: total.div_euclid(1_000_000_000) as i64, nanoseconds: total.rem_euclid(1_000_000_000) as u32 }
 }
 
 fn file_of(reply: Reply) -> Result<FileInfo> {
@@ -61,6 +69,7 @@ fn file_of(reply: Reply) -> Result<FileInfo> {
             size: ByteCount(file.size),
             mode: format!("{:04o}", file.mode),
             mtime: file.mtime,
+            modified_at: Timestamp::new(file.mtime, file.mtime_nanoseconds as i32).ok(),
         }),
         _ => Err(unexpected()),
     }

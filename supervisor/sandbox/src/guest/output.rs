@@ -204,9 +204,9 @@ fn not_killed() -> Error {
     Code::GuestUnresponsive.with("the command is past its time limit, and guest-init has not said that it killed it")
 }
 
-pub(super) fn exit_of(wire::Exit { code, signal, timed_out, duration_ms }: wire::Exit) -> Exit {
+pub(super) fn exit_of(wire::Exit { code, signal, timed_out, out_of_memory, duration_ms }: wire::Exit) -> Exit {
     let exit_code = if timed_out { TIMEOUT_EXIT_CODE } else { code };
-    Exit { exit_code, signal, timed_out, duration_ms }
+    Exit { exit_code, signal, timed_out, out_of_memory, duration_ms }
 }
 
 #[cfg(test)]

@@ -4,22 +4,28 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use mayfly_types::config::Config;
+use serde_json::json;
 
 /// The certificates go to the guest as one argument.
 const MAX_AUTHORITIES_BYTES: usize = 120 * 1024;
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const PROXY_VARIABLES: &str = "http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY";
 
-/// A script that takes the authorities, the search list, the variables that sudo should keep, and the registries.
-/// Each may be empty.
+/// A script that takes the authorities, the search list, the variables that sudo should keep, and the registries for
+/// podman and for Docker Engine. Each may be empty.
 const SETUP: &str = r#"set -e
 if [ -n "$1" ]; then
   mkdir -p /usr/local/share/ca-certificates /etc/ssl/certs
   printf '%s\n' "$1" | tee /usr/local/share/ca-certificates/site.crt >>/etc/ssl/certs/ca-certificates.crt
 fi
-[ -z "$2" ] || echo "search $2" >>/etc/resolv.conf
+[ -z "$2" ] || [ "$(tail -n 1 /etc/resolv.conf)" = "search $2" ] || echo "search $2" >>/etc/resolv.conf
 [ -z "$3" ] || [ ! -d /etc/sudoers.d ] || echo "Defaults env_keep += \"$3\"" >/etc/sudoers.d/site
-[ -z "$4" ] || [ ! -d /etc/containers/registries.conf.d ] || echo "$4" >/etc/containers/registries.conf.d/50-site.conf"#;
+[ -z "$4" ] || [ ! -d /etc/containers/registries.conf.d ] || echo "$4" >/etc/containers/registries.conf.d/50-site.conf
+if [ -n "$5" ] && [ -x /usr/local/bin/mayfly-docker ] && [ ! -e /etc/docker/daemon.json ]; then
+  mkdir -p /etc/docker
+  echo "$5" >/etc/docker/daemon.json
+  [ ! -s /run/docker.pid ] || kill -HUP "$(cat /run/docker.pid)"
+fi"#;
 
 /// These programs carry bundles of their own, and each has a variable that names another.
 const BUNDLE_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"];
@@ -52,7 +58,8 @@ impl Site {
         let search_list = config.dns_search.join(" ");
         let kept_by_sudo = if proxy.is_some() { PROXY_VARIABLES } else { "" };
         let registries = registries(config)?;
-        let setup = ["sh", "-c", SETUP, "setup", &authorities, &search_list, kept_by_sudo, &registries];
+        let docker = docker_registries(config)?;
+        let setup = ["sh", "-c", SETUP, "setup", &authorities, &search_list, kept_by_sudo, &registries, &docker];
         Ok(Self { setup: setup.map(str::to_owned).into(), env })
     }
 
@@ -110,4 +117,21 @@ fn registries(config: &Config) -> Result<String> {
         }
     }
     Ok(text)
+}
+
+/// Gives the registries as Docker Engine's daemon.json, or nothing. The engine takes mirrors only of Docker Hub.
+fn docker_registries(config: &Config) -> Result<String> {
+    let mut mirrors = Vec::new();
+    for mirror in config.registries()?.remove("docker.io").unwrap_or_default() {
+        let host = mirror.split('/').next().unwrap_or(mirror);
+        // The engine tries one scheme for each entry, and goes on to the next entry.
+        mirrors.push(format!("https://{mirror}"));
+        if config.insecure_registry.iter().any(|insecure| insecure == host) {
+            mirrors.push(format!("http://{mirror}"));
+        }
+    }
+    if mirrors.is_empty() && config.insecure_registry.is_empty() {
+        return Ok(String::new());
+    }
+    Ok(json!({"registry-mirrors": mirrors, "insecure-registries": config.insecure_registry}).to_string())
 }

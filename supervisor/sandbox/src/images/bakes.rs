@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use mayfly_chunks::{Digest, Hold};
 use mayfly_protocol::{Program, Request};
 use mayfly_types::platform::Platform;
-use mayfly_types::{Accelerator, BootMode, Code, Error, INTERPRETER_TEMPLATE, OrgId, Result, Shape};
+use mayfly_types::{Accelerator, BootMode, Code, Error, OrgId, Result, Shape};
 use mayfly_util::{lock, run_blocking};
 use tokio::sync::Semaphore;
 
@@ -25,11 +25,12 @@ use crate::db::bakes::StoredBake;
 use crate::host::context::Host;
 use crate::host::tasks::Tasks;
 use crate::images::built_in::{BuiltIn, Template};
+use crate::machine::Machine;
 use crate::machine::cancel::unless_cancelled;
 use crate::machine::capture::{Capture, CapturedFiles};
 use crate::machine::job::Job;
-use crate::machine::recipe::{Files, Recipe, SavedState};
-use crate::machine::{Machine, interpreter};
+use crate::machine::recipe::{Beginning, Files, Recipe, SavedState};
+use crate::machine::services::Service;
 
 /// How long a guest may take over each step of a bake. Emulation on a loaded host is slow.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
@@ -133,6 +134,14 @@ impl Bakes {
         Ok(Obtained { bake, mode })
     }
 
+    /// Tells whether baking this now would spare a create the wait, and cost no other bake its place.
+    pub async fn is_worth_making(&self, template: &Template, shape: Shape) -> Result<bool> {
+        let key = self.key(template, shape);
+        let stored = self.host.ledger.read(db::bakes::all).await?;
+        let has_room = (stored.len() as u64) < self.host.config.max_bakes;
+        Ok(has_room && stored.iter().all(|row| row.key != key))
+    }
+
     /// Makes the next create read a bake from the store again, and so verify it.
     pub fn forget(&self, template: &Template, shape: Shape) {
         lock(&self.cache).remove(&CacheKey::new(template, shape));
@@ -214,8 +223,8 @@ impl Bakes {
             let ran = tokio::time::timeout(TIMEOUT, machine.run_program(program)).await;
             ran.context("a command of the bake hangs")??;
         }
-        if template.name == INTERPRETER_TEMPLATE {
-            interpreter::start(machine).await?;
+        if let Some(service) = Service::of_built_in(template.name) {
+            service.start(machine, Beginning::Boot, &self.host.site.env).await?;
         }
         machine.ask(&Request::Sync, TIMEOUT).await?;
         tokio::time::sleep(SETTLE_TIME).await;

@@ -8,7 +8,8 @@ use mayfly_catalog::Writing;
 use mayfly_chunks::{Digest, Hold, Image};
 use mayfly_types::config::Config;
 use mayfly_types::{
-    ByteCount, CONTAINERS_TEMPLATE, DEFAULT_TEMPLATE, Error, INTERPRETER_TEMPLATE, OrgId, Result, RunAs, Shape,
+    ByteCount, CONTAINERS_TEMPLATE, DEFAULT_TEMPLATE, DOCKER_TEMPLATE, Error, INTERPRETER_TEMPLATE, OPTIONAL_TEMPLATES,
+    OrgId, Result, RunAs, Shape,
 };
 use mayfly_util::run_blocking;
 use tokio::sync::{Mutex, OnceCell};
@@ -19,7 +20,7 @@ use crate::machine::recipe::Files;
 use crate::model::boot_files::BootFiles;
 use crate::model::record::Origin;
 
-pub const NAMES: [&str; 3] = [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE];
+pub const NAMES: [&str; 4] = [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE, DOCKER_TEMPLATE];
 /// No organization's template can have one of these names.
 pub const RESERVED: [&str; 2] = [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE];
 /// The name by which E2B's clients ask for the code interpreter.
@@ -58,8 +59,8 @@ struct LazyTemplate {
 }
 
 impl LazyTemplate {
-    fn new(name: &'static str, root: GuestFile) -> Self {
-        Self { name, root, opened: OnceCell::new() }
+    fn new(name: &'static str) -> Self {
+        Self { name, root: GuestFile::OptionalRoot(name), opened: OnceCell::new() }
     }
 }
 
@@ -69,7 +70,7 @@ pub struct BuiltIn {
     pub base: Arc<Template>,
     /// The name of the template that each alias stands for.
     pub aliases: BTreeMap<String, String>,
-    others: [LazyTemplate; 2],
+    others: [LazyTemplate; OPTIONAL_TEMPLATES.len()],
     files: GuestFiles,
     /// This is held while boot files are added to the store, so that each is imported once.
     importing: Mutex<()>,
@@ -91,10 +92,7 @@ impl BuiltIn {
         let built_in = run_blocking(move || {
             let files = GuestFiles::open(directory);
             let base = Arc::new(open_base(&files, &hold)?);
-            let others = [
-                LazyTemplate::new(CONTAINERS_TEMPLATE, GuestFile::ContainersRoot),
-                LazyTemplate::new(INTERPRETER_TEMPLATE, GuestFile::InterpreterRoot),
-            ];
+            let others = OPTIONAL_TEMPLATES.map(LazyTemplate::new);
             Ok::<_, Error>(Self { base, aliases, others, files, importing: Mutex::default() })
         })
         .await?;
@@ -143,6 +141,12 @@ impl BuiltIn {
         lazy.opened.get_or_try_init(open).await.cloned()
     }
 
+    /// Gives the names of the templates whose roots the host has now.
+    pub fn present(&self) -> Vec<&'static str> {
+        let others = self.others.iter().filter(|other| self.files.has(other.root));
+        std::iter::once(self.base.name).chain(others.map(|other| other.name)).collect()
+    }
+
     /// Gives the templates that have been read.
     pub fn known(&self) -> impl Iterator<Item = &Arc<Template>> {
         std::iter::once(&self.base).chain(self.known_others())
@@ -161,7 +165,7 @@ impl BuiltIn {
             digest: format!("sha256:{}", template.digests.root),
             owner: OrgId::system().to_string(),
             expires_at: None,
-            defaults: Shape::default(),
+            defaults: Shape::of_built_in(template.name),
             run_as: RunAs::default(),
             is_global: true,
             size_bytes: ByteCount(0),

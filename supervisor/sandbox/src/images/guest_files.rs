@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use mayfly_chunks::{Digest, Hold, Image, Store};
-use mayfly_types::{CONTAINERS_TEMPLATE, Code, Describe, Error, INTERPRETER_TEMPLATE, Result};
+use mayfly_types::{Code, Describe, Error, OPTIONAL_TEMPLATES, Result};
 
 /// Gives the files' digests by their names, in a directory that dm-verity or the like keeps from changing.
 const SEAL: &str = "digests.json";
@@ -19,29 +19,21 @@ pub enum GuestFile {
     BaseRoot,
     Kernel,
     Initramfs,
-    ContainersRoot,
-    InterpreterRoot,
+    /// The root of this template, which a host may be without.
+    OptionalRoot(&'static str),
 }
 
 impl GuestFile {
-    const ALL: [Self; 5] = [Self::BaseRoot, Self::Kernel, Self::Initramfs, Self::ContainersRoot, Self::InterpreterRoot];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::BaseRoot => "base.erofs",
-            Self::Kernel => "kernel",
-            Self::Initramfs => "initramfs",
-            Self::ContainersRoot => "containers.erofs",
-            Self::InterpreterRoot => "code-interpreter.erofs",
-        }
+    fn all() -> impl Iterator<Item = Self> {
+        [Self::BaseRoot, Self::Kernel, Self::Initramfs].into_iter().chain(OPTIONAL_TEMPLATES.map(Self::OptionalRoot))
     }
 
-    /// Gives the template of a root that a host may be without.
-    fn optional_template(self) -> Option<&'static str> {
+    fn name(self) -> String {
         match self {
-            Self::BaseRoot | Self::Kernel | Self::Initramfs => None,
-            Self::ContainersRoot => Some(CONTAINERS_TEMPLATE),
-            Self::InterpreterRoot => Some(INTERPRETER_TEMPLATE),
+            Self::BaseRoot => "base.erofs".into(),
+            Self::Kernel => "kernel".into(),
+            Self::Initramfs => "initramfs".into(),
+            Self::OptionalRoot(template) => format!("{template}.erofs"),
         }
     }
 }
@@ -114,7 +106,7 @@ impl GuestFiles {
         let path = self.directory.join(file.name()).canonicalize()?.with_file_name(SEAL);
         let json = std::fs::read(&path).describe_with(|| format!("cannot read {path:?}"))?;
         let seal: Seal = serde_json::from_slice(&json).map_err(Error::internal)?;
-        Ok(seal.get(file.name()).copied())
+        Ok(seal.get(&file.name()).copied())
     }
 
     fn require(&self, file: GuestFile) -> Result<()> {
@@ -123,12 +115,14 @@ impl GuestFiles {
         }
         let path = self.directory.join(file.name());
         let missing = format!("the guest's {path:?} is missing: run `mayflyd build-guest`");
-        let message = match file.optional_template() {
-            Some(template) if self.is_sealed => {
+        let message = match file {
+            GuestFile::OptionalRoot(template) if self.is_sealed => {
                 format!("this host has no pack of the template {template}: add it with `mayfly host add-pack`")
             }
-            Some(template) => format!("{missing}, or install the package mayfly-template-{template}"),
-            None => format!("{missing}, or set `guest_dir`"),
+            GuestFile::OptionalRoot(template) => {
+                format!("{missing}, or install the package mayfly-template-{template}")
+            }
+            _ => format!("{missing}, or set `guest_dir`"),
         };
         Err(Code::Unsupported.with(message))
     }
@@ -137,10 +131,10 @@ impl GuestFiles {
 /// Lists the digests of the guest's files in a directory that is about to become read-only. This blocks.
 pub fn seal_guest(directory: &Path) -> anyhow::Result<()> {
     let mut seal = Seal::new();
-    for file in GuestFile::ALL {
+    for file in GuestFile::all() {
         let path = directory.join(file.name());
         if path.exists() {
-            seal.insert(file.name().into(), Store::digest(&path)?);
+            seal.insert(file.name(), Store::digest(&path)?);
         }
     }
     anyhow::ensure!(!seal.is_empty(), "{} has none of the guest's files", directory.display());
@@ -174,7 +168,7 @@ mod tests {
         std::os::unix::fs::symlink(&root, guest.path().join("containers.erofs")).unwrap();
         seal_guest(guest.path()).unwrap();
         let files = GuestFiles::open(guest.path().into());
-        let error = files.open_in_place(GuestFile::ContainersRoot).err().unwrap();
+        let error = files.open_in_place(GuestFile::OptionalRoot("containers")).err().unwrap();
         assert!(error.error.contains("mayfly host add-pack"), "{error}");
 
         std::fs::write(&root, "sealed").unwrap();
@@ -182,14 +176,14 @@ mod tests {
         seal_guest(pack.path()).unwrap();
         std::fs::write(&root, "other").unwrap();
 
-        assert_eq!(files.open_in_place(GuestFile::ContainersRoot).unwrap().digest, sealed);
+        assert_eq!(files.open_in_place(GuestFile::OptionalRoot("containers")).unwrap().digest, sealed);
     }
 
     #[test]
     fn a_missing_root_is_unsupported_and_names_its_package() {
         let directory = tempfile::tempdir().unwrap();
         let files = GuestFiles::open(directory.path().into());
-        let error = files.open_in_place(GuestFile::ContainersRoot).err().unwrap();
+        let error = files.open_in_place(GuestFile::OptionalRoot("containers")).err().unwrap();
 
         assert_eq!(error.code, Code::Unsupported);
         assert!(error.error.contains("mayfly-template-containers"), "{error}");

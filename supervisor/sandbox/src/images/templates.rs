@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use mayfly_catalog::{Item, Settings};
 use mayfly_chunks::{Digest, Hold, Image};
-use mayfly_types::{Code, Error, INTERPRETER_TEMPLATE, OrgId, Result};
+use mayfly_types::{Code, Error, OrgId, Result};
 use mayfly_util::run_blocking;
 
 use crate::images::built_in::{self, Template};
 use crate::images::library::Images;
 use crate::images::saved::claim_room;
-use crate::machine::interpreter;
+use crate::machine::services::Service;
 
 /// The template that a name stands for.
 pub enum Chosen {
@@ -64,8 +64,8 @@ impl Images {
                 let root = template.digests.root;
                 let hold = Arc::new(self.host.catalog.store.hold(org));
                 let mut settings = Settings::default();
-                if template.name == INTERPRETER_TEMPLATE {
-                    settings.env.insert(interpreter::MARK.into(), "1".into());
+                if let Some(service) = Service::of_built_in(template.name) {
+                    settings.env.insert(service.variable.into(), "1".into());
                 }
                 Ok(Parent { digest: root, root, settings, hold })
             }

@@ -106,6 +106,9 @@ impl Disposal {
             machine.processors.allow_last_flush();
             let figures = meter::read_guest(machine, host.now());
             self.reading.guest = self.try_to("take the guest's last figures", figures).await;
+            if let Some(kills @ 1..) = self.reading.guest.map(|guest| guest.oom_kills) {
+                self.notes.push(format!("out of memory: the guest killed {kills} of its processes; raise `memory_mb`"));
+            }
             if writes_volumes(&record.sandbox.volumes) {
                 is_flushed = machine.flush_if_it_can().await;
                 if !is_flushed && machine.processors.stall().is_some() {

@@ -11,25 +11,26 @@ use mayfly_util::failpoint;
 
 use crate::host::context::Host;
 use crate::machine::clock::send_time;
-use crate::machine::interpreter;
 use crate::machine::quiesce::start_processors;
+use crate::machine::recipe::Beginning;
 use crate::machine::running::Machine;
+use crate::machine::services;
 
 /// How long a guest may take over its first answer, on a host that may be starting hundreds at once.
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Machine {
-    /// Starts the guest's processors, and gives it this sandbox's identity.
+    /// Starts the guest's processors, gives it this sandbox's identity, and readies its services.
     pub async fn start_as(
         &self,
         host: &Host,
         sandbox: &Sandbox,
+        beginning: Beginning,
         environment: Environment,
         volumes: Vec<Volume>,
     ) -> Result<()> {
         let env = self.set_identity(host, sandbox.id.to_string(), environment, volumes).await?;
-        interpreter::introduce(self, sandbox, &env).await;
-        Ok(())
+        services::start_all(self, &host.site, beginning, sandbox, &env).await
     }
 
     /// Sets the guest running under a new identity, and gives the variables that it has.

@@ -10,7 +10,6 @@ pub mod channel;
 mod clock;
 mod disks;
 mod identity;
-pub mod interpreter;
 pub mod job;
 mod limits;
 pub mod meter;
@@ -20,6 +19,7 @@ mod program;
 pub mod quiesce;
 pub mod recipe;
 pub mod running;
+pub mod services;
 mod vmm_log;
 
 pub use running::Machine;

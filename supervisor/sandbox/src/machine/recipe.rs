@@ -22,6 +22,13 @@ pub struct Files {
     pub drives: Vec<ScratchDrive>,
 }
 
+/// How a guest comes to run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Beginning {
+    Boot,
+    Resume,
+}
+
 /// What a guest resumes from.
 #[derive(Debug, Clone)]
 pub struct SavedState {
@@ -71,6 +78,10 @@ impl Recipe {
 }
 
 impl Files {
+    pub fn beginning(&self) -> Beginning {
+        if self.resume.is_some() { Beginning::Resume } else { Beginning::Boot }
+    }
+
     /// Gives the images that a VMM keeps open or mapped for as long as it runs.
     pub(super) fn images_in_use(&self) -> Vec<Image> {
         let mut images = Vec::from(self.boot.clone().into_array());

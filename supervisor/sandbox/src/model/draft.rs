@@ -26,7 +26,7 @@ pub struct InheritedSettings {
 
 impl InheritedSettings {
     pub fn of_built_in(name: &str) -> Self {
-        Self { template: name.into(), ..Self::default() }
+        Self { template: name.into(), shape: Shape::of_built_in(name), ..Self::default() }
     }
 
     /// Gives the settings of an organization's template. A prebuild has a disk already, so another size is refused.

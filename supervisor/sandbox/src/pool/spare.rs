@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mayfly_catalog::Environment;
-use mayfly_protocol::Program;
+use mayfly_protocol::{Command, Program};
 use mayfly_types::config::Pooling;
 use mayfly_types::{Describe, OrgId, Result, Sandbox, Shape};
 use tokio_util::sync::CancellationToken;
@@ -155,8 +155,11 @@ async fn start_in_time(
 
 /// Does what every sandbox does, so that those pages are mapped, and under emulation that code is translated.
 async fn warm_up(host: &Host, machine: &Machine) -> anyhow::Result<()> {
-    machine.set_identity(host, HOSTNAME.into(), Environment::default(), Vec::new()).await?;
-    machine.run_program(Program::Shell("true".into())).await?;
+    // A sandbox comes after an earlier identity and an earlier command, as only the second round does.
+    for _ in 0..2 {
+        machine.set_identity(host, HOSTNAME.into(), Environment::default(), Vec::new()).await?;
+        machine.run_command(Command { hold: true, ..Command::new(Program::Shell("echo ready".into())) }).await?;
+    }
     if let Err(error) = meter::read_guest(machine, host.now()).await {
         tracing::debug!("a spare is slow to give its figures: {error:#}");
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mayfly_catalog::{Lifetime, Settings, WarmUp};
 use mayfly_chunks::Digest;
 use mayfly_tenancy::{Caller, IdempotencyKey};
-use mayfly_types::{Build, BuildTemplate, Error, IMAGE_PART, Result, Step};
+use mayfly_types::{Build, BuildTemplate, Error, IMAGE_PART, Result, SYSTEMD_VARIABLE, Step};
 use serde_json::json;
 
 use crate::input::context::Uploads;
@@ -80,7 +80,13 @@ impl Templates {
             ports: Vec::new(),
         };
         let bases: Vec<_> = parents.iter().map(|(name, parent)| (name, parent.digest)).collect();
-        let inputs = json!([file.text, file.args, file.target, uploads.digests()?, bases, shape, previews, warm_up]);
+        let mut inputs =
+            json!([file.text, file.args, file.target, uploads.digests()?, bases, shape, previews, warm_up]);
+        // Only a build that asks for it has this input, so that the digests of the others stay as they were.
+        let has_systemd = form.systemd == Some(true);
+        if has_systemd {
+            inputs = json!([inputs, "systemd"]);
+        }
         let order = Order {
             caller: caller.clone(),
             name: form.name.clone(),
@@ -96,7 +102,10 @@ impl Templates {
         let is_written_by_user = form.dockerfile.is_some();
         let definition = Definition { file, is_written_by_user, context, archive: uploads.image, parents, options };
         let work = move |job: Arc<Job>| async move {
-            let product = definition.build(&job).await?;
+            let mut product = definition.build(&job).await?;
+            if has_systemd {
+                product.settings.env.insert(SYSTEMD_VARIABLE.into(), "1".into());
+            }
             Ok(Product { settings: Settings { shape, previews, warm_up, ..product.settings }, ..product })
         };
         self.submit(order, idempotency_key, work).await

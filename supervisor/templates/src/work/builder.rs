@@ -132,6 +132,8 @@ async fn cache(job: &Job) -> Result<()> {
                 name: CACHE.into(),
                 size_mb: Some(job.host.catalog.disk.modest_size(CACHE_SIZE)?.max(LEAST_CACHE_SIZE)),
                 from_volume: None,
+                uid: Some(0),
+                gid: None,
                 owner: None,
                 expires_at: None,
             };
@@ -262,12 +264,16 @@ impl<'a> Builder<'a> {
                 None => tail.push(line),
             }
         };
-        if self.sandbox.run(as_root(argv), &watch).await?.exit_code != 0 {
+        let exit = self.sandbox.run(as_root(argv), &watch).await?;
+        if exit.exit_code != 0 {
             let progress = lock(&progress).take();
             let line = name.zip(file.line_of(progress.as_ref())).inspect(|(_, line)| self.job.blame_line(*line));
             let place = line.map(|(name, line)| format!("{name} line {line}: ")).unwrap_or_default();
             let what = progress.map_or("the build".into(), |step| format!("`{:.200}`", step.instruction));
-            return Err(tail.after(format!("{place}{what} failed")));
+            // buildah runs a step in a cgroup of its own, and hides how it ended.
+            let is_out_of_memory = self.sandbox.has_run_out_of_memory().await;
+            let ending = if is_out_of_memory { "ran out of memory: raise `builder_memory_mb`" } else { "failed" };
+            return Err(tail.after(format!("{place}{what} {ending}")));
         }
         self.inspect().await
     }

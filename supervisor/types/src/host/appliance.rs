@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::api::admin::health::{Accelerator, Ready};
-use crate::api::sandbox::origin::{CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE};
+use crate::api::sandbox::origin::OPTIONAL_TEMPLATES;
 use crate::base::error::Error;
 use crate::base::id::SandboxId;
 use crate::base::wire::{switch, wire_name};
@@ -22,7 +22,7 @@ pub const BOOT_IS_GOOD: &str = "/run/mayfly/good";
 /// The largest update bundle or pack.
 pub const MAX_BUNDLE_BYTES: u64 = 2 << 30;
 /// The built-in templates that are not in the appliance's root. Each comes in a pack.
-pub const PACKED_TEMPLATES: [&str; 2] = [CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE];
+pub const PACKED_TEMPLATES: [&str; 3] = OPTIONAL_TEMPLATES;
 
 /// The names of the files that `netboot.efi` fetches from beside itself.
 pub mod netboot_files {

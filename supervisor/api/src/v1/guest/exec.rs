@@ -104,7 +104,7 @@ async fn capture(mut output: Output) -> Finished {
             // Some clients read only the exit code, and take none for success.
             Err(error) => {
                 let duration_ms = began.elapsed().as_millis() as u64;
-                (Exit { exit_code: -1, signal: None, timed_out: false, duration_ms }, Some(error))
+                (Exit { exit_code: -1, signal: None, timed_out: false, out_of_memory: false, duration_ms }, Some(error))
             }
         };
         return Finished { stdout, stderr, exit, error };

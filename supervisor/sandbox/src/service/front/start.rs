@@ -13,6 +13,7 @@ use crate::host::tasks::Tasks;
 use crate::images::library::Images;
 use crate::instance::driver::DriverContext;
 use crate::instance::registry::Registry;
+use crate::pool::first_bakes::FirstBakes;
 use crate::pool::pools::Pools;
 use crate::service::front::Sandboxes;
 use crate::service::internal::baker::TemplateBaker;
@@ -49,6 +50,13 @@ impl Sandboxes {
         sandboxes.upkeep.tidy_at_start().await?;
         sandboxes.pools.start();
         sandboxes.upkeep.start_rounds().await?;
+        let first_bakes = FirstBakes {
+            host: sandboxes.host.clone(),
+            capacity: sandboxes.capacity.clone(),
+            images: sandboxes.images.clone(),
+            pools: sandboxes.pools.clone(),
+        };
+        first_bakes.start(&sandboxes.tasks);
         Ok(Arc::new(sandboxes))
     }
 }

@@ -82,6 +82,12 @@ impl InternalSandbox {
         Ok(Micros(accumulator.metrics.usage.cost_micros.0.saturating_add(worst.0)))
     }
 
+    /// Tells whether the guest says that it has killed a process for lack of memory.
+    pub async fn has_run_out_of_memory(&self) -> bool {
+        let Ok(machine) = self.machine() else { return false };
+        meter::read_guest(&machine, self.host.now()).await.is_ok_and(|usage| usage.oom_kills > 0)
+    }
+
     /// Gives the number of scratch drives that the sandbox was opened with.
     pub fn drives(&self) -> usize {
         self.scratch_drives
@@ -164,7 +170,7 @@ impl InternalSandbox {
     }
 
     pub async fn write_with_mode(&self, path: &str, mode: &str, contents: impl Into<Bytes>) -> Result<()> {
-        let target = WriteFile { path: path.into(), mode: Some(mode.into()), user: None };
+        let target = WriteFile { path: path.into(), mode: Some(mode.into()), user: None, modified_at: None };
         self.access.write_file(target, stream::iter([Ok(contents.into())])).await?;
         Ok(())
     }

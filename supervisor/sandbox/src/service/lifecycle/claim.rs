@@ -11,6 +11,7 @@ use crate::host::capacity::Capacity;
 use crate::host::context::Host;
 use crate::images::library::Images;
 use crate::instance::published::Running;
+use crate::machine::recipe::Beginning;
 use crate::model::record::Record;
 use crate::model::trace::Trace;
 use crate::pool::pools::Pools;
@@ -69,7 +70,7 @@ impl SpareClaimer {
         machine.slot.set_policy(order.sandbox.network.rules()?).await?;
         trace.lap("network");
 
-        machine.start_as(&self.host, &order.sandbox, order.environment.clone(), Vec::new()).await?;
+        machine.start_as(&self.host, &order.sandbox, Beginning::Resume, order.environment.clone(), Vec::new()).await?;
         trace.lap("identify");
 
         record.sandbox.status = Status::Running;

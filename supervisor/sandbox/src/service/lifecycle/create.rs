@@ -162,10 +162,11 @@ impl Creator {
         let source = self.source_of(&start, record.sandbox.shape, &task.cancel).await?;
         trace.lap("template");
 
+        let beginning = source.files.beginning();
         let started: Result<()> = async {
             let made = self.images.make_machine(org, &record.sandbox, &plan, source.files, &task.cancel, trace).await?;
             task.publish(Update::Machine(made.machine.clone())).await;
-            let starting = made.machine.start_as(&self.host, &record.sandbox, environment, made.volumes);
+            let starting = made.machine.start_as(&self.host, &record.sandbox, beginning, environment, made.volumes);
             Ok(unless_cancelled(&task.cancel, starting).await?)
         }
         .await;

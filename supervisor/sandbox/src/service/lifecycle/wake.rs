@@ -23,6 +23,7 @@ use crate::instance::published::{Running, Update};
 use crate::instance::task::TaskContext;
 use crate::machine::cancel::unless_cancelled;
 use crate::machine::plan::Plan;
+use crate::machine::recipe::Beginning;
 use crate::model::accumulator::Reading;
 use crate::model::admission::Ticket;
 use crate::model::record::{Record, Woken};
@@ -153,7 +154,8 @@ impl Waker {
         let mut mounts = record.sandbox.volumes.clone();
         self.host.ledger.write("volumes_used", move |db| Catalog::resume_use(db, &act, &mut mounts)).await?;
 
-        let identify = made.machine.start_as(&self.host, &record.sandbox, environment, made.volumes.clone());
+        let identify =
+            made.machine.start_as(&self.host, &record.sandbox, Beginning::Boot, environment, made.volumes.clone());
         Ok(unless_cancelled(&task.cancel, identify).await?)
     }
 

@@ -92,6 +92,9 @@ pub struct BuildTemplate {
     pub size_mb: Option<Mib>,
     pub memory_mb: Option<Mib>,
     pub cpu: Option<u64>,
+    /// Boots systemd, which the image must have, so that its services are running already in each new sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub systemd: Option<bool>,
     /// A script that is running already in each new sandbox.
     pub start: Option<String>,
     /// A script that is tried until it succeeds, before the guest is saved.

@@ -91,6 +91,9 @@ pub struct Exit {
     pub exit_code: i32,
     pub signal: Option<i32>,
     pub timed_out: bool,
+    /// Whether one of its processes was killed because the sandbox ran out of memory. Raise `memory_mb`.
+    #[serde(default)]
+    pub out_of_memory: bool,
     pub duration_ms: u64,
 }
 

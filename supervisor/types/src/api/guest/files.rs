@@ -1,5 +1,6 @@
 //! Files in a sandbox.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -18,6 +19,8 @@ pub struct FileInfo {
     pub mode: String,
     /// Seconds since 1970.
     pub mtime: i64,
+    /// The same time, to the nanosecond. Null if its year has more than four digits.
+    pub modified_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -44,6 +47,8 @@ pub struct WriteFile {
     pub mode: Option<String>,
     /// Writes as this user. By default an existing file keeps its owner, and a new one is root's.
     pub user: Option<String>,
+    /// The time that the file is given as that of its last change. Now by default.
+    pub modified_at: Option<Timestamp>,
 }
 
 impl WriteFile {

@@ -16,7 +16,7 @@ const CODE_BYTES: usize = 1 << 20;
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CreateCodeContext {
-    /// `python`, which is the default, or `bash`.
+    /// `python`, which is the default, `bash`, `javascript` or `typescript`.
     pub language: Option<String>,
     /// `/home/user` by default.
     pub cwd: Option<String>,

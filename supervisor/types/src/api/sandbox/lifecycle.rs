@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::api::network::connection::Grant;
 use crate::api::network::policy::NetworkPolicy;
 use crate::api::network::preview::Visibility;
-use crate::api::sandbox::origin::{DEFAULT_TEMPLATE, RunAs, Source};
+use crate::api::sandbox::origin::{DEFAULT_TEMPLATE, DOCKER_TEMPLATE, INTERPRETER_TEMPLATE, RunAs, Source};
 use crate::api::storage::volume::{AttachVolume, Mount};
 use crate::base::error::{Code, Error, Result};
 use crate::base::id::SandboxId;
@@ -138,6 +138,15 @@ impl Default for Shape {
 }
 
 impl Shape {
+    /// Gives the size of a built-in template's sandboxes, unless a request says otherwise.
+    pub fn of_built_in(template: &str) -> Self {
+        match template {
+            INTERPRETER_TEMPLATE => Self { memory_mb: Mib(1024), ..Self::default() },
+            DOCKER_TEMPLATE => Self { memory_mb: Mib(2048), disk_mb: Mib(8192), ..Self::default() },
+            _ => Self::default(),
+        }
+    }
+
     pub fn validate(&self) -> Result<()> {
         limits::within("cpu", self.cpu, limits::CPU)?;
         limits::within("memory_mb", self.memory_mb.0, limits::MEMORY_MB)?;

@@ -8,6 +8,12 @@ pub const DEFAULT_TEMPLATE: &str = "base";
 pub const CONTAINERS_TEMPLATE: &str = "containers";
 /// `base` with a Python kernel that is running already. An alias, or an organization's own template, may take its name.
 pub const INTERPRETER_TEMPLATE: &str = "code-interpreter";
+/// `base` with Docker Engine running already. An alias, or an organization's own template, may take its name.
+pub const DOCKER_TEMPLATE: &str = "docker";
+/// The built-in templates that a host may be without.
+pub const OPTIONAL_TEMPLATES: [&str; 3] = [CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE, DOCKER_TEMPLATE];
+/// A template that has this variable, with the value 1, boots systemd.
+pub const SYSTEMD_VARIABLE: &str = "MAYFLY_SYSTEMD";
 
 /// How a command runs unless it says otherwise.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,5 +1,7 @@
 //! Volumes, and how a sandbox has them.
 
+use std::ops::RangeInclusive;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -10,6 +12,8 @@ use crate::base::limits;
 use crate::base::units::{ByteCount, Mib};
 use crate::base::wire::{or_default, time_or_never};
 
+/// Linux takes the highest number for no account at all.
+const ACCOUNT_IDS: RangeInclusive<u64> = 0..=u32::MAX as u64 - 1;
 /// The directories in which a volume would hide what guest-init and the kernel keep.
 const RESERVED_PATHS: [&str; 4] = ["dev", "proc", "sys", "run"];
 
@@ -37,6 +41,12 @@ pub struct CreateVolume {
     pub size_mb: Option<Mib>,
     /// Makes it a clone of this volume as it is now.
     pub from_volume: Option<String>,
+    /// The user that owns the top directory of an empty volume. By default that is root's, and anybody may write in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    /// The group of that directory. The same number as `uid` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gid: Option<u32>,
     /// Who to ask about it. By default, the name of the key that made it.
     pub owner: Option<String>,
     /// Null or `never` keeps it until it is deleted. By default the organization's retention holds.
@@ -95,6 +105,29 @@ pub fn check_volume_name(field: &str, name: &str) -> Result<()> {
         return Err(Error::invalid(format!("`{field}` {rule}")));
     }
     Ok(())
+}
+
+/// The user and group that own a directory, by their numbers in the guest.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Ownership {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl CreateVolume {
+    /// Gives who is to own the top directory, if the request says.
+    pub fn ownership(&self) -> Result<Option<Ownership>> {
+        let Some(uid) = self.uid else {
+            return if self.gid.is_some() { Err(Error::invalid("`gid` needs `uid`")) } else { Ok(None) };
+        };
+        if self.from_volume.is_some() {
+            return Err(Error::invalid("`uid` is for an empty volume: a clone keeps the owners of its files"));
+        }
+        let gid = self.gid.unwrap_or(uid);
+        limits::within("uid", uid.into(), ACCOUNT_IDS)?;
+        limits::within("gid", gid.into(), ACCOUNT_IDS)?;
+        Ok(Some(Ownership { uid, gid }))
+    }
 }
 
 impl AttachVolume {

@@ -73,16 +73,16 @@ pub struct Config {
     /// Another name for a built-in template (repeatable)
     #[arg(long, value_name = "ALIAS=TEMPLATE")]
     pub template_alias: Vec<String>,
-    /// Where builds and podman look first for a registry's images, such as docker.io=mirror.example.com (repeatable)
+    /// Where builds, podman and Docker look first for a registry's images, such as docker.io=mirror.example.com (repeatable)
     #[arg(long, value_name = "REGISTRY=MIRROR")]
     pub registry_mirror: Vec<String>,
-    /// A registry or mirror that builds and podman may reach by plain HTTP, or with any certificate (repeatable)
+    /// A registry or mirror that builds, podman and Docker may reach by plain HTTP, or with any certificate (repeatable)
     #[arg(long, value_name = "HOST[:PORT]")]
     pub insecure_registry: Vec<String>,
     /// How many bakes of built-in templates are kept; the least recently used go first
     #[arg(long, value_name = "COUNT", default_value = "32")]
     pub max_bakes: u64,
-    /// What is made ahead for templates that are busy
+    /// What is made ahead for templates that are busy. Unless this is off, the built-in templates are baked ahead too
     #[arg(long, value_enum, default_value = "warm")]
     pub pool: Pooling,
     /// The most spare machines for one template and size

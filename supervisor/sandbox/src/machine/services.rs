@@ -1,0 +1,134 @@
+//! Starts the programs that a template has running in every sandbox: systemd, Docker Engine and the code interpreter.
+//!
+//! Each starts when a guest boots, which is in a bake or at a cold start. A clone has it running already, but with the
+//! variables and the ids of the guest that was saved. So a service may have a command that each clone runs too.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use mayfly_protocol::{Command, Program, Request};
+use mayfly_types::{DOCKER_TEMPLATE, INTERPRETER_TEMPLATE, SYSTEMD_VARIABLE, Sandbox};
+
+use crate::host::site::Site;
+use crate::machine::recipe::Beginning;
+use crate::machine::running::Machine;
+
+/// The interpreter's imports take most of a minute under emulation, and several on a loaded host.
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Debian's images for containers forbid packages to start their services. A unit that has failed fails no boot.
+const AWAIT_SYSTEMD: &str = "rm -f /usr/sbin/policy-rc.d
+until [ -S /run/systemd/private ]; do sleep 0.2; done
+systemctl is-system-running --wait || systemctl is-active basic.target";
+
+#[derive(PartialEq)]
+pub struct Service {
+    name: &'static str,
+    /// The built-in template that has it.
+    template: Option<&'static str>,
+    /// Any other template has it if this variable is 1. Templates that are built on one that has it inherit that.
+    pub variable: &'static str,
+    user: Option<&'static str>,
+    /// The command that starts it, and returns once it is ready.
+    after_boot: &'static [&'static str],
+    in_clone: Option<&'static [&'static str]>,
+}
+
+const SYSTEMD: Service = Service {
+    name: "systemd",
+    template: None,
+    variable: SYSTEMD_VARIABLE,
+    user: None,
+    after_boot: &["/bin/sh", "-c", AWAIT_SYSTEMD],
+    // The journal files its entries under the machine id and the boot id that it started with.
+    in_clone: Some(&["systemctl", "restart", "--no-block", "systemd-journald.service"]),
+};
+
+const DOCKER: Service = Service {
+    name: "Docker Engine",
+    template: Some(DOCKER_TEMPLATE),
+    variable: "MAYFLY_DOCKER",
+    user: None,
+    after_boot: &["/usr/local/bin/mayfly-docker"],
+    in_clone: None,
+};
+
+const INTERPRETER: Service = Service {
+    name: "the code interpreter",
+    template: Some(INTERPRETER_TEMPLATE),
+    variable: "MAYFLY_INTERPRETER",
+    user: Some("user"),
+    after_boot: &["/usr/local/bin/mayfly-interpreter"],
+    // guest-init gives a sandbox's variables only to new commands, so this one hands its own to the server.
+    in_clone: Some(&["/usr/local/bin/mayfly-interpreter"]),
+};
+
+/// In the order of starting.
+static ALL: [Service; 3] = [SYSTEMD, DOCKER, INTERPRETER];
+
+impl Service {
+    pub fn of_built_in(template: &str) -> Option<&'static Self> {
+        ALL.iter().find(|service| service.template == Some(template))
+    }
+
+    /// Returns once the service is ready in a guest that has just begun in this way.
+    ///
+    /// `env` is added to the variables of the guest, which has none until it is given an identity.
+    pub async fn start(&self, machine: &Machine, beginning: Beginning, env: &BTreeMap<String, String>) -> Result<()> {
+        let outcome = match tokio::time::timeout(TIMEOUT, self.run(machine, beginning, env)).await {
+            Ok(outcome) => outcome,
+            Err(elapsed) => Err(elapsed).context(format!("it took over {TIMEOUT:?}")),
+        };
+        outcome.with_context(|| format!("cannot start {}", self.name))
+    }
+
+    async fn run(&self, machine: &Machine, beginning: Beginning, env: &BTreeMap<String, String>) -> Result<()> {
+        let argv = match (beginning, self.in_clone) {
+            (Beginning::Boot, _) => self.after_boot,
+            (Beginning::Resume, Some(argv)) => argv,
+            (Beginning::Resume, None) => return Ok(()),
+        };
+        if *self == SYSTEMD && beginning == Beginning::Boot {
+            machine.ask(&Request::StartSystemd, TIMEOUT).await?;
+        }
+        let program = Program::Argv(argv.iter().map(ToString::to_string).collect());
+        machine
+            .run_command(Command { user: self.user.map(Into::into), env: env.clone(), ..Command::new(program) })
+            .await
+    }
+
+    fn is_in(&self, sandbox: &Sandbox, env: &BTreeMap<String, String>) -> bool {
+        let is_built_in = self.template == Some(&sandbox.template) && sandbox.template_digest.is_none();
+        is_built_in || env.get(self.variable).is_some_and(|value| value == "1")
+    }
+}
+
+/// Readies the services of a guest that has just taken its identity.
+///
+/// A failure is only logged, or a snapshot whose service is broken could never be opened. The exception is systemd in
+/// the bake of a template, since the build has asked for it.
+pub(super) async fn start_all(
+    machine: &Machine,
+    site: &Site,
+    beginning: Beginning,
+    sandbox: &Sandbox,
+    env: &BTreeMap<String, String>,
+) -> Result<()> {
+    let is_bake = sandbox.purpose.is_some() && beginning == Beginning::Boot;
+    let services: Vec<_> = ALL.iter().filter(|service| service.is_in(sandbox, env)).collect();
+    // A service may read the certificates and the resolver's settings only as it starts.
+    if is_bake && !services.is_empty() {
+        let setup = machine.run_program(Program::Argv(site.setup.clone()));
+        tokio::time::timeout(TIMEOUT, setup).await.context("the guest's setup hangs")??;
+    }
+
+    for service in services {
+        match service.start(machine, beginning, &BTreeMap::new()).await {
+            Ok(()) => {}
+            Err(error) if is_bake && *service == SYSTEMD => return Err(error),
+            Err(error) => tracing::warn!("{:.5000}", format!("{error:#}")),
+        }
+    }
+    Ok(())
+}
