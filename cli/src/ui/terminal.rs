@@ -1,9 +1,27 @@
 //! The local terminal.
 
+use std::collections::BTreeMap;
 use std::io::{self, stdin, stdout};
 
 use mayfly_types::TerminalSize;
 use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+
+/// The kinds of terminal that every Debian system has a description of. Any other is taken for an xterm.
+const KNOWN_TERMINALS: &str = "ansi cygwin dumb linux rxvt rxvt-unicode rxvt-unicode-256color screen screen-256color \
+                               screen.xterm-256color tmux tmux-256color vt100 vt102 vt220 xterm xterm-color";
+
+/// Gives the variables that describe the terminal, as `ssh -t` passes them on.
+pub fn variables() -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    for name in ["TERM", "COLORTERM", "NO_COLOR"] {
+        if let Ok(value) = std::env::var(name)
+            && (name != "TERM" || KNOWN_TERMINALS.split(' ').any(|known| known == value))
+        {
+            variables.insert(name.to_owned(), value);
+        }
+    }
+    variables
+}
 
 /// Makes the next Ctrl-C end the program. Once Ctrl-C has been waited for, its handler stays and would do nothing.
 pub fn exit_on_interrupt() {

@@ -1,5 +1,6 @@
 //! `mayfly cp`. A file goes as it is; a directory goes as a tar stream, which the guest's `tar` packs or unpacks.
 
+use std::fs::{Metadata, Permissions};
 use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures_util::TryStreamExt;
+use jiff::Timestamp;
 use mayfly_types::{Code, Exec, FileInfo, WriteFile};
 use reqwest::{Body, Method};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -14,7 +16,13 @@ use tokio_util::io::ReaderStream;
 
 use crate::client::{CallResult, Client};
 use crate::commands::sandbox::session::Remote;
+use crate::transfer::tree;
 use crate::ui::print;
+
+/// A script that unpacks into its argument. Directories that exist keep their modes, since one may be /tmp.
+const UNPACK: &str = r#"[ ! -d "$1" ] || keep=--no-overwrite-dir
+mkdir -p -- "$1" && exec tar -xp --xattrs --no-same-owner $keep --warning=none -f - -C "$1""#;
+const PACK: &str = r#"exec tar -c --format=posix --xattrs --xattrs-include='user.*' --warning=none -f - -C "$1" ."#;
 
 #[derive(Args)]
 pub struct Copy {
@@ -86,7 +94,7 @@ impl<'a> Place<'a> {
             found => found?.is_dir,
         };
         if source == "-" {
-            return self.write(tokio::io::stdin(), None, None, user).await;
+            return self.write(tokio::io::stdin(), None, user).await;
         }
         let local = Path::new(source);
         let metadata = std::fs::metadata(local).with_context(|| format!("cannot read {local:?}"))?;
@@ -96,36 +104,31 @@ impl<'a> Place<'a> {
         }
         if !metadata.is_dir() {
             let file = tokio::fs::File::open(local).await.with_context(|| format!("cannot read {local:?}"))?;
-            let mode = format!("{:o}", metadata.permissions().mode() & 0o777);
-            return self.write(file, Some(metadata.len()), Some(mode), user).await;
+            return self.write(file, Some(metadata), user).await;
         }
         let (reader, writer) = tokio::io::duplex(1 << 20);
         let writer = tokio_util::io::SyncIoBridge::new(writer);
         let local = local.to_owned();
-        let packing = tokio::task::spawn_blocking(move || {
-            let mut archive = tar::Builder::new(writer);
-            archive.follow_symlinks(false);
-            archive
-                .append_dir_all(".", &local)
-                .and_then(|()| archive.finish())
-                .with_context(|| format!("cannot pack {local:?}"))
-        });
-        let script =
-            r#"mkdir -p -- "$1" && exec tar -x --no-same-owner --no-overwrite-dir --warning=none -f - -C "$1""#;
-        self.shell(script, user, print::transfer(None).wrap_async_read(reader), tokio::io::sink()).await?;
+        let packing = tokio::task::spawn_blocking(move || tree::pack(&local, writer));
+        self.shell(UNPACK, user, print::transfer(None).wrap_async_read(reader), tokio::io::sink()).await?;
         packing.await?
     }
 
     async fn write(
         self,
         content: impl AsyncRead + Send + Unpin + 'static,
-        size: Option<u64>,
-        mode: Option<String>,
+        source: Option<Metadata>,
         user: Option<String>,
     ) -> Result<()> {
+        let size = source.as_ref().map(Metadata::len);
+        let mode = source.as_ref().map(|source| format!("{:o}", source.permissions().mode() & 0o7777));
+        let modified_at = source.and_then(|source| Timestamp::try_from(source.modified().ok()?).ok());
         let body = ReaderStream::with_capacity(print::transfer(size).wrap_async_read(content), 256 * 1024);
         let call = self.client.call(Method::PUT, &["sandboxes", self.sandbox, "fs"]);
-        call.query(&WriteFile { path: self.path, mode, user }).body(Body::wrap_stream(body)).send().await?;
+        call.query(&WriteFile { path: self.path, mode, user, modified_at })
+            .body(Body::wrap_stream(body))
+            .send()
+            .await?;
         Ok(())
     }
 
@@ -165,19 +168,18 @@ impl<'a> Place<'a> {
             .with_context(failed)?;
         let spool = tokio::fs::File::from_std(partial.as_file().try_clone()?);
         if found.is_dir {
-            self.shell(
-                r#"exec tar -c --warning=none -f - -C "$1" ."#,
-                None,
-                tokio::io::empty(),
-                print::transfer(None).wrap_async_write(spool),
-            )
-            .await?;
+            self.shell(PACK, None, tokio::io::empty(), print::transfer(None).wrap_async_write(spool)).await?;
             partial.seek(SeekFrom::Start(0))?;
-            return tar::Archive::new(partial).unpack(&local).with_context(failed);
+            return tree::unpack(partial, &local).with_context(failed);
         }
         self.read(found.size.0, spool).await?;
-        let new = PermissionsExt::from_mode(u32::from_str_radix(&found.mode, 8)? & 0o755);
-        partial.as_file().set_permissions(std::fs::metadata(&local).map_or(new, |old| old.permissions()))?;
+        let mode = u32::from_str_radix(&found.mode, 8)? & tree::PLAIN_MODE;
+        // The guest may not open up a file that exists.
+        let kept = std::fs::metadata(&local).map(|old| old.permissions());
+        partial.as_file().set_permissions(kept.unwrap_or(Permissions::from_mode(mode)))?;
+        if let Some(modified) = found.modified_at {
+            tree::set_modified(partial.path(), modified).with_context(failed)?;
+        }
         partial.persist(&local).map(drop).with_context(failed)
     }
 }

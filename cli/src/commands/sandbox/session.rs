@@ -60,6 +60,7 @@ impl CommandLine {
             cwd,
             timeout_seconds: timeout,
             pty: self.tty.then(terminal::size),
+            env: if self.tty { terminal::variables() } else { Default::default() },
             ..Default::default()
         }
     }
@@ -113,7 +114,8 @@ pub struct Exec {
 
 impl Exec {
     pub async fn run(self, client: &Client, out: Printer) -> CallResult<u8> {
-        let request = mayfly_types::Exec { env: self.env.into_iter().collect(), ..self.command.request(self.options) };
+        let mut request = self.command.request(self.options);
+        request.env.extend(self.env);
         if !self.detach {
             return interact(client, &self.sandbox, request, &mut Signals::catch()?).await;
         }
