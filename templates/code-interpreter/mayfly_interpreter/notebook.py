@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy.random  # noqa: F401
+import numpy.random
 import pandas
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from . import pictures
 from .messages import STATE, Emit, Event, error
 
 FORMATS = {
@@ -28,6 +29,7 @@ FORMATS = {
     "application/pdf": "pdf",
     "application/json": "json",
     "application/javascript": "javascript",
+    pictures.CHART_TYPE: "chart",
 }
 # A larger table, list or dictionary is given only as it is displayed.
 MAX_VALUES = 100_000
@@ -39,10 +41,17 @@ pandas.DataFrame({"a": [1.5]})
 """
 
 
+def plain_number(value: object) -> object:
+    """Gives the Python value of one of NumPy's numbers or arrays, which `json` does not know."""
+    if isinstance(value, numpy.generic | numpy.ndarray) and value.size <= MAX_VALUES:
+        return value.tolist()
+    raise TypeError(f"{type(value)} has no form in JSON")
+
+
 def as_json(value: object) -> Any:
     """None if it has no such form, or is too large."""
     try:
-        text = json.dumps(value, allow_nan=False)
+        text = json.dumps(value, allow_nan=False, default=plain_number)
     except (TypeError, ValueError, RecursionError):
         return None
     return json.loads(text) if len(text) <= MAX_JSON_BYTES else None
@@ -135,9 +144,14 @@ def prepare() -> Shell:
         config=config, ipython_dir=str(STATE / "ipython"), displayhook_class=Hook, display_pub_class=Publisher
     )
     shell.enable_matplotlib("inline")
+    formatters = shell.display_formatter.formatters
+    formatters[pictures.CHART_TYPE] = pictures.ChartFormatter(parent=shell.display_formatter)
+    pictures.keep_fallback_fonts()
+    pictures.show_saved_images()
+    pictures.link_to_plotly_script()
     events: list[Event] = []
     shell.execute(REHEARSAL, events.append)
-    if not any("png" in event for event in events):
+    if not any("png" in event and event.get("chart") for event in events):
         raise RuntimeError(f"no chart was drawn: {events}")
     shell.reset()
     # A collection in a fork would otherwise copy every page.

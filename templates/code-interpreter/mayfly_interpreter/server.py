@@ -19,7 +19,7 @@ MAX_PATH_BYTES = 4095
 MAX_NAME_BYTES = 128
 MAX_VARIABLES = 1024
 MAX_VARIABLES_BYTES = 120 << 10
-SPELLINGS = {"py": "python", "python3": "python", "sh": "bash", "shell": "bash"}
+SPELLINGS = {"py": "python", "python3": "python", "sh": "bash", "shell": "bash", "js": "javascript", "ts": "typescript"}
 
 Body = dict[str, Any]
 
@@ -50,7 +50,7 @@ def language_of(body: Body) -> str:
     given = optional(body, "language", MAX_NAME_BYTES) or "python"
     language = SPELLINGS.get(given.lower(), given.lower())
     if language not in DEFAULTS:
-        raise invalid(f"the language {given!r} is not supported: use {' or '.join(DEFAULTS)}")
+        raise invalid(f"the language {given!r} is not supported: use one of {', '.join(DEFAULTS)}")
     return language
 
 

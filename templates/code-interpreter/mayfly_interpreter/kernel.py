@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from types import FrameType
 
-from . import bash
+from . import bash, javascript
 from .messages import ENDED, STARTED, Cell, Emit, Event, Identity, error
 
 MAX_EVENT_BYTES = 8 << 20
@@ -87,7 +87,8 @@ class Kernel:
 
     def run(self, cell: Cell) -> None:
         self.become(cell.identity)
-        self.count += 1
+        # The server tries each first kernel with an empty cell.
+        self.count += bool(cell.code)
         signal.signal(signal.SIGINT, self.interrupt)
         with lent(cell.variables):
             try:
@@ -103,10 +104,22 @@ class Kernel:
         self.emit({"type": ENDED})
 
 
-def serve(language: str, cwd: str, channel: Connection, stdout: Connection, stderr: Connection) -> None:
+def executor_of(language: str) -> Callable[[str, Emit], None]:
     # Here, so that the server does not import the libraries.
     from . import notebook
 
+    match language:
+        case "bash":
+            return bash.execute
+        case "javascript":
+            return javascript.Script().execute_javascript
+        case "typescript":
+            return javascript.Script().execute_typescript
+        case _:
+            return notebook.adopt()
+
+
+def serve(language: str, cwd: str, channel: Connection, stdout: Connection, stderr: Connection) -> None:
     os.setsid()
     for pipe, number in ((stdout, 1), (stderr, 2)):
         os.dup2(pipe.fileno(), number)
@@ -119,7 +132,7 @@ def serve(language: str, cwd: str, channel: Connection, stdout: Connection, stde
     multiprocessing.set_start_method(None, force=True)
     os.chdir(cwd)
     sys.path.insert(0, "")
-    kernel = Kernel(channel, bash.execute if language == "bash" else notebook.adopt())
+    kernel = Kernel(channel, executor_of(language))
     while True:
         try:
             cell = channel.recv()

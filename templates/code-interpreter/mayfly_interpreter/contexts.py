@@ -13,14 +13,15 @@ import uuid
 from collections.abc import Callable, Generator, Iterator
 from http import HTTPStatus
 from multiprocessing.connection import wait
+from pathlib import Path
 
 from . import kernel
 from .messages import ENDED, STARTED, Cell, Event, Refusal, error
 
 HOME = "/home/user"
-MAX_CONTEXTS = 32
+MAX_CONTEXTS = 64
 # The id of each language's default context.
-DEFAULTS = {"python": "default", "bash": "bash"}
+DEFAULTS = {"python": "default", "bash": "bash", "javascript": "javascript", "typescript": "typescript"}
 # How long interrupted code may take to stop.
 INTERRUPT_SECONDS = 15
 POLL_SECONDS = 0.2
@@ -31,9 +32,15 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload([f"{__package__}.kernel", f"{__package__}.notebook"])
 
 
-def describe_exit(code: int) -> str:
-    if code == -signal.SIGKILL:
-        return "was killed, perhaps for want of memory"
+def count_oom_kills() -> int:
+    """Gives how many of the guest's processes have been killed for lack of memory."""
+    figures = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+    return int(figures["oom_kill"])
+
+
+def describe_exit(code: int, oom_kills_before: int) -> str:
+    if code == -signal.SIGKILL and count_oom_kills() > oom_kills_before:
+        return "ran out of memory (give the sandbox a larger `memory_mb`)"
     return f"died of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
 
 
@@ -41,6 +48,7 @@ class Process:
     """A kernel, and a thread that reads it even between cells, so that nothing in the background blocks on a write."""
 
     def __init__(self, language: str, cwd: str) -> None:
+        self.oom_kills_before = count_oom_kills()
         self.channel, theirs = FORKS.Pipe()
         (stdout, their_stdout), (stderr, their_stderr) = FORKS.Pipe(duplex=False), FORKS.Pipe(duplex=False)
         self.process = FORKS.Process(target=kernel.serve, args=(language, cwd, theirs, their_stdout, their_stderr))
@@ -84,7 +92,7 @@ class Process:
         finally:
             self.signal(signal.SIGKILL)
             self.process.join()
-            self.ending = self.cause or describe_exit(self.process.exitcode or 0)
+            self.ending = self.cause or describe_exit(self.process.exitcode or 0, self.oom_kills_before)
 
     def signal(self, number: int) -> None:
         """Reaches what it has started too."""

@@ -12,6 +12,8 @@ def main() -> None:
     for event in contexts.default("python").run(Cell("", {}), is_abandoned=lambda: False):
         if event["type"] == "error":
             raise RuntimeError(f"the first context does not work: {event}")
+    # E2B's clients expect to find this one listed.
+    contexts.default("javascript")
     (STATE / "ready").touch()
     server.serve_forever(poll_interval=3600)
 
