@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -114,6 +114,19 @@ impl Rig {
         format!("/proc/{}/root{}", self.init_pid(), inside.as_ref().display()).into()
     }
 
+    /// Gives a directory of guest files that has one template, `base`, with this root.
+    pub fn guest_dir_with(&self, root: &Path) -> String {
+        let directory = self.root.path().join("guest");
+        if !directory.exists() {
+            fs::create_dir(&directory).unwrap();
+            for name in ["kernel", "initramfs"] {
+                symlink(program("guest").join(name), directory.join(name)).unwrap();
+            }
+            symlink(root, directory.join("base.erofs")).unwrap();
+        }
+        directory.to_str().unwrap().into()
+    }
+
     pub fn supervisor_command(&self) -> Command {
         self.mayflyd("serve")
     }
@@ -130,6 +143,9 @@ impl Rig {
         // Most tests count machines.
         if !self.has_flag("--pool") {
             command.args(["--pool", "off"]);
+        } else if !self.has_flag("--guest-dir") {
+            // A supervisor with pools bakes every template that it has, which takes minutes.
+            command.arg("--guest-dir").arg(self.guest_dir_with(&program("guest").join("base.erofs")));
         }
         command
     }

@@ -9,8 +9,10 @@ mod density;
 mod environments;
 mod history;
 mod measure;
+mod memory;
 mod podman;
 mod profile;
+mod release;
 mod restore;
 mod second_rig;
 mod shares;
@@ -26,7 +28,7 @@ const DEFAULT_SAMPLES: usize = 100;
 /// Takes this many samples, and prints the results.
 type Report = fn(usize) -> Result<()>;
 
-const PARTS: [(&str, Report); 10] = [
+const PARTS: [(&str, Report); 12] = [
     ("restore", restore::report),
     ("profile", profile::report),
     ("podman", podman::report),
@@ -35,6 +37,8 @@ const PARTS: [(&str, Report); 10] = [
     ("throughput", throughput::report),
     ("history", history::report),
     ("deletion", deletion::report),
+    ("memory", memory::report),
+    ("release", release::report),
     ("shares", shares::report),
     ("environments", environments::report),
 ];
