@@ -8,6 +8,9 @@ root := if `id -u` == "0" { "env" } else { "sudo --preserve-env env PATH=" + quo
 
 last_release := "git rev-list --no-walk $(ls qemu-tests/released) | sed -n 1p"
 
+# The root of `docker` is built only for the recipe that uses it.
+tested_templates := "base containers code-interpreter"
+
 # Property tests are seeded, so that a failure repeats.
 export PROPTEST_RNG_SEED := env("PROPTEST_RNG_SEED", "1")
 
@@ -55,7 +58,7 @@ rig *arguments:
 test: restore-dependencies prepare build-for-tests save-dependencies check
 
 # Run `test`, then every long recipe
-test-all: test slow-tests crash-tests build-tests postgres-tests package-tests debian-tests model-test compat-tests appliance-tests soak
+test-all: test slow-tests crash-tests build-tests guest-tests postgres-tests package-tests debian-tests model-test compat-tests appliance-tests soak
 
 # Run the tests whose names contain one of the arguments, or all
 check *arguments: build-for-tests
@@ -88,7 +91,7 @@ soak *arguments: build
 # Run the VM tests that `test` leaves out and no other recipe has
 slow-tests: build-for-tests
     just vm-tests --test vm -- --ignored --skip crash --skip builds:: --skip environments:: --skip interpreter:: \
-      --skip package:: --skip compose:: --skip examples:: --skip llama_cpp
+      --skip guest:: --skip package:: --skip compose:: --skip examples:: --skip llama_cpp
 
 # Kill the supervisor at every step of the operations that `test` leaves out
 crash-tests: (check "--ignored" "crash")
@@ -98,7 +101,7 @@ build-tests: (check "--ignored" "builds::" "environments::" "interpreter::")
 
 # Build each release from git, store one of everything with it, and open all of that with today's build
 compat-tests: caches compile
-    scripts/guest "{{ target }}/debug"
+    scripts/guest "{{ target }}/debug" {{ tested_templates }}
     for release in $(ls qemu-tests/released); do \
       programs="$(scripts/released "$release")"; \
       MAYFLY_TEST_RELEASED="$programs" MAYFLY_TEST_WEED="$(scripts/seaweedfs)" \
@@ -113,6 +116,7 @@ record-release commit: caches compile
 
 # Install the .deb, and the last commit by `cargo install --git`, and use each with the checkout hidden
 package-tests: build-for-tests
+    templates/build docker
     rm -rf "{{ target }}/debug/package"
     deb="$(packaging/build "{{ target }}/debug" --out "{{ target }}/debug/package" --fast)"; \
       installed="$(scripts/test-install "{{ target }}/install")"; \
@@ -120,7 +124,7 @@ package-tests: build-for-tests
 
 # In a stock Debian under QEMU: the .deb from the last release to its purge, firewalld, and 1,000 scopes and slots
 debian-tests *arguments: caches compile
-    scripts/guest "{{ target }}/debug"
+    scripts/guest "{{ target }}/debug" {{ tested_templates }}
     host="$(scripts/debian-host)"; payload="$(scripts/debian-payload "{{ target }}/debug" "$({{ last_release }})")"; \
       MAYFLY_TEST_DEBIAN_HOST="$host" MAYFLY_TEST_DEBIAN_PAYLOAD="$payload" \
       just vm-tests --test debian -- --ignored "$@"
@@ -128,6 +132,12 @@ debian-tests *arguments: caches compile
 # Run the tests that need PostgreSQL: one Compose file in two sandboxes, and the example of branches
 postgres-tests:
     MAYFLY_TEST_POSTGRES="$(scripts/postgres-root)" just check --ignored compose:: examples::
+
+# Run Docker Engine, systemd, Chromium and iptables in guests
+guest-tests: build-for-tests
+    scripts/guest "{{ target }}/debug"
+    postgres="$(scripts/postgres-root)"; software="$(scripts/software-root)"; \
+      MAYFLY_TEST_POSTGRES="$postgres" MAYFLY_TEST_SOFTWARE="$software" just vm-tests --test vm -- --ignored guest::
 
 # Complete an agent run against llama.cpp's server, with a small real model
 model-test:
@@ -171,5 +181,5 @@ compile:
 
 [private]
 build-for-tests: caches compile
-    scripts/guest "{{ target }}/debug"
+    scripts/guest "{{ target }}/debug" {{ tested_templates }}
     scripts/test-images "{{ target }}/debug" 1

@@ -28,6 +28,10 @@ def e2b(sandbox):
     assert value("x + 1") == "42"
     [chart] = sandbox.run_code(CHART).results
     assert is_png(chart.png) and not chart.is_main_result
+    assert [y for _, y in chart.chart.elements[0].points] == [1, 4, 9]
+    [saved] = sandbox.run_code("from PIL import Image\nImage.new('RGB', (2, 2)).save('a.png')").results
+    assert is_png(saved.png)
+    assert value("const n = await 41; n + 1", language="js") == "42"
     [table] = sandbox.run_code("import pandas\npandas.DataFrame({'n': [1, None]})").results
     assert table.data == {"n": [1, None]} and "<table" in table.html
     assert sandbox.run_code("{'a': [1]}").results[0].json == {"a": [1]}
@@ -48,7 +52,7 @@ def e2b(sandbox):
     assert value("x") == "41"
 
     context = sandbox.create_code_context(cwd="/tmp")
-    assert [one.id for one in sandbox.list_code_contexts()] == ["default", context.id]
+    assert [one.id for one in sandbox.list_code_contexts()] == ["default", "javascript", context.id]
     assert value("import os\ny = 1\nos.getcwd(), 'x' in dir()", context=context) == "('/tmp', False)"
     sandbox.restart_code_context(context)
     assert sandbox.run_code("y", context=context).error.name == "NameError"

@@ -46,6 +46,9 @@ fn lifecycle(host: &Host) {
     sandbox.put_file("path=/file", content.clone()).expect(200);
     assert!(sandbox.get("/fs?path=/file").text == content);
     assert!(!clones[1].succeeds("test -e /file"));
+    // A program that reached guest-init's control port would take the channel from the host.
+    let dial = "import socket; s = socket.socket(socket.AF_VSOCK); assert s.connect_ex((1, 1)) or not s.recv(1)";
+    sandbox.sh(&format!("timeout 100 python -c '{dial}'"));
     sandbox.sh("echo greetings >/dev/console");
     until("the console has it", || sandbox.get("/logs").text.contains("greetings"));
 
@@ -188,9 +191,9 @@ fn conforms(vmm: &'static str, more: fn(&Host)) {
     let mut server = lab.server("one", Netboot::Never, vec![lab.medium("DISK", Bus::Virtio)]);
     server.processors = 2;
     server.memory_mb = 8192;
-    server.configure(
-        &lab.config_with_ssh(&format!("[supervisor]\nvmm = '{vmm}'\nallow_guest_egress = ['{}/32']", Lab::ADDRESS)),
-    );
+    // With room for one bake, the other templates are not baked ahead, and every VMM is the test's own.
+    let settings = format!("vmm = '{vmm}'\nmax_bakes = 1\nallow_guest_egress = ['{}/32']", Lab::ADDRESS);
+    server.configure(&lab.config_with_ssh(&format!("[supervisor]\n{settings}")));
     server.power_on();
     let login = server.login(&lab.key);
     let host = Host { api: login.api(), lab, login, vmm };

@@ -6,6 +6,7 @@ mod agent;
 mod build;
 mod cleanup;
 mod front;
+mod guest;
 mod host;
 mod sandbox;
 mod state;

@@ -209,7 +209,6 @@ fn an_install_by_cargo_builds_its_guest_and_serves() {
         "mkdir {bin:?} {target:?}; cp {install:?}/bin/* {bin:?}; mount --bind {install:?}/target {target:?}"
     ));
     let cache = rig.sh(&format!(". {CHECKOUT:?}/scripts/lib.sh; printf %s \"$cache\""));
-    let guest = rig.sh(&format!("ls {:?}", program("guest")));
     overlay_the_system(&rig);
     hide_checkout(&rig, "\"${CARGO_HOME:-$HOME/.cargo}/git\"");
     let mayflyd = bin.join("mayflyd").display().to_string();
@@ -224,7 +223,8 @@ fn an_install_by_cargo_builds_its_guest_and_serves() {
     build.arg("build-guest").env("CARGO_NET_OFFLINE", "true").env("CARGO_TARGET_DIR", &target);
     build.env("PATH", format!("{}:{}", toolchain.display(), std::env::var("PATH").unwrap()));
     assert_exit(&mut build, 0, &format!("The guest is in {}/guest", bin.display()));
-    assert_eq!(rig.sh(&format!("ls -A {bin:?}/guest")), guest);
+    let built = rig.sh(&format!("ls -A {bin:?}/guest | xargs"));
+    assert_eq!(built.trim_end(), "base.erofs code-interpreter.erofs containers.erofs docker.erofs initramfs kernel");
 
     rig.sh(&format!("mount -t tmpfs hidden {cache:?}; umount {target:?}"));
     serve(&mut rig, &start);

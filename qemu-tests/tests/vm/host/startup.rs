@@ -40,6 +40,7 @@ fn auto_uses_kvm_only_if_it_boots_a_guest_and_kvm_never_falls_back() {
     // This device opens, and is not KVM.
     rig.sh("[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm");
     assert!(!rig.try_serve());
+    assert_eq!(rig.log().contains("trying KVM again"), fs::exists("/dev/kvm").unwrap());
     rig.flags.clear();
     rig.serve();
     let ready = rig.api_with("").get("/readyz").expect(200);

@@ -6,8 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use mayfly_qemu_tests::{Rig, assert_contains, until};
 use serde_json::{Value, json};
 
-use crate::support::guests::HOG;
-
 #[test]
 fn a_command_gets_its_arguments_environment_directory_user_and_input() {
     let rig = Rig::start(&[]);
@@ -206,23 +204,4 @@ fn a_terminal_has_a_size_and_job_control() {
         sandbox.exec(json!({"cmd": "cat", "stdin": "no newline", "pty": {"rows": 9, "cols": 80}}))["exit_code"],
         0
     );
-}
-
-#[test]
-fn guest_init_survives_running_out_of_memory_and_hands_over_its_meters() {
-    let rig = Rig::start(&[]);
-    let sandbox = rig.create();
-    sandbox.sh("head -c 20M /dev/zero > /big; sync");
-    assert_eq!(sandbox.exec(json!({"cmd": format!("exec {}", HOG)}))["exit_code"], 137);
-    assert_eq!(sandbox.sh("echo alive | tee /dev/console"), "alive");
-    assert_contains(&sandbox.get("/logs").text, "Out of memory");
-
-    let receipt = sandbox.destroy();
-    let figure = |name: &str| receipt["guest"][name].as_u64().unwrap();
-    assert_eq!(figure("oom_kills"), 1, "{receipt}");
-    assert!(figure("peak_memory_bytes") > 300 << 20, "{receipt}");
-    assert!(figure("disk_used_bytes") > 20 << 20, "{receipt}");
-    assert!((1..=receipt["usage"]["cpu_ms"].as_u64().unwrap() * 100).contains(&figure("cpu_ms")), "{receipt}");
-    // The kernel may report the victim's failed allocation after the kill, at more length than the tail holds.
-    assert_contains(receipt["console_tail"].as_str().unwrap(), "alive");
 }

@@ -196,3 +196,18 @@ fn a_crash_at_any_step_of_a_claim_or_a_refill_loses_nothing_answered_and_leaves_
         retried.destroy();
     }
 }
+
+#[test]
+fn a_template_is_baked_before_its_first_create_and_not_again() {
+    let mut rig = Rig::empty(&["--pool", "started"]);
+    rig.serve();
+    let is_baked = || {
+        rig.api().get("/v1/audit").expect(200)["durable"].as_array().unwrap().iter().any(|item| item["kind"] == "bake")
+    };
+    until("it is baked", is_baked);
+    rig.stop();
+    rig.serve();
+
+    assert_eq!(rig.create().created["boot_mode"], "snapshot");
+    assert_eq!(rig.log().matches("baking").count(), 1);
+}

@@ -207,7 +207,7 @@ fn a_volume_that_is_cloned_during_an_upload_has_no_part_of_it() {
         drop(sender);
         assert_eq!(upload.join().unwrap().expect(200)["size"], 1 << 20);
     });
-    assert_eq!(writer.sh("ls -A /mnt/data"), "file\nlost+found");
+    assert_eq!(writer.sh("ls -A /mnt/data"), "file");
     // The clone has the upload as a file that was deleted while open, which a reader cannot free by itself.
-    assert_eq!(api.with_volume("clone", true).sh("ls -A /mnt/clone"), "lost+found");
+    assert_eq!(api.with_volume("clone", true).sh("ls -A /mnt/clone"), "");
 }

@@ -3,12 +3,10 @@
 use mayfly_qemu_tests::{Rig, Sandbox, until};
 use serde_json::json;
 
-/// Takes memory until it is killed. It locks its own code in, or the kernel could page that in and out for minutes.
+/// Takes memory in small pieces until it is killed.
 pub const HOG: &str = "python -c '
-import ctypes
-assert ctypes.CDLL(None).mlockall(3) == 0
 held = []
-while True: held.append(bytes(16 << 20))'";
+while True: held.append(str(len(held)).ljust(3000))'";
 
 pub fn reaches(sandbox: &Sandbox, host: &str) -> bool {
     sandbox.succeeds(&format!("timeout 10 bash -c 'exec 3<>/dev/tcp/{host}/80'"))
