@@ -15,6 +15,7 @@ fn lab() -> Lab {
 fn a_blank_machine_that_boots_pxe_first_installs_once_and_serves() {
     let lab = lab();
     let mut server = lab.server("SN-1", Netboot::Pxe, vec![lab.disk("TARGET", Bus::Ahci).booting(2)]);
+    server.memory_mb = 2048;
     lab.offer("default", &lab.config("hostname = 'wrong'"));
     lab.offer(&Lab::mac(1), &lab.config("hostname = 'first'\n[install]\ndisk.serial = 'TARGET'"));
     server.power_on();
