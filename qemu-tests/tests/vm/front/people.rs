@@ -238,6 +238,13 @@ fn no_route_of_any_front_door_shows_or_changes_anything_of_another_developer() {
     assert_eq!(sandbox.sh("test ! -e /intruded && pgrep -c sleep && cat /file"), "1\nmarker");
     let member = rig.api_with(&mayfly(&rig, &["key", "create"]));
     assert_eq!(member.sandbox(sandbox.created.clone()).sh("cat /file"), "marker");
+
+    let reused = json!({"name": "reused", "type": "http", "url": "http://web.test/"});
+    other.post("/v1/connections", reused.clone()).expect(201);
+    let waiting = other.create(json!({"connections": ["reused"]}));
+    assert_eq!(other.send("DELETE", "/v1/connections/reused", Value::Null).status, 204);
+    ada.post("/v1/connections", reused).expect(201);
+    assert_contains(&waiting.sh("curl -sm 5 http://169.254.77.1:7879/connections/reused/"), "has been deleted");
 }
 
 #[test]

@@ -5,8 +5,8 @@ use mayfly_outbound::Request;
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
-    Code, ConnectionType, CreateConnection, Error, Grant, HttpCall, OrgId, ReplaceCredentials, Result, SavedConnection,
-    limits, new_id,
+    Code, ConnectionType, CreateConnection, Error, Grant, HttpCall, OrgId, ReplaceCredentials, Result, Sandbox,
+    SavedConnection, limits, new_id,
 };
 use serde_json::json;
 
@@ -202,7 +202,7 @@ impl Broker {
         Granted::new(granted.saved.clone(), granted.grants.clone(), target)
     }
 
-    pub(crate) async fn open(&self, org: &OrgId, grant: &Grant) -> Result<Granted> {
+    async fn open(&self, org: &OrgId, grant: &Grant) -> Result<Granted> {
         let org = org.clone();
         let name = grant.name.clone();
         let vault = self.vault.clone();
@@ -215,6 +215,17 @@ impl Broker {
         check_fits(saved.kind, grant)?;
         let grants = [own_lists(&saved), grant.clone()];
         Granted::new(saved, grants, target)
+    }
+
+    /// Opens a connection that a sandbox was given. Somebody else's later connection of that name is refused.
+    pub(crate) async fn open_for_sandbox(&self, org: &OrgId, sandbox: &Sandbox, grant: &Grant) -> Result<Granted> {
+        let granted = self.open(org, grant).await?;
+        let is_later = granted.saved.created_at > sandbox.created_at;
+        if is_later && granted.saved.owner != sandbox.owner {
+            let why = format!("the connection {:?} that this sandbox was given has been deleted", grant.name);
+            return Err(Code::Forbidden.with(why));
+        }
+        Ok(granted)
     }
 
     async fn open_for(&self, caller: &Caller, grant: &Grant) -> Result<Granted> {

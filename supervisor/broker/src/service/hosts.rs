@@ -118,7 +118,7 @@ impl Broker {
 
         let mut refusal = not_taken_over(host);
         for grant in grants {
-            let granted = self.open(&org, &grant).await?;
+            let granted = self.open_for_sandbox(&org, &sandbox, &grant).await?;
             let url = granted.target.url()?;
             let below = whole.strip_prefix(url.path().trim_end_matches('/'));
             let Some(target) = below.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?'])) else {

@@ -91,7 +91,7 @@ impl Broker {
         let Some(grant) = sandbox.connections.iter().find(|grant| grant.name == name) else {
             return Err(Code::Forbidden.with(format!("this sandbox was not given the connection {name:.100}")));
         };
-        let granted = self.open(&org, grant).await?;
+        let granted = self.open_for_sandbox(&org, &sandbox, grant).await?;
         let relayed = Relayed { org, sandbox, granted, target, host: None };
         match relayed.granted.saved.kind {
             ConnectionType::Mcp => self.relay_tools(relayed, request, meter).await,
