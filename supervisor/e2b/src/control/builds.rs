@@ -202,7 +202,8 @@ impl Who {
         let awaits = |draft: &Arc<Draft>| draft.form.name == build.name && !draft.started.initialized();
         if self.core.drafts.drafts.all_of(org).into_iter().filter(awaits).count() <= 1 {
             for hash in hashes {
-                files.remove(org, &file_name(&build.name, hash)?);
+                let name = waiting_name(&self.caller, &file_name(&build.name, hash)?);
+                files.remove(org, &name);
             }
         }
         Ok((build.id, recipe.steps()))
