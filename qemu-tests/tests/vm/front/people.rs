@@ -270,6 +270,7 @@ fn a_person_shares_within_a_quota_of_their_own_and_their_removal_ends_all_at_onc
     assert_eq!(bobs_way_in.sh("echo in"), "in");
     send(visit("GET", &sandbox, 3000, "/echo").bearer_auth(&bob.key)).expect(200);
     share(&bob, json!(["*"])).refused(403, "forbidden", "belongs to ada");
+    bobs_way_in.post("/keys", json!({})).refused(403, "forbidden", "belongs to ada");
     bob.send("PATCH", &sandbox.path("/lifecycle"), json!({"owner": "bob"})).refused(403, "forbidden", "belongs to ada");
     mayfly(&rig, &["share", "web", "--remove", "bob"]);
     bobs_way_in.get("").expect(404);

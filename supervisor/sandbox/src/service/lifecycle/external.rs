@@ -37,6 +37,9 @@ impl ExternalResources {
         request: CreateKey,
         idempotency_key: IdempotencyKey,
     ) -> Result<NewKey> {
+        // Such a key could outlast a share, and passes the sandbox on to whoever holds it.
+        let owner = self.directory.find(caller, id).await?.view().owner;
+        caller.require_owner(&owner, id.as_str())?;
         let maker = caller.clone();
         let create =
             move |db: &Connection, act: &Act, id: &SandboxId| Tenancy::create_sandbox_key(db, &maker, act, id, request);
