@@ -276,6 +276,7 @@ fn a_person_shares_within_a_quota_of_their_own_and_their_removal_ends_all_at_onc
     bobs_way_in.get("").expect(404);
     bob.send("PUT", "/v1/shares/data", json!({"people": ["*"]})).expect(200);
     ada.get("/v1/volumes/data").expect(200);
+    ada.send("PATCH", "/v1/volumes/data", json!({"size_mb": 128})).refused(403, "forbidden", "belongs to bob");
 
     let brief = ada.post("/v1/keys", json!({"expires_in_seconds": 600})).expect(201);
     let brief = rig.api_with(brief["key"].as_str().unwrap());

@@ -88,13 +88,13 @@ impl Catalog {
         allowance: Allowance,
         stop: impl Future<Output = Result<StoppedCopy>> + Send + 'static,
     ) -> Result<Volume> {
-        self.find_for(caller, Class::Volume, &mount.name).await?.require_open_to(caller)?;
         let catalog = self.clone();
         let caller = caller.clone();
         detached(async move {
             let org = &caller.org.id;
             let _one_at_a_time = catalog.locks.lock(&format!("replace {org} {}", mount.name)).await;
-            let old = catalog.find(org, Class::Volume, &mount.name).await?;
+            let old = catalog.find_for(&caller, Class::Volume, &mount.name).await?;
+            old.require_open_to(&caller)?;
             let checked = old.clone();
             catalog.ledger.read(move |db| require_detached(db, &checked)).await?;
 

@@ -204,6 +204,8 @@ impl Catalog {
             caller.check_change_of_owner(&item.owner, keep.owner.as_deref(), &name)?;
             let mut promise = None;
             if let Some(size) = size_mb.filter(|size| *size != item.space.size_mb) {
+                // The room counts against the owner's quota, and the allowance is the caller's.
+                caller.require_owner(&item.owner, &name)?;
                 limits::within("size_mb", size.0, item.space.size_mb.0..=*limits::VOLUME_MB.end())?;
                 for Attachment { sandbox, .. } in attachments::of_volume(db, &item.id)? {
                     if items::hibernated_state_of(db, &sandbox)?.is_none() {
