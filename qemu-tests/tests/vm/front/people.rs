@@ -245,6 +245,7 @@ fn no_route_of_any_front_door_shows_or_changes_anything_of_another_developer() {
     assert_eq!(other.send("DELETE", "/v1/connections/reused", Value::Null).status, 204);
     ada.post("/v1/connections", reused).expect(201);
     assert_contains(&waiting.sh("curl -sm 5 http://169.254.77.1:7879/connections/reused/"), "has been deleted");
+    control(&other.key, "POST", &format!("/sandboxes/{}/snapshots", waiting.id), json!({"name": "marker"})).expect(409);
 }
 
 #[test]

@@ -72,6 +72,15 @@ impl Catalog {
         Ok(())
     }
 
+    /// Keeps a developer from a name that somebody else's snapshot has, since the newest of a name is the one it means.
+    pub fn require_snapshot_name_free_for(db: &Connection, caller: &Caller, name: &str) -> Result<()> {
+        let is_anothers = |item: &Item| item.label.as_deref() == Some(name) && !caller.may_own(&item.owner);
+        if items::snapshots_called(db, &caller.org.id, name)?.iter().any(is_anothers) {
+            return Err(Code::Conflict.with(format!("somebody else has a snapshot {name:?} already")).into());
+        }
+        Ok(())
+    }
+
     /// Refuses ahead of the work what `insert_snapshot` would refuse whatever its size.
     pub async fn admit_snapshot(&self, org: &OrgId, allowance: Allowance) -> Result<(), Error> {
         self.require_durable("snapshots")?;

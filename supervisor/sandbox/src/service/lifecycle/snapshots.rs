@@ -81,8 +81,10 @@ impl SnapshotTaker {
         let catalog = host.catalog.clone();
         let images = self.images.clone();
         let insert = move |db: &Connection| {
-            if let Some(name) = name.filter(|name| name.is_exclusive) {
-                Catalog::require_unused_snapshot_name(db, &act.org, &name.text)?;
+            match &name {
+                Some(name) if name.is_exclusive => Catalog::require_unused_snapshot_name(db, &act.org, &name.text)?,
+                Some(name) => Catalog::require_snapshot_name_free_for(db, &caller, &name.text)?,
+                None => {}
             }
             catalog.insert_snapshot(db, &act, allowance, &mut item, &environment)?;
             idempotency_key.remember(db, item.describe_snapshot(&images.platform)?)
