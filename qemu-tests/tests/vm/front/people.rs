@@ -223,6 +223,8 @@ fn no_route_of_any_front_door_shows_or_changes_anything_of_another_developer() {
     }
     other.post("/v1/sandboxes", json!({"owner": "ada"})).refused(403, "forbidden", "`owner`");
     other.post("/v1/volumes", json!({"name": "mayfly-build-cache", "size_mb": 16})).refused(403, "forbidden", "caches");
+    let as_prebuild = json!({"name": "up-shop.0123abcd", "image_ref": "mayfly/base"});
+    other.start_build(as_prebuild, &[]).refused(403, "forbidden", "prebuilds");
     for name in ["common", "code-interpreter"] {
         other.start_build(json!({"name": name, "image_ref": "mayfly/base"}), &[]).refused(
             403,

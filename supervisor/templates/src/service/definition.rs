@@ -6,13 +6,14 @@ use std::sync::Arc;
 use mayfly_catalog::{Lifetime, Settings, WarmUp};
 use mayfly_chunks::Digest;
 use mayfly_tenancy::{Caller, IdempotencyKey};
-use mayfly_types::{Build, BuildTemplate, Error, IMAGE_PART, Result, SYSTEMD_VARIABLE, Step};
+use mayfly_types::{Build, BuildTemplate, Code, Error, IMAGE_PART, Result, SYSTEMD_VARIABLE, Step};
 use serde_json::json;
 
 use crate::input::context::Uploads;
 use crate::input::dockerfile::Dockerfile;
 use crate::input::options::{Cache, DEFAULT_READY_SECONDS, Options, parents};
 use crate::service::builds::{BUILDER_VERSION, DEFAULT_TIMEOUT_SECONDS, Order};
+use crate::service::prebuild::is_prebuild_name;
 use crate::service::templates::Templates;
 use crate::work::builder::ImageConfig;
 use crate::work::flake;
@@ -73,6 +74,9 @@ impl Templates {
     ) -> Result<Build> {
         form.validate(self.host.now())?;
         caller.check_new_owner(form.owner.as_deref())?;
+        if caller.is_developer() && is_prebuild_name(&form.name) {
+            return Err(Code::Forbidden.with(format!("{} is a name of the kind that is kept for prebuilds", form.name)));
+        }
         let no_cache = form.no_cache == Some(true);
         let options = Options {
             network: form.network(),

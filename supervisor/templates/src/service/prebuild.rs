@@ -39,6 +39,13 @@ fn template_name(readable: &str, exact: &str) -> String {
     format!("{}.{:.8}", name.trim_end_matches('-'), Digest::of(exact.as_bytes()))
 }
 
+/// Tells whether a prebuild could have this name.
+pub(super) fn is_prebuild_name(name: &str) -> bool {
+    let Some((readable, end)) = name.rsplit_once('.') else { return false };
+    let is_digest = end.len() == 8 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_digest && readable.split('-').next() == Some("up")
+}
+
 impl Templates {
     pub async fn prebuild(
         self: &Arc<Self>,
@@ -191,6 +198,7 @@ mod tests {
         #[test]
         fn any_branch_gives_a_valid_name(branch in "[a-zA-Zé_./ -]{0,80}") {
             prop_assert_eq!(mayfly_types::check_template_name("name", &super::template_name(&branch, &branch)), Ok(()));
+            prop_assert!(super::is_prebuild_name(&super::template_name(&branch, &branch)));
         }
     }
 }
