@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use mayfly_ledger::Ledger;
 use mayfly_ledger::vault::Vault;
-use mayfly_types::{Code, CreateKey, CreateOrg, Event, NewKey, Quota, Role, SandboxId};
+use mayfly_types::{Code, CreateKey, CreateOrg, CreatePerson, Event, NewKey, Quota, Role, SandboxId};
 use serde_json::json;
 
 use crate::model::grant::digest;
@@ -54,6 +54,21 @@ impl Fixture {
     async fn refusal_of(&self, secret: &str) -> String {
         self.tenancy.authenticate(secret).await.unwrap_err().error
     }
+}
+
+#[tokio::test]
+async fn a_persons_key_makes_no_other_in_its_last_second() {
+    let fixture = Fixture::new().await;
+    let tenancy = &fixture.tenancy;
+    let ada = CreatePerson { name: "ada".into(), ..CreatePerson::default() };
+    tenancy.create_person(&fixture.operator, ada, IdempotencyKey::default()).await.unwrap();
+    let request = CreateKey { person: Some("ada".into()), expires_in_seconds: Some(1), ..CreateKey::default() };
+    let brief = fixture.key(request).await;
+    let caller = tenancy.authenticate(&brief.key).await.unwrap();
+
+    *fixture.now.lock().unwrap() += Duration::from_millis(500);
+    let made = tenancy.create_key(&caller, CreateKey::default(), IdempotencyKey::default()).await;
+    assert_eq!(made.err().unwrap().code, Code::Forbidden);
 }
 
 #[tokio::test]

@@ -295,7 +295,10 @@ fn a_person_shares_within_a_quota_of_their_own_and_their_removal_ends_all_at_onc
     assert_eq!([&admin, &ada, &member, &carol].map(make_admin), [201, 403, 403, 403]);
     ada.post("/v1/keys", json!({"person": "bob"})).expect(403);
     let reader = bob.post("/v1/keys", json!({"role": "read_only"})).expect(201);
-    assert_eq!(rig.api_with(reader["key"].as_str().unwrap()).list("/v1/sandboxes"), [] as [Value; 0]);
+    let reader = rig.api_with(reader["key"].as_str().unwrap());
+    assert_eq!(reader.list("/v1/sandboxes"), [] as [Value; 0]);
+    let bobs_key = id_of(&bob.get("/v1/me").expect(200)["key"]);
+    reader.send("DELETE", &format!("/v1/keys/{bobs_key}"), Value::Null).refused(403, "forbidden", "higher role");
     let own_key = sandbox.post("/keys", json!({})).expect(201);
     let own_key = rig.api_with(own_key["key"].as_str().unwrap());
     assert_eq!(own_key.sandbox(sandbox.created.clone()).sh("echo in"), "in");

@@ -99,8 +99,8 @@ fn limit_to(asking: &Key, request: &mut CreateKey, now: Timestamp) -> Result<()>
     }
     request.person = asking.person.clone();
     if let Some(end) = asking.expires_at {
-        let left = end.duration_since(now).as_secs().max(1).unsigned_abs();
-        if *request.expires_in_seconds.get_or_insert(left) > left {
+        let left = end.duration_since(now).as_secs().max(0).unsigned_abs();
+        if left == 0 || *request.expires_in_seconds.get_or_insert(left) > left {
             return Err(Code::Forbidden.with(format!("the key cannot outlive yours, which expires at {end:.0}")));
         }
     }
@@ -313,10 +313,15 @@ impl Tenancy {
         let act = Act::by(caller, self.now());
         let is_operator = caller.require(Need::Operate).is_ok();
         let person = only_person(caller)?;
+        let own_role = caller.key.role;
+        let highest_role = caller.person.as_ref().map_or(Role::Admin, |person| person.role);
         let revoke = move |db: &Connection| {
             let found = keys::by_id(db, &id)?.filter(|key| is_operator || key.org == act.org);
             let found = found.filter(|key| person.is_none() || key.person == person);
             let mut key = found.ok_or_else(|| Code::NotFound.with(format!("there is no key {id:?}")))?;
+            if key.role.min(highest_role) > own_role {
+                return Err(Code::Forbidden.with("a key cannot revoke one that has a higher role").into());
+            }
             if keys::revoke(db, &id, act.at)? {
                 key.revoked_at = Some(act.at);
                 act.record_in(db, &key.org, "key.revoked", &id, json!({}))?;
