@@ -168,7 +168,11 @@ impl Gate<'_> {
         let may_use = caller.org.id == self.org
             && caller.sees(&self.target.sandbox, self.owner)
             && caller.require(Need::Use).is_ok();
-        may_use.then_some(()).ok_or_else(|| stranger("the key cannot use its sandbox"))
+        if !may_use {
+            return Err(stranger("the key cannot use its sandbox"));
+        }
+        mayfly_tenancy::client::note_entry(&caller, &self.target.sandbox, self.owner);
+        Ok(())
     }
 
     /// Checks a pass, and gives its expiry.

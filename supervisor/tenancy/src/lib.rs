@@ -26,7 +26,7 @@ pub use service::tenancy::Tenancy;
 
 /// The connection on which a request has come.
 pub mod client {
-    pub use crate::service::client::{ClientConnection, admit_visitor, serve};
+    pub use crate::service::client::{ClientConnection, UsedShare, admit_visitor, note_entry, serve};
 }
 
 /// The log of who did what.

@@ -275,7 +275,10 @@ fn a_person_shares_within_a_quota_of_their_own_and_their_removal_ends_all_at_onc
     share(&bob, json!(["*"])).refused(403, "forbidden", "belongs to ada");
     bobs_way_in.post("/keys", json!({})).refused(403, "forbidden", "belongs to ada");
     bob.send("PATCH", &sandbox.path("/lifecycle"), json!({"owner": "bob"})).refused(403, "forbidden", "belongs to ada");
+    let mut bobs_output = bobs_way_in.stream(json!({"cmd": "echo begun; sleep 3000"}));
+    bobs_output.until_output("begun");
     mayfly(&rig, &["share", "web", "--remove", "bob"]);
+    assert!(bobs_output.all(|(event, _)| event != "exit"));
     bobs_way_in.get("").expect(404);
     bob.send("PUT", "/v1/shares/data", json!({"people": ["*"]})).expect(200);
     ada.get("/v1/volumes/data").expect(200);

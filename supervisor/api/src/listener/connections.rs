@@ -8,9 +8,9 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use mayfly_tenancy::client::ClientConnection;
+use futures_util::{FutureExt, StreamExt};
+use mayfly_tenancy::client::{ClientConnection, UsedShare};
 use mayfly_tenancy::{Caller, Need, Tenancy};
 use mayfly_types::{Code, Key, OrgId, Result};
 use mayfly_util::{Share, Shares, lock};
@@ -80,6 +80,7 @@ impl Connections {
             peer,
             standing: Mutex::new(Standing::Operator),
             keys: watch::Sender::default(),
+            used_shares: watch::Sender::default(),
             close: CancellationToken::new(),
         };
         connection.unclaim();
@@ -109,6 +110,8 @@ pub struct Connection {
     standing: Mutex<Standing>,
     /// The keys that the request under way has shown.
     keys: watch::Sender<Vec<Key>>,
+    /// The shares by which the request under way has entered sandboxes.
+    used_shares: watch::Sender<Vec<UsedShare>>,
     close: CancellationToken,
 }
 
@@ -116,6 +119,7 @@ impl Connection {
     /// Notes that the connection carries no request with a key, and makes it the newest of those that do not.
     pub fn unclaim(&self) {
         self.keys.send_if_modified(|keys| !std::mem::take(keys).is_empty());
+        self.used_shares.send_if_modified(|shares| !std::mem::take(shares).is_empty());
         let mut unclaimed = lock(&self.all.unclaimed);
         let number = unclaimed.add(self.peer, self.close.clone());
         self.set_standing(&mut unclaimed, Standing::Unclaimed(number));
@@ -149,13 +153,19 @@ impl Connection {
         Ok(())
     }
 
-    /// Completes when the connection must be closed, to make room or because a key of its request has ended.
+    /// Completes when the connection must be closed, to make room or because a key or a share of its request has ended.
     pub async fn must_close(&self, tenancy: &Tenancy) {
         let mut keys = self.keys.subscribe();
+        let mut used_shares = self.used_shares.subscribe();
         loop {
-            let mut endings: FuturesUnordered<_> =
-                keys.borrow_and_update().iter().map(|key| tenancy.key_ended(key)).collect();
-            let key_ended = async {
+            let mut endings = FuturesUnordered::new();
+            for key in keys.borrow_and_update().iter() {
+                endings.push(tenancy.key_ended(key).map(drop).boxed());
+            }
+            for share in used_shares.borrow_and_update().iter() {
+                endings.push(tenancy.share_ended(share.clone()).boxed());
+            }
+            let access_ended = async {
                 if endings.next().await.is_none() {
                     std::future::pending::<()>().await;
                 }
@@ -163,8 +173,9 @@ impl Connection {
             };
             tokio::select! {
                 () = self.close.cancelled() => return,
-                () = key_ended => return,
+                () = access_ended => return,
                 Ok(()) = keys.changed() => {}
+                Ok(()) = used_shares.changed() => {}
             }
         }
     }
@@ -187,6 +198,13 @@ impl ClientConnection for Connection {
     /// Visitors have a share apart, so that they cannot lock out the organization's own keys.
     fn admit_visitor(&self, org: &OrgId) -> Result<()> {
         self.claim(&format!("visitors of {org}").into())
+    }
+
+    fn depend_on(&self, share: UsedShare) {
+        let is_new = !self.used_shares.borrow().contains(&share);
+        if is_new {
+            self.used_shares.send_modify(|shares| shares.push(share));
+        }
     }
 }
 

@@ -4,9 +4,16 @@
 
 use std::sync::Arc;
 
-use mayfly_types::{OrgId, Result};
+use mayfly_types::{OrgId, Result, SandboxId};
 
 use crate::model::caller::Caller;
+
+/// A share without which a request would have been refused.
+#[derive(Clone, PartialEq)]
+pub struct UsedShare {
+    pub thing: String,
+    pub person: String,
+}
 
 /// The connection on which a request has come. It may refuse the request.
 pub trait ClientConnection: Send + Sync {
@@ -15,6 +22,9 @@ pub trait ClientConnection: Send + Sync {
 
     /// The request is for a preview of this organization's that is public, or that a link opens.
     fn admit_visitor(&self, org: &OrgId) -> Result<()>;
+
+    /// The request may go on only while this share lasts.
+    fn depend_on(&self, share: UsedShare);
 }
 
 tokio::task_local! {
@@ -34,4 +44,14 @@ pub(crate) fn admit_caller(caller: &Caller) -> Result<()> {
 /// Counts the present request as a visit to one of an organization's previews.
 pub fn admit_visitor(org: &OrgId) -> Result<()> {
     CONNECTION.try_with(|connection| connection.admit_visitor(org)).unwrap_or(Ok(()))
+}
+
+/// Has the present request end with the caller's share of a sandbox, if that is what has let them in.
+pub fn note_entry(caller: &Caller, sandbox: &SandboxId, owner: &str) {
+    if caller.may_own(owner) {
+        return;
+    }
+    if let Ok(connection) = CONNECTION.try_with(Arc::clone) {
+        connection.depend_on(UsedShare { thing: sandbox.to_string(), person: caller.name() });
+    }
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::db::shares;
 use crate::model::caller::Caller;
+use crate::service::client::UsedShare;
 use crate::service::events::Act;
 use crate::service::people::present;
 use crate::service::tenancy::Tenancy;
@@ -31,6 +32,32 @@ impl Tenancy {
             act.record(db, "shares.changed", &thing, json!({"people": people}))?;
             Ok(Shares { people: people.into_iter().collect() })
         };
-        Ok(self.ledger.write_even_if_full("shares", replace).await?)
+        let ledger = self.ledger.clone();
+        let changes = self.share_changes.clone();
+        // A change that commits must be announced, even if its client has left.
+        mayfly_util::detached(async move {
+            let shares = ledger.write_even_if_full("shares", replace).await?;
+            changes.send_replace(());
+            Ok(shares)
+        })
+        .await
+    }
+
+    /// Completes when a share has been taken away.
+    pub async fn share_ended(&self, share: UsedShare) {
+        let mut changes = self.share_changes.subscribe();
+        loop {
+            match self.shares(share.thing.clone()).await {
+                Ok(Shares { people }) => {
+                    if !people.iter().any(|name| *name == share.person || name == EVERYBODY) {
+                        return;
+                    }
+                }
+                Err(error) => tracing::warn!("cannot tell whether {} is still shared: {error}", share.thing),
+            }
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
     }
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use mayfly_ledger::Ledger;
 use mayfly_ledger::vault::Vault;
 use mayfly_util::{Clock, KeyedMutex};
+use tokio::sync::watch;
 
 use crate::service::feeds::Feeds;
 use crate::service::revocations::Revocations;
@@ -16,6 +17,8 @@ pub struct Tenancy {
     pub(super) clock: Clock,
     pub(super) feeds: Arc<Feeds>,
     pub(super) revocations: Revocations,
+    /// This is sent to whenever a change of shares has committed.
+    pub(super) share_changes: watch::Sender<()>,
     /// An idempotency key is locked here while its request is under way.
     pub(super) in_flight: KeyedMutex,
 }
@@ -23,7 +26,15 @@ pub struct Tenancy {
 impl Tenancy {
     pub fn new(ledger: Ledger, vault: Vault, clock: Clock) -> Self {
         let feeds = Feeds::new(ledger.clone());
-        Self { ledger, vault, clock, feeds, revocations: Revocations::default(), in_flight: KeyedMutex::default() }
+        Self {
+            ledger,
+            vault,
+            clock,
+            feeds,
+            revocations: Revocations::default(),
+            share_changes: watch::Sender::new(()),
+            in_flight: KeyedMutex::default(),
+        }
     }
 
     pub(super) fn now(&self) -> Timestamp {

@@ -67,6 +67,8 @@ impl Directory {
         {
             return Err(Code::Forbidden.with(format!("sandbox {id} is the machine of {purpose}")));
         }
+        let owner = handle.with_record(|record| record.sandbox.owner.clone());
+        mayfly_tenancy::client::note_entry(caller, id, &owner);
         Ok(handle)
     }
 
