@@ -17,7 +17,9 @@ pub fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
         // Laying the groups out takes time, so it is done only when help is to be shown.
         return Err(help::grouped(Cli::command(), &GROUPS).try_get_matches_from(words).err().unwrap_or(error));
     }
-    Cli::try_parse_from(with_switches_joined(words)).map_err(|_| error)
+    let joined = with_switches_joined(words.clone());
+    // Parsing reads the files that flags name, and a pipe would be empty the second time.
+    if joined == words { Err(error) } else { Cli::try_parse_from(joined) }
 }
 
 /// Turns `--switch true` into `--switch=true`. Such a flag can also stand alone before an argument, so clap itself takes
@@ -47,6 +49,9 @@ fn switches_of(command: &Command) -> Vec<OsString> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
     use super::*;
 
     fn parse_line(line: &str) -> Result<Cli, clap::Error> {
@@ -61,6 +66,16 @@ mod tests {
             assert!(parse_line(&format!("mayfly repo set {flags}")).is_ok(), "{flags}");
         }
         assert!(parse_line("mayfly repo set shop --allow-push maybe").is_err());
+    }
+
+    #[test]
+    fn a_malformed_env_file_is_refused_even_if_it_is_a_pipe() {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(b"TOKEN='open\n").unwrap();
+        drop(writer);
+        let line = format!("mayfly create --env-file /dev/fd/{}", reader.as_raw_fd());
+        let Err(error) = parse_line(&line) else { panic!("the file was taken for an empty one") };
+        assert!(error.to_string().contains("the quote is never closed"), "{error}");
     }
 
     #[test]
