@@ -29,11 +29,16 @@ pub fn read(path: &str) -> Result<EnvFile> {
 }
 
 fn parse(text: &str) -> Result<Vec<(String, String)>> {
-    let mut variables = Vec::new();
+    let mut variables: Vec<(String, String)> = Vec::new();
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
         let line = line.trim_start();
         if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        // A shell script may export a variable after it has set it.
+        let exported = after_export(line).map(|names| without_comment(names).trim());
+        if exported.is_some_and(|exported| variables.iter().any(|(name, _)| name == exported)) {
             continue;
         }
         let rest = lines.clone();
@@ -43,9 +48,13 @@ fn parse(text: &str) -> Result<Vec<(String, String)>> {
     Ok(variables)
 }
 
+fn after_export(line: &str) -> Option<&str> {
+    line.strip_prefix("export")?.strip_prefix([' ', '\t'])
+}
+
 /// A quoted value may go on in `more`.
 fn parse_variable<'a>(line: &'a str, more: &mut Lines<'a>) -> Result<(String, String)> {
-    let line = line.strip_prefix("export ").unwrap_or(line);
+    let line = after_export(line).unwrap_or(line);
     let (name, value) = line.split_once('=').map_or((line, None), |(name, value)| (name, Some(value)));
     let name = name.trim();
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c));
@@ -131,6 +140,12 @@ mod tests {
     #[test]
     fn a_name_alone_takes_this_environments_value() {
         assert_eq!(variables_of(b"PATH\n").unwrap(), [format!("PATH={}", std::env::var("PATH").unwrap())]);
+    }
+
+    #[test]
+    fn an_export_of_what_the_file_has_set_keeps_that_value() {
+        let text = b"PATH=/opt\nexport PATH\nexport\tOWN=1\nexport OWN # why\nexported=2\n";
+        assert_eq!(variables_of(text).unwrap(), ["PATH=/opt", "OWN=1", "exported=2"]);
     }
 
     #[test]
