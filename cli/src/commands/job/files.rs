@@ -1,5 +1,6 @@
 //! A job's files: the directory that is copied in, and the artifacts that are brought back.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -34,6 +35,12 @@ pub fn artifact(text: &str) -> Result<String> {
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     ensure!(!text.starts_with('/') && !parts.contains(&".."), "expected a relative path with no `..` in it");
     Ok(if parts.is_empty() { ".".into() } else { parts.join("/") })
+}
+
+/// Lists `directory`, and those within it that lead to one of the `mounts`. The guest has made the latter for root.
+fn directories_of_copy<'a>(directory: &'a str, mounts: impl Iterator<Item = &'a str>) -> BTreeSet<&'a Path> {
+    let above_mounts = mounts.flat_map(|mount| Path::new(mount).ancestors().skip(1));
+    above_mounts.filter(|above| above.starts_with(directory)).chain([Path::new(directory)]).collect()
 }
 
 impl Files {
@@ -84,7 +91,12 @@ impl Files {
         if let Some(user) = &user {
             let settings =
                 Exec { user: Some("0".into()), env: [("OWNER".into(), user.clone())].into(), ..Exec::default() };
-            target.shell(MAKE_DIRECTORY, settings, tokio::io::empty(), tokio::io::sink()).await.with_context(failed)?;
+            let mounts = sandbox.volumes.iter().map(|mount| mount.path.as_str());
+            for path in directories_of_copy(directory, mounts) {
+                let owned = place(&path.to_string_lossy());
+                let making = owned.shell(MAKE_DIRECTORY, settings.clone(), tokio::io::empty(), tokio::io::sink());
+                making.await.with_context(failed)?;
+            }
         }
         target.receive_contents(local, user).await.with_context(failed)?;
         Ok(directory.clone())
@@ -136,6 +148,13 @@ mod tests {
         for path in ["", "/etc", "..", "out/../../x"] {
             assert!(artifact(path).is_err(), "{path}");
         }
+    }
+
+    #[test]
+    fn the_copy_has_the_directories_that_lead_to_its_caches() {
+        let mounts = ["/work/web/app/modules", "/work/target", "/workshop/deep/cache"];
+        let found: Vec<_> = directories_of_copy("/work", mounts.into_iter()).into_iter().collect();
+        assert_eq!(found, ["/work", "/work/web", "/work/web/app"].map(Path::new));
     }
 
     #[test]

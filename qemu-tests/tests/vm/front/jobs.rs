@@ -87,6 +87,9 @@ fn parallel_jobs_each_get_a_copy_of_the_cache(rig: &Rig) {
         output_of(rig, "--copy project --cache deps:modules:ro", "cat modules/file; rm modules/file"),
         "second\n"
     );
+    write_files(&rig.scratch, &[("project/web/source", "given\n")]);
+    let nested = "--copy project -u user --cache deps:web/modules:ro";
+    assert_eq!(output_of(rig, nested, "cat web/source web/modules/file"), "given\nsecond\n");
     assert_eq!(saves().iter().filter(|action| *action == "volume.replaced").count(), 2);
     assert_eq!(column(&rig.api().get("/v1/volumes").expect(200), "name"), ["deps"]);
     assert!(rig.api().list("/v1/snapshots").is_empty());
