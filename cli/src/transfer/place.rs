@@ -178,8 +178,9 @@ impl Place<'_> {
             .with_context(failed)?;
         if found.is_dir {
             let spool = tokio::fs::File::from_std(partial.as_file().try_clone()?);
-            self.shell(PACK, Exec::default(), tokio::io::empty(), print::transfer(None).wrap_async_write(spool))
-                .await?;
+            // Single files are read as root too. The template's user may not be the one who has written these.
+            let as_root = Exec { user: Some("0".into()), ..Exec::default() };
+            self.shell(PACK, as_root, tokio::io::empty(), print::transfer(None).wrap_async_write(spool)).await?;
             partial.seek(SeekFrom::Start(0))?;
             let target = local.clone();
             return tokio::task::spawn_blocking(move || tree::unpack(partial, &target)).await?.with_context(failed);

@@ -280,6 +280,9 @@ fn jobs_in_an_image_share_one_build_which_outlives_a_restart() {
     assert_eq!([read(&rig, "one/input"), read(&rig, "two/input")], ["given\napp image\n"; 2]);
 
     assert_eq!(output_of(&rig, "--image team/tool:1", "echo $ORIGIN"), "image\n");
+    let as_root = "--image team/tool:1 -u 0 --copy project --artifact private";
+    output_of(&rig, as_root, "umask 077; mkdir private; echo kept >private/file");
+    assert_eq!(read(&rig, "private/file"), "kept\n");
     let builds = rig.api().list("/v1/templates/builds");
     assert_eq!(builds.iter().filter(|build| build["status"] == "done" && build["reused"] == false).count(), 1);
     let template = rig.api().get(&format!("/v1/templates/{}", builds[0]["name"].as_str().unwrap())).expect(200);
