@@ -135,8 +135,7 @@ impl Job {
         let key = self.sandbox.heartbeat_seconds.map(|_| new_id("create"));
         let call = || client.post(&["sandboxes"]).json(&self.sandbox).idempotency_key(key.clone());
         let creating = client.persist(self.session.reconnect, async || call().fetch().await);
-        let mut creating = std::pin::pin!(print::with_spinner(CREATING, creating));
-        let cancelled = match signals.unless_cancelled(&mut creating).await {
+        let cancelled = match signals.unless_cancelled(print::with_spinner(CREATING, creating)).await {
             Ok(created) => return Ok(created?),
             Err(cancelled) => cancelled,
         };
@@ -144,7 +143,10 @@ impl Job {
             // Leaving such a create makes the supervisor destroy its sandbox.
             return Err(cancelled.into());
         }
-        match signals.unless_cancelled(creating).await {
+        // A repeat gets the first attempt's sandbox, and this one does not wait long for a supervisor that is away.
+        let short = self.session.reconnect.min(CANCEL_TIMEOUT);
+        let repeating = client.persist(short, async || call().fetch().await);
+        match signals.unless_cancelled(print::with_spinner(CREATING, repeating)).await {
             Ok(Ok(sandbox)) => Ok(sandbox),
             Ok(Err(error)) if !error.is_outage() => Err(cancelled.into()),
             _ => Err(anyhow!("the sandbox may have been made; if so, it ends when its --heartbeat runs out").into()),

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mayfly_qemu_tests::{Image, Layer, Rig, assert_contains, succeeded, until, write_files};
 use nix::sys::signal::{Signal, kill};
@@ -226,6 +226,18 @@ fn a_job_lives_through_a_silent_cut_and_a_restart_that_is_longer_than_its_heartb
     send(&early, Signal::SIGTERM);
     rig.disarm("make.disk");
     assert_eq!(early.wait().unwrap().code(), Some(143));
+
+    rig.arm("make.disk", "stall");
+    let mut cut_off = run(&rig, "--heartbeat 10s", "sleep 3000").spawn().unwrap();
+    until("its sandbox is being made", || !rig.api().list("/v1/sandboxes?status=creating").is_empty());
+    rig.kill();
+    let cancelled_at = Instant::now();
+    send(&cut_off, Signal::SIGTERM);
+    assert_eq!(cut_off.wait().unwrap().code(), Some(125));
+    assert!(cancelled_at.elapsed() < Duration::from_secs(60));
+    rig.disarm("make.disk");
+    rig.serve();
+    until("its sandbox is gone", || rig.api().list("/v1/sandboxes").is_empty());
     rig.assert_no_machines();
 }
 
