@@ -33,7 +33,17 @@ impl CallError {
 
     /// Tells whether this comes of a restart of the supervisor, or of a fault in the network.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Disconnected(_)) || self.code() == Some(Code::NotReady)
+        match self {
+            Self::Disconnected(_) => true,
+            Self::Refused(refusal) => refusal.code == Code::NotReady,
+            Self::WrongCertificate(_) => false,
+            Self::Failed(cause) => Self::comes_of_outage(cause),
+        }
+    }
+
+    /// Tells whether an outage is behind an error, whatever context that has been given.
+    pub fn comes_of_outage(error: &anyhow::Error) -> bool {
+        error.downcast_ref::<Self>().is_some_and(Self::is_outage)
     }
 
     /// Gives the API's code for this error, if it has one.
@@ -56,5 +66,17 @@ impl From<reqwest::Error> for CallError {
 impl From<std::io::Error> for CallError {
     fn from(error: std::io::Error) -> Self {
         Self::Failed(error.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_still_one_when_it_has_been_given_context() {
+        let explained = |error: CallError| CallError::Failed(anyhow::Error::from(error).context("cannot copy"));
+        assert!(explained(CallError::Disconnected("cut".into())).is_outage());
+        assert!(!explained(Error::invalid("no").into()).is_outage());
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use mayfly_types::{Code, Exec, Sandbox, limits};
 
-use crate::client::Client;
+use crate::client::{CallError, Client};
 use crate::commands::sandbox::session::Session;
 use crate::transfer::place::Place;
 use crate::ui::print;
@@ -102,9 +102,9 @@ impl Files {
         Ok(directory.clone())
     }
 
-    /// Brings each artifact back. A failure with one does not stop the others.
+    /// Brings each artifact back. A failure with one does not stop the others, unless it is too long an outage.
     pub async fn bring_back(&self, client: &Client, sandbox: &str, directory: &str, reconnect: Duration) -> Result<()> {
-        let mut outcome = Ok(());
+        let mut outcome: Result<()> = Ok(());
         for path in &self.artifacts {
             let source = Place { client, sandbox, path: format!("{directory}/{path}"), reconnect };
             let brought = bring_back(&source, path).await.with_context(|| format!("cannot bring back {path}"));
@@ -112,6 +112,9 @@ impl Files {
                 && let Err(earlier) = std::mem::replace(&mut outcome, brought)
             {
                 print::error(&earlier);
+            }
+            if outcome.as_ref().is_err_and(CallError::comes_of_outage) {
+                break;
             }
         }
         outcome
