@@ -95,9 +95,10 @@ impl Stats {
     pub async fn run(self, client: &Client, out: Printer) -> Result<()> {
         let turns = Semaphore::new(AT_ONCE);
         let is_listing = self.sandboxes.is_empty();
+        let is_out_of_reach = |code: Code| matches!(code, Code::NotFound | Code::SandboxEnded | Code::Forbidden);
         let measure_if_there = async |sandbox| match measure(client, sandbox, &turns).await {
             // A sandbox that nobody asked for by name may have ended, or may be somebody else's.
-            Err(error) if is_listing && matches!(error.code(), Some(Code::NotFound | Code::Forbidden)) => Ok(None),
+            Err(error) if is_listing && error.code().is_some_and(is_out_of_reach) => Ok(None),
             outcome => outcome.map(Some),
         };
         let sandboxes = self.chosen(client).await?;
