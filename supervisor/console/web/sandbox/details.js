@@ -47,7 +47,9 @@ function settings(sandbox, { lifecycle, shares }) {
     [
       "Volumes",
       volumes.length > 0 &&
-        volumes.map(({ name, path, read_only }) => h("div", {}, `${name} at `, code(path), read_only && ", read-only")),
+        volumes.map(({ name, path, read_only, copy }) =>
+          h("div", {}, copy && "a copy of ", `${name} at `, code(path), read_only && ", read-only"),
+        ),
     ],
     ["From snapshot", sandbox.from_snapshot],
     ["Forked from", sandbox.forked_from && link("sandboxes", sandbox.forked_from)],
