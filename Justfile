@@ -9,7 +9,7 @@ root := if `id -u` == "0" { "env" } else { "sudo --preserve-env env PATH=" + quo
 last_release := "git rev-list --no-walk $(ls qemu-tests/released) | sed -n 1p"
 
 # The root of `docker` is built only for the recipe that uses it.
-tested_templates := "base containers code-interpreter"
+tested_templates := "base containers code-interpreter postgresql"
 
 # Property tests are seeded, so that a failure repeats.
 export PROPTEST_RNG_SEED := env("PROPTEST_RNG_SEED", "1")

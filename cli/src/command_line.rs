@@ -15,7 +15,7 @@ use crate::commands::sandbox::session::COMMAND_NOT_FOUND;
 use crate::commands::sandbox::{
     self, copy, drift, list, ports, receipts, remove, sandboxes, session, ssh, states, stats,
 };
-use crate::commands::storage::{backup, kept, snapshots, volumes};
+use crate::commands::storage::{backup, databases, kept, snapshots, volumes};
 use crate::ui::help::Group;
 use crate::ui::print::{self, Printer};
 
@@ -24,7 +24,7 @@ pub const GROUPS: [Group; 9] = [
     Group { heading: "Sandbox commands", names: "run create shell ls inspect stats lifecycle network rm receipt" },
     Group { heading: "Process and file commands", names: "exec ps attach kill cp logs diff" },
     Group { heading: "Access commands", names: "ssh ssh-config port-forward preview share" },
-    Group { heading: "State commands", names: "fork pause resume hibernate wake snapshot volume kept" },
+    Group { heading: "State commands", names: "fork pause resume hibernate wake snapshot volume db kept" },
     Group { heading: "Template and environment commands", names: "up prebuild check template repo" },
     Group { heading: "Agent commands", names: "agent workflow schedule connection model credits" },
     Group { heading: "Account commands", names: "login whoami key people org sso trust usage events" },
@@ -174,6 +174,9 @@ enum Command {
     /// Manage volumes
     #[command(subcommand)]
     Volume(volumes::Volumes),
+    /// Manage PostgreSQL databases, their branches and their backups
+    #[command(subcommand)]
+    Db(databases::Databases),
     /// List your organization's snapshots, hibernated sandboxes, volumes and templates, with what each costs
     Kept {
         #[arg(long)]
@@ -205,7 +208,7 @@ enum Command {
     /// Manage the people of an organization
     #[command(subcommand)]
     People(people::People),
-    /// Let other people use a sandbox, a snapshot, a volume or a connection
+    /// Let other people use a sandbox, a snapshot, a volume, a database or a connection
     Share(people::Share),
     /// Manage organizations
     #[command(subcommand)]
@@ -311,6 +314,7 @@ pub async fn run(Cli { connection, json, command }: Cli) -> Result<u8> {
         Command::Wake { several, cold } => several.post(&connect()?, "wake", Some(Wake { cold })).await,
         Command::Snapshot(snapshots) => snapshots.run(&connect()?, out).await,
         Command::Volume(volumes) => volumes.run(&connect()?, out).await,
+        Command::Db(databases) => databases.run(&connect()?, out).await,
         Command::Kept { org } => kept::list(&connect()?, out, org).await,
         Command::Backup(backup) => backup.run(&connect()?).await,
         Command::Receipt(receipts) => receipts.run(&connect()?, out).await,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
-use mayfly_types::{Egress, NetworkPolicy};
+use mayfly_types::{Egress, NetworkPolicy, UseDatabase};
 
 use crate::args::values::pair;
 
@@ -21,6 +21,23 @@ impl Policy {
         let egress =
             if self.no_network { Some(Egress::None) } else { (!self.allow.is_empty()).then_some(Egress::Allow) };
         egress.map(|egress| NetworkPolicy { egress, allow: self.allow })
+    }
+}
+
+#[derive(Args)]
+pub struct WithDatabase {
+    /// Give it this database, as DATABASE_URL
+    #[arg(long, value_name = "DATABASE", conflicts_with = "database_branch")]
+    database: Option<String>,
+    /// Give it a branch of this database, which is destroyed with it
+    #[arg(long, value_name = "DATABASE")]
+    database_branch: Option<String>,
+}
+
+impl WithDatabase {
+    pub fn chosen(self) -> Option<UseDatabase> {
+        let branch = self.database_branch.is_some();
+        self.database.or(self.database_branch).map(|name| UseDatabase { name, branch })
     }
 }
 

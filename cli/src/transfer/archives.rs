@@ -34,9 +34,14 @@ pub async fn download(call: Call, path: &Path) -> Result<()> {
 }
 
 pub async fn upload<T: DeserializeOwned>(call: Call, path: &Path) -> CallResult<T> {
+    call.body(open(path).await?).fetch().await
+}
+
+/// Makes a request's body of the file at a path, or of standard input for `-`.
+pub async fn open(path: &Path) -> Result<Body> {
     let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     let file = tokio::fs::File::open(path).await.with_context(|| format!("cannot read {}", path.display()))?;
-    call.body(body(file).await?).fetch().await
+    body(file).await
 }
 
 /// Makes a request's body of a file, and shows the progress of sending it.

@@ -1,5 +1,5 @@
-//! What guests are served at their gateway: git, connections, models, and the hosts that connections take over. Guests
-//! send no credential, and get none.
+//! What guests are served at their gateway: git, connections, models, databases, and the hosts that connections take
+//! over. Guests send no credential, and get none.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Weak};
@@ -13,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use mayfly_databases::serve_guest;
 use mayfly_types::{Code, Error, SandboxId};
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
@@ -81,9 +82,12 @@ async fn serve_as_host(services: &Services, sandbox: &SandboxId, stream: TcpStre
 impl mayfly_interfaces::Gateway for GuestGateway {
     async fn serve(&self, sandbox: SandboxId, stream: TcpStream) {
         let Some(services) = self.0.upgrade() else { return };
-        let served = match stream.local_addr().is_ok_and(|address| address.port() == HTTPS_PORT) {
-            true => serve_as_host(&services, &sandbox, stream).await,
-            false => serve_plain(&services, &sandbox, stream).await,
+        let served = match stream.local_addr().map(|address| address.port()) {
+            Ok(HTTPS_PORT) => serve_as_host(&services, &sandbox, stream).await,
+            Ok(mayfly_databases::PORT) => {
+                Box::pin(serve_guest(&services.databases, &sandbox, stream)).await.map_err(Into::into)
+            }
+            _ => serve_plain(&services, &sandbox, stream).await,
         };
         if let Err(error) = served {
             tracing::debug!(%sandbox, "a connection to the gateway ended badly: {error:#}");

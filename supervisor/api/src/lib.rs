@@ -24,5 +24,5 @@ mod v1;
 
 pub use backend::{Backend, Services};
 pub use gateway::GuestGateway;
-pub use listener::server::serve;
+pub use listener::server::{Listeners, serve};
 pub use v1::routes::openapi;

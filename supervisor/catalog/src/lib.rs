@@ -27,14 +27,15 @@ pub use model::item::{Allowance, Class, Item, PRIVATE_CACHE_PREFIX, State, Stora
 pub use model::kind;
 pub use model::room::Pressure;
 pub use model::term::Rule;
+pub use service::archives::export::Export;
+pub use service::archives::import::Arrival;
+pub use service::archives::restore::unpack_backup;
 pub use service::attachments::{Opened, Writers};
 pub use service::catalog::Catalog;
 pub use service::collection::Writing;
 pub use service::copies::StoppedCopy;
-pub use service::export::Export;
-pub use service::import::Arrival;
+pub use service::databases::{BackupOrder, DatabaseVolume};
 pub use service::lazy::{LazyMemory, MemoryOrigin, OpenedSaved};
 pub use service::open::Parts;
-pub use service::restore::unpack_backup;
 pub use service::templates::Lifetime;
 pub use service::volume_file::format as format_volume;

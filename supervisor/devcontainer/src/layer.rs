@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use mayfly_types::{Code, Error, Mib, Result, Shape, Step, Visibility, limits};
+use mayfly_types::{Code, Error, Mib, Result, Shape, Step, UseDatabase, Visibility, limits, name_or_object};
 use serde_json::Value;
 
 use crate::document::{Document, scalar};
@@ -61,6 +61,7 @@ pub struct Layer {
     pub(crate) ready: Option<String>,
     pub(crate) ready_seconds: Option<u64>,
     pub(crate) previews: Option<Visibility>,
+    pub(crate) database: Option<UseDatabase>,
     /// The patterns of further files whose change repeats the creation commands.
     pub watched: Vec<String>,
     pub warnings: Vec<String>,
@@ -178,6 +179,12 @@ impl Layer {
             .map(|seconds| limits::within("readySeconds", seconds, limits::BUILD_SECONDS))
             .transpose()?;
         layer.previews = own.take("previews")?;
+        if let Some(written) = own.take("database")? {
+            let database: UseDatabase =
+                name_or_object(written).map_err(|error: serde_json::Error| own.refusal("database", error))?;
+            database.validate()?;
+            layer.database = Some(database);
+        }
         layer.watched = own.take("watch")?.unwrap_or_default();
         limits::at_most("watch", layer.watched.len(), MAX_WATCHED, "patterns")?;
         document.warnings.extend(own.finish());

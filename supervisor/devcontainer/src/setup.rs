@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mayfly_types::{Mib, Result, Shape, Step, Visibility, limits};
+use mayfly_types::{Mib, Result, Shape, Step, UseDatabase, Visibility, limits};
 
 use crate::layer::{HostName, Layer, Probe};
 use crate::mounts::{Mount, merge_mounts};
@@ -46,6 +46,7 @@ pub struct Setup {
     pub ready: Option<String>,
     pub ready_seconds: Option<u64>,
     pub previews: Option<Visibility>,
+    pub database: Option<UseDatabase>,
     pub warnings: Vec<String>,
 }
 
@@ -115,6 +116,7 @@ pub(crate) fn merge(layers: &[Layer], mut env: BTreeMap<String, String>, user: O
         ready: last().find_map(|layer| layer.ready.clone()),
         ready_seconds: last().find_map(|layer| layer.ready_seconds),
         previews: last().find_map(|layer| layer.previews),
+        database: last().find_map(|layer| layer.database.clone()),
         warnings: layers.iter().flat_map(|layer| layer.warnings.clone()).collect(),
     })
 }

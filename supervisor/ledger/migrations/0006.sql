@@ -80,3 +80,14 @@ CREATE TABLE secrets (
 CREATE TABLE header_rules (sandbox TEXT PRIMARY KEY, sealed TEXT NOT NULL) STRICT;
 CREATE TRIGGER header_rules_go_with_their_key AFTER DELETE ON owner_keys
 BEGIN DELETE FROM header_rules WHERE sandbox = OLD.owner; END;
+
+-- databases
+CREATE TABLE databases (id TEXT PRIMARY KEY, org TEXT NOT NULL, name TEXT, record TEXT NOT NULL, UNIQUE (org, name)) STRICT;
+CREATE TRIGGER shares_go_with_a_database AFTER DELETE ON databases BEGIN DELETE FROM shares WHERE thing = OLD.id; END;
+-- The role that each sandbox has in a database. The row goes with the sandbox, even if the database goes first.
+CREATE TABLE database_roles (
+    sandbox TEXT PRIMARY KEY, database TEXT NOT NULL, is_revoked INTEGER NOT NULL, record TEXT NOT NULL
+) STRICT;
+CREATE INDEX database_roles_by_database ON database_roles (database);
+CREATE INDEX kept_by_database ON kept (record ->> 'database') WHERE record ->> 'database' IS NOT NULL;
+CREATE INDEX usage_labels_by_purpose ON usage_labels (value) WHERE name = 'mayfly.purpose';

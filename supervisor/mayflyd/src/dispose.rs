@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use jiff::Timestamp;
+use mayfly_databases::DatabaseKinds;
 use mayfly_ledger::Ledger;
 use mayfly_sandbox::{HostParts, OpenedHost, Sandboxes, open_host};
 use mayfly_tenancy::{Caller, Tenancy};
@@ -16,6 +16,7 @@ use mayfly_types::{Finding, Key, Reason, Role};
 use tokio_util::sync::CancellationToken;
 
 use crate::data_dir::{DataDir, write_durably};
+use crate::services::open_databases;
 use crate::settings::Settings;
 use crate::{credentials, holder};
 
@@ -54,13 +55,19 @@ pub async fn run(config: Config, scope: Scope) -> Result<()> {
     let ledger = Ledger::open(&data.path.join("ledger.db"))?;
     let vault = credentials::vault(&config, &ledger).await?;
     let clock = mayfly_util::system_clock();
-    let tenancy = Tenancy::new(ledger.clone(), vault.clone(), clock.clone());
+    let tenancy = Arc::new(Tenancy::new(ledger.clone(), vault.clone(), clock.clone()));
 
-    let now = clock();
-    let parts =
-        HostParts { config: Arc::new(config), instance: data.instance.clone(), ledger: ledger.clone(), vault, clock };
-    let opened = open_host(parts).await?;
-    let mut problems = empty(&opened, &tenancy, scope, now).await?;
+    let database_kinds = DatabaseKinds::default();
+    let parts = HostParts {
+        config: Arc::new(config),
+        instance: data.instance.clone(),
+        ledger: ledger.clone(),
+        vault,
+        clock,
+        kinds: database_kinds.all(),
+    };
+    let opened = open_host(parts.clone()).await?;
+    let mut problems = empty(&parts, &opened, &tenancy, &database_kinds, scope).await?;
     if let Err(error) = opened.host.close().await {
         problems.push(format!("{error:#}"));
     }
@@ -90,7 +97,13 @@ fn for_disposal(mut config: Config) -> Result<Config> {
 }
 
 /// Gives all that went wrong. Once it has begun to destroy, one step's failure stops no other.
-async fn empty(opened: &OpenedHost, tenancy: &Tenancy, scope: Scope, now: Timestamp) -> Result<Vec<String>> {
+async fn empty(
+    parts: &HostParts,
+    opened: &OpenedHost,
+    tenancy: &Arc<Tenancy>,
+    database_kinds: &DatabaseKinds,
+    scope: Scope,
+) -> Result<Vec<String>> {
     // A supervisor makes this organization before it makes anything else.
     let Some(org) = tenancy.orgs().await?.into_iter().find(|org| org.operator) else { return Ok(Vec::new()) };
     // Root needs no key. The event log names this in the place of one.
@@ -102,13 +115,16 @@ async fn empty(opened: &OpenedHost, tenancy: &Tenancy, scope: Scope, now: Timest
         role: Role::Admin,
         person: None,
         sandbox: None,
-        created_at: now,
+        created_at: (parts.clock)(),
         expires_at: None,
         revoked_at: None,
     };
     let caller = Caller::new(org, key, None);
 
     let sandboxes = Sandboxes::start(opened.host.clone(), &CancellationToken::new()).await?;
+    // No database is started. This only releases the roles and the branches of sandboxes.
+    let databases = open_databases(parts, opened, tenancy, &sandboxes);
+    database_kinds.bind(&databases);
     let mut steps: Vec<Result<()>> = Vec::new();
     if scope.all {
         sandboxes.end_all(Reason::Requested).await;

@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use mayfly_api::Backend;
+use mayfly_api::{Backend, Listeners};
+use mayfly_databases::{DatabaseKinds, Listener};
 use mayfly_ledger::Ledger;
 use mayfly_sandbox::{HostParts, Sandboxes, open_host};
 use mayfly_tenancy::Tenancy;
@@ -11,6 +12,7 @@ use mayfly_types::appliance::SupervisorState;
 use mayfly_types::config::Config;
 use mayfly_types::{Code, InstanceId};
 use sd_notify::NotifyState;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -47,15 +49,23 @@ pub async fn run(config: Config) -> Result<()> {
     served.and(reported)
 }
 
+async fn listen(config: &Config) -> Result<Listeners> {
+    let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
+    let only_databases = match config.database_listen {
+        Some(address) => Some(bind(address).await?),
+        None => None,
+    };
+    Ok(Listeners { main: bind(config.listen).await?, only_databases })
+}
+
 async fn serve(mut config: Config) -> Result<()> {
     let stop = stop_on_signal()?;
     let key_requests = signal(SignalKind::user_defined1())?;
     let tls = tls::server(&config)?;
     let data = DataDir::claim(&config.data_dir)?;
     config.data_dir = data.path.clone();
-    let listener = tokio::net::TcpListener::bind(config.listen).await;
-    let listener = listener.with_context(|| format!("cannot listen on {}", config.listen))?;
-    let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+    let listeners = listen(&config).await?;
+    let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listeners.main.local_addr()?);
 
     let ledger = Ledger::open(&data.path.join("ledger.db"))?;
     if let Err(error) = ledger.replenish().await {
@@ -77,15 +87,19 @@ async fn serve(mut config: Config) -> Result<()> {
         clock: clock.clone(),
         tenancy,
         previews,
+        database_listener: Listener::new(tls.clone())?,
         services: OnceLock::new(),
         public_url: config.public_url.clone(),
         console_key,
     });
-    let api = tokio::spawn(mayfly_api::serve(listener, tls, backend.clone(), stop.clone()));
-    let parts = HostParts { config: Arc::new(config.clone()), instance: data.instance.clone(), ledger, vault, clock };
+    let api = tokio::spawn(mayfly_api::serve(listeners, tls, backend.clone(), stop.clone()));
+    let database_kinds = DatabaseKinds::default();
+    let kinds = database_kinds.all();
+    let parts =
+        HostParts { config: Arc::new(config.clone()), instance: data.instance.clone(), ledger, vault, clock, kinds };
     let host = open_host(parts.clone()).await;
     let started = match &host {
-        Ok(opened) => Started::start(&parts, opened, &backend.tenancy, &stop).await,
+        Ok(opened) => Started::start(&parts, opened, &backend.tenancy, &database_kinds, &stop).await,
         Err(error) => Err(anyhow::anyhow!("{error:#}")),
     };
     backend.services.get_or_init(|| match &started {

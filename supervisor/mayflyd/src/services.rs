@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use mayfly_api::{GuestGateway, Services};
 use mayfly_broker::{Broker, BrokerParts};
+use mayfly_databases::{DatabaseKinds, Databases, DatabasesParts};
 use mayfly_e2b::E2b;
 use mayfly_identity::{Identities, IdentitiesParts};
 use mayfly_interfaces::Interfaces;
@@ -21,17 +22,37 @@ pub struct Started {
     pub services: Arc<Services>,
 }
 
+pub fn open_databases(
+    parts: &HostParts,
+    opened: &OpenedHost,
+    tenancy: &Arc<Tenancy>,
+    sandboxes: &Arc<Sandboxes>,
+) -> Arc<Databases> {
+    Databases::new(DatabasesParts {
+        config: parts.config.clone(),
+        ledger: parts.ledger.clone(),
+        vault: parts.vault.clone(),
+        clock: parts.clock.clone(),
+        tenancy: tenancy.clone(),
+        catalog: opened.catalog.clone(),
+        sandboxes: sandboxes.clone(),
+    })
+}
+
 impl Started {
     /// Adopts what the last supervisor left, starts each service after those that it uses, and opens the gateway.
     pub async fn start(
         parts: &HostParts,
         opened: &OpenedHost,
         tenancy: &Arc<Tenancy>,
+        database_kinds: &DatabaseKinds,
         stop: &CancellationToken,
     ) -> Result<Self> {
         let HostParts { config, ledger, vault, clock, .. } = parts;
         let OpenedHost { host, outbound, catalog } = opened;
         let sandboxes = Sandboxes::start(host.clone(), stop).await?;
+        let databases = open_databases(parts, opened, tenancy, &sandboxes);
+        database_kinds.bind(&databases);
 
         let templates = Templates::open(mayfly_templates::Dependencies {
             sandboxes: sandboxes.clone(),
@@ -86,14 +107,16 @@ impl Started {
             tenancy: tenancy.clone(),
         }));
 
-        let services = Arc::new(Services { host: interfaces, builds: templates, broker, runs, e2b, identities });
+        databases.serve().await;
+        let services =
+            Arc::new(Services { host: interfaces, builds: templates, broker, runs, e2b, identities, databases });
         sandboxes.open_gateway(Arc::new(GuestGateway::new(&services)));
         Ok(Self { sandboxes, services })
     }
 
-    /// Ends runs and builds first, because they dispose of their sandboxes as they end.
+    /// Ends runs, builds and databases first, because they dispose of their sandboxes as they end.
     pub async fn stop(&self) -> Result<()> {
-        tokio::join!(self.services.runs.stop(), self.services.builds.stop());
+        tokio::join!(self.services.runs.stop(), self.services.builds.stop(), self.services.databases.stop());
         Ok(self.sandboxes.stop().await?)
     }
 }

@@ -51,5 +51,6 @@ pub use service::guest::PreviewPolicy;
 pub use service::internal::factory::InternalSandboxSpec;
 pub use service::internal::lines::{Log, Tail};
 pub use service::internal::sandbox::InternalSandbox;
+pub use service::lifecycle::databases::{DatabaseProvider, ProvidedDatabase};
 pub use service::lifecycle::saver::Captured;
 pub use service::queries::usage::SandboxAccount;

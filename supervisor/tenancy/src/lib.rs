@@ -20,13 +20,16 @@ pub use model::account::{GatewayAccount, SettledCall};
 pub use model::budget::{Budget, Expense};
 pub use model::caller::{Caller, Need};
 pub use service::idempotency::{Attempt, IdempotencyKey};
+pub use service::managed::DatabaseOwner;
 pub use service::people_change::PeopleChange;
 pub use service::sandbox_keys::{KIND as KEY_KIND, SandboxKeys};
 pub use service::tenancy::Tenancy;
 
 /// The connection on which a request has come.
 pub mod client {
-    pub use crate::service::client::{ClientConnection, UsedShare, admit_visitor, note_entry, serve};
+    pub use crate::service::client::{
+        ClientConnection, UsedShare, admit_database_client, admit_visitor, note_entry, serve,
+    };
 }
 
 /// The log of who did what.

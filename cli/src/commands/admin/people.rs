@@ -106,7 +106,7 @@ impl People {
 }
 
 fn kind(text: &str) -> Result<SharedKind> {
-    serde_json::from_value(text.into()).ok().context("expected sandbox, snapshot, volume or connection")
+    serde_json::from_value(text.into()).ok().context("expected sandbox, snapshot, volume, database or connection")
 }
 
 #[derive(Args)]

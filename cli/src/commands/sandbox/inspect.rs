@@ -51,6 +51,7 @@ fn describe(sandbox: &Sandbox, idle_seconds: Option<u64>) -> String {
         ("Network", network),
         ("Previews", wire_name(&sandbox.previews)),
         ("Connections", connections.join(", ")),
+        ("Database", sandbox.database.as_ref().map(|database| database.id.clone()).unwrap_or_default()),
         ("Models", sandbox.models.join(", ")),
         ("Budget", sandbox.max_cost_micros.map(|budget| budget.to_string()).unwrap_or_default()),
     ];

@@ -9,7 +9,7 @@ use mayfly_types::{AttachVolume, CreateSandbox, Mib, NetworkPolicy, Process, San
 use reqwest::Method;
 
 use crate::args::env_file::{self, EnvFile};
-use crate::args::groups::Policy;
+use crate::args::groups::{Policy, WithDatabase};
 use crate::args::size;
 use crate::args::time::seconds;
 use crate::args::values::{self, pair, variable};
@@ -91,6 +91,8 @@ pub struct Create {
     /// The most that calls through its gateway may cost, such as 0.50
     #[arg(long, value_name = "AMOUNT", value_parser = values::money)]
     budget: Option<mayfly_types::Micros>,
+    #[command(flatten)]
+    database: WithDatabase,
 }
 
 impl Create {
@@ -120,6 +122,7 @@ impl Create {
             preview_host: self.preview_host,
             models: self.model,
             max_cost_micros: self.budget,
+            database: self.database.chosen(),
         }
     }
 

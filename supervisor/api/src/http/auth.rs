@@ -36,6 +36,7 @@ pub struct Scope<G> {
     pub builds: Arc<mayfly_templates::Templates>,
     pub broker: Arc<mayfly_broker::Broker>,
     pub runs: Arc<mayfly_runs::Runs>,
+    pub databases: Arc<mayfly_databases::Databases>,
     pub clock: mayfly_util::Clock,
     pub tenancy: Arc<Tenancy>,
     pub caller: Caller,
@@ -136,7 +137,8 @@ impl<G: Gate> FromRequestParts<Arc<Backend>> for Scope<G> {
         let clock = backend.clock.clone();
         let broker = services.broker.clone();
         let runs = services.runs.clone();
-        Ok(Self { host, builds, broker, runs, clock, tenancy, caller, id, given_id, process, name, gate })
+        let databases = services.databases.clone();
+        Ok(Self { host, builds, broker, runs, databases, clock, tenancy, caller, id, given_id, process, name, gate })
     }
 }
 

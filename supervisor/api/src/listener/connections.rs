@@ -200,6 +200,10 @@ impl ClientConnection for Connection {
         self.claim(&format!("visitors of {org}").into())
     }
 
+    fn admit_database_client(&self, org: &OrgId) -> Result<()> {
+        self.claim(&format!("databases of {org}").into())
+    }
+
     fn depend_on(&self, share: UsedShare) {
         let is_new = !self.used_shares.borrow().contains(&share);
         if is_new {

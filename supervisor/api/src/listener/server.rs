@@ -1,6 +1,7 @@
 //! Accepts connections and bounds what each may cost before it has shown a key.
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +10,13 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{BoxError, Router};
 use futures_util::TryFutureExt;
+use futures_util::future::OptionFuture;
 use http_body_util::BodyExt;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use mayfly_databases::is_first_byte_of_client;
 use mayfly_preview::Takeover;
-use mayfly_tenancy::Tenancy;
+
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -36,9 +39,36 @@ const LINGER: Duration = Duration::from_secs(5);
 /// How long replies that are under way get to finish, once the supervisor stops.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
+/// The sockets on which clients are accepted.
+pub struct Listeners {
+    /// The API and databases are both served here.
+    pub main: TcpListener,
+    pub only_databases: Option<TcpListener>,
+}
+
+/// A connection that has been accepted.
+struct Accepted {
+    stream: TcpStream,
+    peer: SocketAddr,
+    serves_http: bool,
+}
+
+impl Listeners {
+    async fn accept(&self) -> std::io::Result<Accepted> {
+        let apart = OptionFuture::from(self.only_databases.as_ref().map(TcpListener::accept));
+        let (accepted, serves_http) = tokio::select! {
+            accepted = self.main.accept() => (accepted, true),
+            Some(accepted) = apart => (accepted, false),
+        };
+        let (stream, peer) = accepted?;
+        tune(&stream)?;
+        Ok(Accepted { stream, peer, serves_http })
+    }
+}
+
 /// Serves until `stop`.
 pub async fn serve(
-    listener: TcpListener,
+    listeners: Listeners,
     tls: Option<Arc<rustls::ServerConfig>>,
     backend: Arc<Backend>,
     stop: CancellationToken,
@@ -47,12 +77,12 @@ pub async fn serve(
     let tasks = TaskTracker::new();
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
     let connections = Connections::new(descriptors);
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted.and_then(|(stream, peer)| tune(&stream).map(|()| (stream, peer))) {
-            Ok((stream, peer)) => {
-                let client =
-                    Client { connection: connections.accept(peer.ip()), router: router.clone(), stop: stop.clone() };
-                tasks.spawn(client.serve(stream, tls.clone(), backend.tenancy.clone()));
+    while let Some(accepted) = stop.run_until_cancelled(listeners.accept()).await {
+        match accepted {
+            Ok(accepted) => {
+                let connection = connections.accept(accepted.peer.ip());
+                let client = Client { connection, router: router.clone(), stop: stop.clone() };
+                tasks.spawn(client.serve(accepted, tls.clone(), backend.clone()));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -61,7 +91,7 @@ pub async fn serve(
             }
         }
     }
-    drop(listener);
+    drop(listeners);
     tasks.close();
     if timeout(STOP_GRACE, tasks.wait()).await.is_err() {
         tracing::info!("closing {} connections that are still in use", tasks.len());
@@ -107,18 +137,38 @@ struct Client {
 }
 
 impl Client {
-    async fn serve(self, stream: TcpStream, tls: Option<Arc<rustls::ServerConfig>>, tenancy: Arc<Tenancy>) {
+    async fn serve(self, accepted: Accepted, tls: Option<Arc<rustls::ServerConfig>>, backend: Arc<Backend>) {
         let connection = self.connection.clone();
         let served = tokio::select! {
-        served = mayfly_tenancy::client::serve(connection.clone(), self.greet(stream, tls)) => served,
-        () = connection.must_close(&tenancy) => return,
+        served = mayfly_tenancy::client::serve(connection.clone(), self.greet(accepted, tls, &backend)) => served,
+        () = connection.must_close(&backend.tenancy) => return,
         };
         if let Err(error) = served {
             tracing::debug!("a connection ended badly: {error}");
         }
     }
 
-    async fn greet(self, stream: TcpStream, tls: Option<Arc<rustls::ServerConfig>>) -> Result<(), BoxError> {
+    /// Tells by its first byte which protocol the client speaks, and serves that.
+    async fn greet(
+        self,
+        accepted: Accepted,
+        tls: Option<Arc<rustls::ServerConfig>>,
+        backend: &Backend,
+    ) -> Result<(), BoxError> {
+        let Accepted { stream, serves_http, .. } = accepted;
+        let mut first = [0];
+        let patience = if tls.is_some() || !serves_http { HANDSHAKE_TIMEOUT } else { HEAD_TIMEOUT };
+        let Some(peeked) = self.stop.run_until_cancelled(timeout(patience, stream.peek(&mut first))).await else {
+            return Ok(());
+        };
+        if peeked?? == 0 {
+            return Ok(());
+        }
+        if !serves_http || is_first_byte_of_client(first[0]) {
+            let databases = backend.services().map(|services| services.databases.clone());
+            return Ok(Box::pin(backend.database_listener.serve(databases, stream)).await?);
+        }
+
         let Some(tls) = tls else { return converse(stream, self).await };
         let stream = timeout(HANDSHAKE_TIMEOUT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??;
         converse(stream, self).await

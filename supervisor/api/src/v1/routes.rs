@@ -17,7 +17,7 @@ use crate::v1::builds::{environments, templates};
 use crate::v1::generators;
 use crate::v1::guest::{exec, files, processes, repl};
 use crate::v1::sandboxes::{disposal, external, lifecycle, logs, ports, states};
-use crate::v1::storage::{archives, snapshots, store, volumes};
+use crate::v1::storage::{archives, databases, snapshots, store, volumes};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -87,6 +87,19 @@ pub fn routes() -> OpenApiRouter<Arc<Backend>> {
         .routes(routes!(volumes::create_volume, volumes::volumes))
         .routes(routes!(volumes::get_volume, volumes::change_volume, volumes::delete_volume))
         .routes(routes!(volumes::save_copy))
+        .routes(routes!(databases::create_database, databases::databases))
+        .routes(routes!(databases::get_database, databases::change_database, databases::delete_database))
+        .routes(routes!(databases::database_deletion))
+        .routes(routes!(databases::database_connection))
+        .routes(routes!(databases::clone_database))
+        .routes(routes!(databases::wake_database))
+        .routes(routes!(databases::hibernate_database))
+        .routes(routes!(databases::reset_database_credentials))
+        .routes(routes!(databases::fail_over_database))
+        .routes(routes!(databases::seed_database))
+        .routes(routes!(databases::database_log))
+        .routes(routes!(databases::back_up_database, databases::database_backups))
+        .routes(routes!(databases::delete_database_backup))
         .routes(routes!(archives::export_snapshot))
         .routes(routes!(archives::export_volume))
         .routes(routes!(archives::import_snapshot))

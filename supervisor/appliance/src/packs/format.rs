@@ -155,7 +155,9 @@ pub mod tests {
     fn a_pack_of_an_unknown_template_and_an_update_bundle_are_refused() {
         let directory = tempfile::tempdir().unwrap();
         let refusal = |file: &[u8]| format!("{:#}", receive_in(directory.path(), file).err().unwrap());
-        assert!(refusal(&pack("../../x", "1")).contains("takes packs of containers, code-interpreter, docker"));
+        assert!(
+            refusal(&pack("../../x", "1")).contains("takes packs of containers, code-interpreter, docker, postgresql")
+        );
         assert!(refusal(&archive(&json!({"format": 1, "version": "2"}), &["verity"], IMAGE)).contains("it is no pack"));
         assert!(refusal(&archive(&json!({"format": 2}), &["image"], IMAGE)).contains("it has format 2"));
         assert!(names_in(directory.path()).is_empty());

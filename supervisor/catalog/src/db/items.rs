@@ -18,7 +18,7 @@ const MIN_DIGEST_DIGITS: usize = 12;
 impl Item {
     /// Records the event `CLASS.what`, with the item's owner and expiry.
     pub(crate) fn log(&self, db: &Connection, act: &Act, what: &str, mut detail: Value) -> Result<()> {
-        let class = if self.class == Class::Hibernated { "sandbox".into() } else { wire_name(&self.class) };
+        let class = if self.class == Class::Hibernated { "sandbox".into() } else { self.kind() };
         detail["owner"] = json!(self.owner);
         detail["expires_at"] = json!(self.expires_at());
         act.record_in(db, &self.org, &format!("{class}.{what}"), &self.name, detail)
@@ -134,9 +134,15 @@ pub fn snapshots_of(db: &Connection, org: &OrgId, sandbox: &SandboxId) -> Result
     select(db, condition, [sandbox.as_str(), org.as_str()])
 }
 
+/// Lists a database's volume and backups, in whatever state, oldest first.
+pub fn of_database(db: &Connection, database: &str) -> Result<Vec<Item>> {
+    select(db, "record ->> 'database' = ? ORDER BY rowid", [database])
+}
+
 /// Lists the snapshots that have this name, or whose ids begin with this, newest first.
 pub fn snapshots_called(db: &Connection, org: &OrgId, text: &str) -> Result<Vec<Item>> {
     let condition = "org = ?1 AND kind = 'snapshot' AND state = 'ready'
+                     AND record ->> 'database' IS NULL
                      AND (record ->> 'label' = ?2 OR substr(id, 1, length(?2)) = ?2) ORDER BY rowid DESC";
     select(db, condition, [org.as_str(), text])
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use mayfly_chunks::Digest;
-use mayfly_types::{NetworkPolicy, RunAs, Shape, Step, Visibility};
+use mayfly_types::{NetworkPolicy, RunAs, Shape, Step, UseDatabase, Visibility};
 use serde::{Deserialize, Serialize};
 
 use crate::model::contents::Contents;
@@ -48,6 +48,9 @@ pub struct Workspace {
     pub service_ports: Vec<u16>,
     /// The paths on the repository's server from which its submodules were fetched with the token.
     pub submodules: BTreeSet<String>,
+    /// The database that each environment of it gets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<UseDatabase>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mayfly_chunks::Digest;
 use mayfly_chunks::partial::ChunkNumber;
 use mayfly_types::platform::Platform;
-use mayfly_types::{Mount, NetworkPolicy, RunAs, Shape};
+use mayfly_types::{Mount, NetworkPolicy, POSTGRESQL_TEMPLATE, RunAs, Shape};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -41,6 +41,27 @@ pub struct SavedVolume {
 }
 
 impl Contents {
+    /// Describes the backup of a database, which has a volume and no guest.
+    ///
+    /// The volume stands in for each of a guest's files, so that whatever keeps or moves snapshots does so for backups.
+    pub(crate) fn of_backup(volume: Digest, mount: Mount, platform: Platform) -> Self {
+        Self {
+            template: POSTGRESQL_TEMPLATE.into(),
+            shape: Shape::of_built_in(POSTGRESQL_TEMPLATE),
+            network: NetworkPolicy::default(),
+            run_as: RunAs::default(),
+            platform,
+            boot: [volume; 3],
+            memory: volume,
+            devices: volume,
+            disk: volume,
+            volumes: vec![SavedVolume { mount, copy: Some(volume), writes: 0 }],
+            synced: true,
+            pause_ms: 0,
+            read_first: Vec::new(),
+        }
+    }
+
     /// Lists the files that it needs in the store, each once.
     pub fn files(&self) -> Vec<Digest> {
         let copies = self.volumes.iter().filter_map(|volume| volume.copy);

@@ -89,6 +89,9 @@ pub struct Item {
     pub(crate) environment: Option<Sealed>,
     pub(crate) remote: Option<Remote>,
     pub(crate) space: Space,
+    /// The managed database whose volume or backup it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
 }
 
 /// A quota's `storage_mb`, and how much of it running sandboxes have.
@@ -142,6 +145,16 @@ impl Item {
             environment: None,
             remote: None,
             space: Space::default(),
+            database: None,
+        }
+    }
+
+    /// Gives the word by which users know what it is.
+    pub fn kind(&self) -> String {
+        match (&self.database, self.class) {
+            (None, class) => wire_name(&class),
+            (Some(_), Class::Volume) => "database".into(),
+            (Some(_), _) => "backup".into(),
         }
     }
 
@@ -196,7 +209,12 @@ impl Item {
     }
 
     /// Tells whether a caller of its organization may know of it. A template is there for all.
+    ///
+    /// The parts of a database are reached only through that database.
     pub fn is_visible_to(&self, caller: &Caller) -> bool {
+        if self.database.is_some() {
+            return caller.managed.is_some();
+        }
         self.class == Class::Template || caller.may_use(&self.owner, self.holder())
     }
 

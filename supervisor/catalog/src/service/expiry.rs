@@ -75,6 +75,14 @@ impl Catalog {
         self.may_delete() && look.gap_until(now, Instant::now()).is_none() && look.watch.records_held_until <= now
     }
 
+    /// Tells whether an item's time is over and its notice has been given, whether or not it is in use.
+    pub fn has_expired(&self, item: &Item) -> bool {
+        let Some(look) = *lock(&self.last_look) else { return false };
+        let now = self.now();
+        let is_watched = look.gap_until(now, Instant::now()).is_none();
+        self.may_delete() && is_watched && matches!(item.term.due(now, self.notice(), false), Some(Due::Expiry))
+    }
+
     /// Warns of what is about to expire, and deletes what has.
     ///
     /// Gives the hibernated sandboxes that have expired, which the caller must end, and the first failure.
@@ -102,6 +110,8 @@ impl Catalog {
                     outcome = outcome.and(self.ledger.write_even_if_full("warning", warn).await.map_err(Into::into));
                 }
                 Some(Due::Expiry) if !self.may_delete() => {}
+                // The database is deleted as a whole, once `has_expired` says so.
+                Some(Due::Expiry) if item.class == Class::Volume && item.database.is_some() => {}
                 Some(Due::Expiry) if item.class == Class::Hibernated => hibernated.push(item),
                 Some(Due::Expiry) => {
                     let is_unchanged = move |now: &Item| now.term == item.term && now.used_at == item.used_at;

@@ -84,7 +84,9 @@ impl Catalog {
             if lock(&self.unmovable).contains_key(&item.id) {
                 continue;
             }
-            if item.contents.is_some() && item.remote.is_none() && item.used_at <= cutoff && !stop.is_cancelled() {
+            // A database's backup goes at once.
+            let is_due = item.used_at <= cutoff || item.database.is_some();
+            if item.contents.is_some() && item.remote.is_none() && is_due && !stop.is_cancelled() {
                 let catalog = self.clone();
                 let id = item.id.clone();
                 let name = item.name.clone();

@@ -18,6 +18,8 @@ use crate::kernel::tap::TAP;
 
 /// The port at which the gateway stands in for the host names that it takes over.
 pub const HTTPS_PORT: u16 = 443;
+/// The port at which the gateway leads to a sandbox's database.
+pub const DATABASE_PORT: u16 = 5432;
 /// The name, inside every slot, of its link to the host.
 pub(crate) const UPLINK: &str = "uplink";
 /// Where a probe is sent. The address is set aside for documentation, and the host's table lets nothing leave for it.
@@ -88,7 +90,7 @@ pub(crate) fn slot_rules(config: &Config) -> String {
             chain input {{
                 type filter hook input priority filter; policy drop
                 iifname {TAP} ip daddr {GATEWAY_ADDRESS} meta l4proto {{ tcp, udp }} th dport 53 accept
-                iifname {TAP} ip daddr {GATEWAY_ADDRESS} tcp dport {{ {GATEWAY_PORT}, {HTTPS_PORT} }} accept
+                iifname {TAP} ip daddr {GATEWAY_ADDRESS} tcp dport {{ {GATEWAY_PORT}, {HTTPS_PORT}, {DATABASE_PORT} }} accept
                 iifname {TAP} reject
             }}
             chain forward {{

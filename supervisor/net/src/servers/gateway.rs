@@ -7,15 +7,17 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
 use mayfly_protocol::{GATEWAY_ADDRESS, GATEWAY_PORT};
-use mayfly_types::MachineId;
+use mayfly_types::{MachineId, limits};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::policy::firewall::HTTPS_PORT;
+use crate::policy::firewall::{DATABASE_PORT, HTTPS_PORT};
 
-/// The most connections that one guest may have at a time.
+/// The most connections that one guest may have at a time, apart from those to its database.
 const MAX_CONNECTIONS: usize = 32;
+/// This is more than a database takes, so that one too many is told why, and a query can still be cancelled.
+const MAX_DATABASE_CONNECTIONS: usize = limits::CONNECTIONS_PER_DATABASE + 28;
 
 /// How long a guest has to read the end of an answer and hang up.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,19 +37,26 @@ pub(crate) type Shared = Arc<OnceLock<Arc<dyn Gateway>>>;
 pub(crate) struct Listeners {
     plain: TcpListener,
     https: TcpListener,
+    database: TcpListener,
 }
 
 impl Listeners {
     /// Binds in the calling thread's namespace.
     pub fn bind() -> Result<Self> {
-        Ok(Self { plain: bind(GATEWAY_PORT)?, https: bind(HTTPS_PORT)? })
+        Ok(Self { plain: bind(GATEWAY_PORT)?, https: bind(HTTPS_PORT)?, database: bind(DATABASE_PORT)? })
     }
 
-    async fn accept(&self) -> std::io::Result<TcpStream> {
+    async fn accept_http(&self) -> std::io::Result<TcpStream> {
         let (stream, _) = tokio::select! {
             accepted = self.plain.accept() => accepted?,
             accepted = self.https.accept() => accepted?,
         };
+        Ok(stream)
+    }
+
+    async fn accept_database(&self) -> std::io::Result<TcpStream> {
+        let (stream, _) = self.database.accept().await?;
+        stream.set_nodelay(true)?;
         Ok(stream)
     }
 }
@@ -73,11 +82,22 @@ async fn serve(gateway: Arc<dyn Gateway>, machine: MachineId, stream: TcpStream)
 }
 
 pub(crate) async fn listen(listeners: Listeners, machine: MachineId, gateway: Shared) {
+    tokio::join!(
+        serve_each(|| listeners.accept_http(), MAX_CONNECTIONS, &machine, &gateway),
+        serve_each(|| listeners.accept_database(), MAX_DATABASE_CONNECTIONS, &machine, &gateway),
+    );
+}
+
+/// Serves the connections that `accept` gives, up to `most` at a time.
+async fn serve_each<F>(accept: impl Fn() -> F, most: usize, machine: &MachineId, gateway: &Shared)
+where
+    F: Future<Output = std::io::Result<TcpStream>>,
+{
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            accepted = listeners.accept(), if connections.len() < MAX_CONNECTIONS => match (accepted, gateway.get()) {
+            accepted = accept(), if connections.len() < most => match (accepted, gateway.get()) {
                 (Ok(stream), Some(gateway)) => {
                     let served = serve(gateway.clone(), machine.clone(), stream);
                     connections.spawn(served.inspect_err(|error| tracing::debug!("a call to the gateway broke: {error}")));

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mayfly_catalog::{Class, Item};
 use mayfly_ledger::{Connection, Json, Result, change, rows, set_setting, setting};
 use mayfly_types::config::Config;
-use mayfly_types::{ByteCount, Error, OrgId, wire_name};
+use mayfly_types::{ByteCount, Error, OrgId, Usage};
 
 use crate::db::sandboxes;
 use crate::db::stored::StoredAccumulator;
@@ -26,7 +26,7 @@ pub fn bill(db: &Connection, item: &Item, prices: &Config, now: Timestamp) -> Re
     let Some(mut accumulator) = accumulator_of(db, item)? else { return Ok(()) };
 
     let added = accumulator.advance(&reading, prices);
-    let kind = wire_name(&item.class);
+    let kind = item.kind();
     let spender = Spender {
         org: &item.org,
         subject: &subject,
@@ -36,6 +36,9 @@ pub fn bill(db: &Connection, item: &Item, prices: &Config, now: Timestamp) -> Re
         key: Some(&item.key),
     };
     usage::add(db, spender, now, added)?;
+    if let Some(database) = item.database.as_ref().filter(|_| added != Usage::default()) {
+        usage::add_labels(db, &subject, &[("mayfly.purpose".into(), database.clone())].into())?;
+    }
     change(db, "REPLACE INTO kept_tallies VALUES (?, ?)", (&item.id, Json(StoredAccumulator::from(accumulator))))?;
     Ok(())
 }
@@ -44,7 +47,7 @@ pub fn bill(db: &Connection, item: &Item, prices: &Config, now: Timestamp) -> Re
 fn name_of(item: &Item) -> Option<&str> {
     match item.class {
         Class::Snapshot | Class::Hibernated => item.label.as_deref(),
-        Class::Volume => Some(&item.name),
+        Class::Volume => Some(item.label.as_ref().unwrap_or(&item.name)),
         Class::Template => item.name.split('@').next(),
     }
 }

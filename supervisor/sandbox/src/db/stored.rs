@@ -13,7 +13,7 @@ use mayfly_net::Traffic;
 use mayfly_types::platform::Software;
 use mayfly_types::{
     Accelerator, BootMode, ByteCount, Grant, GuestUsage, Kept, KeyId, Lease, MachineId, Metrics, Micros, Mount,
-    NetworkPolicy, Reason, RunAs, Sandbox, SandboxId, Shape, Source, Stall, Status, Usage, Visibility,
+    NetworkPolicy, Reason, RunAs, Sandbox, SandboxDatabase, SandboxId, Shape, Source, Stall, Status, Usage, Visibility,
 };
 use mayfly_util::convert::{each, one, optional};
 use mayfly_util::convert_fields;
@@ -141,14 +141,25 @@ struct StoredSandbox {
     /// A stall is never stored: the next supervisor finds it out from the VMM.
     #[serde(skip)]
     stall: Option<Stall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    database: Option<StoredDatabase>,
 }
 
 convert_fields!(Sandbox <=> StoredSandbox {
     id, name, template, shape, status, created_at, metadata, boot_ms, boot_mode, ttl_seconds, expires_at, network,
     persistent, owner, keep_hibernated_seconds, volumes, previews, from_snapshot, forked_from, tree_id,
     template_digest, run_as, source: optional, purpose, connections: each, in_memory, lease, wakes_cold, stall,
-    max_connection_calls, preview_host, models, max_cost_micros, heartbeat_seconds,
+    max_connection_calls, preview_host, models, max_cost_micros, heartbeat_seconds, database: optional,
 });
+
+#[derive(Serialize, Deserialize)]
+struct StoredDatabase {
+    id: String,
+    branch: bool,
+    url: String,
+}
+
+convert_fields!(SandboxDatabase <=> StoredDatabase { id, branch, url });
 
 #[derive(Serialize, Deserialize)]
 struct StoredSource {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use mayfly_ledger::{Connection, Result, Time, change, rows};
-use mayfly_types::{Charges, KeyId, OrgId, Usage};
+use mayfly_types::{Charges, KeyId, Micros, OrgId, Usage};
 
 /// Every time zone's days and months begin on such a boundary.
 const PERIOD_MS: i64 = 15 * 60 * 1000;
@@ -90,6 +90,14 @@ pub fn add_labels(db: &Connection, subject: &str, metadata: &BTreeMap<String, St
         change(db, "INSERT OR IGNORE INTO usage_labels VALUES (?, ?, ?)", (subject, name, value))?;
     }
     Ok(())
+}
+
+/// Sums the cost of every subject of an organization that is labelled with a purpose.
+pub fn cost_of_purpose(db: &Connection, org: &OrgId, purpose: &str) -> Result<Micros> {
+    let sql = "SELECT total(cost) FROM usage_labels JOIN usage USING (subject)
+        WHERE name = 'mayfly.purpose' AND value = ? AND org = ?";
+    let total: f64 = db.query_row(sql, (purpose, org.as_str()), |row| row.get(0))?;
+    Ok(Micros(total as u64))
 }
 
 /// Deletes a subject's labels if neither its usage nor its receipt is left.

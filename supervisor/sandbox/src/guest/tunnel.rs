@@ -127,7 +127,7 @@ impl Access {
     }
 
     /// Connects to a TCP port in the guest, as part of a call that has begun.
-    pub(super) async fn connect(self, port: u16) -> Result<Tunnel> {
+    pub(crate) async fn connect(self, port: u16) -> Result<Tunnel> {
         let turn = await_turn(self.handle(), port).await?;
         self.connect_in_turn(port, turn).await
     }

@@ -33,6 +33,8 @@ pub struct HostParts {
     pub ledger: Ledger,
     pub vault: Vault,
     pub clock: Clock,
+    /// The kinds of resource that sandboxes get from the services that are built on them.
+    pub kinds: Vec<Arc<dyn Kind>>,
 }
 
 /// An open host, and the parts of it that the other services are handed.
@@ -44,7 +46,7 @@ pub struct OpenedHost {
 
 /// Opens the host without starting or adopting any machine. [`Host::close`] must follow.
 pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
-    let HostParts { config, instance, ledger, vault, clock } = parts;
+    let HostParts { config, instance, ledger, vault, clock, mut kinds } = parts;
 
     let lookup = lookup(&config)?;
     let authorities = site::authorities(&config)?;
@@ -78,7 +80,8 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     let network = Network::open(&config, &instance, &ledger, slots_in_use).await?;
 
     // A repair removes orphans in this order, so dependents come first. Recorded resources are released newest first.
-    let mut kinds: Vec<Arc<dyn Kind>> = vec![Arc::new(SandboxKeys(ledger.clone())), launcher.clone()];
+    kinds.push(Arc::new(SandboxKeys(ledger.clone())));
+    kinds.push(launcher.clone());
     kinds.extend(enclosures.kinds());
     kinds.push(network.clone());
     kinds.push(Arc::new(Disks(config.data_dir.clone())));

@@ -9,7 +9,7 @@ use mayfly_chunks::{Digest, Hold, Image};
 use mayfly_types::config::Config;
 use mayfly_types::{
     ByteCount, CONTAINERS_TEMPLATE, DEFAULT_TEMPLATE, DOCKER_TEMPLATE, Error, INTERPRETER_TEMPLATE, OPTIONAL_TEMPLATES,
-    OrgId, Result, RunAs, Shape,
+    OrgId, POSTGRESQL_TEMPLATE, Result, RunAs, Shape,
 };
 use mayfly_util::run_blocking;
 use tokio::sync::{Mutex, OnceCell};
@@ -20,7 +20,8 @@ use crate::machine::recipe::Files;
 use crate::model::boot_files::BootFiles;
 use crate::model::record::Origin;
 
-pub const NAMES: [&str; 4] = [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE, DOCKER_TEMPLATE];
+pub const NAMES: [&str; 5] =
+    [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE, DOCKER_TEMPLATE, POSTGRESQL_TEMPLATE];
 /// No organization's template can have one of these names.
 pub const RESERVED: [&str; 2] = [DEFAULT_TEMPLATE, CONTAINERS_TEMPLATE];
 /// The name by which E2B's clients ask for the code interpreter.

@@ -51,6 +51,11 @@ impl Images {
                 return Ok(Chosen::Own { item: Box::new(item), hold: Arc::new(hold) });
             }
         }
+        self.choose_built_in(name).await
+    }
+
+    /// Finds a built-in template, even if an organization has one of the same name.
+    pub async fn choose_built_in(&self, name: &str) -> Result<Chosen> {
         match self.built_in.find(name).await? {
             Some(template) => Ok(Chosen::BuiltIn(template)),
             None => Err(unknown_template(name)),

@@ -31,7 +31,8 @@ pub async fn record(host: &Host, handle: &SandboxHandle, stall: Option<Stall>) {
 /// Gives a running guest the time, since its clock stood still during its stall. The sandbox must have no task.
 pub async fn set_clock(host: &Host, handle: &SandboxHandle) {
     // This also thaws the guest, and a build may have frozen its own.
-    let Some(machine) = handle.machine().filter(|_| !handle.is_internal()) else { return };
+    let may_thaw = !handle.is_internal() || handle.with_record(|record| record.sandbox.runs_database());
+    let Some(machine) = handle.machine().filter(|_| may_thaw) else { return };
     if let Err(error) = machine.go_on(&host.clock, Vec::new()).await {
         tracing::warn!("cannot set the guest's clock: {error:#}");
     }

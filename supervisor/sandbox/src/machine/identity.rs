@@ -15,6 +15,7 @@ use crate::machine::quiesce::start_processors;
 use crate::machine::recipe::Beginning;
 use crate::machine::running::Machine;
 use crate::machine::services;
+use crate::model::record::database_variable;
 
 /// How long a guest may take over its first answer, on a host that may be starting hundreds at once.
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,9 +35,10 @@ impl Machine {
         host: &Host,
         sandbox: &Sandbox,
         beginning: Beginning,
-        environment: Environment,
+        mut environment: Environment,
         volumes: Vec<Volume>,
     ) -> Result<()> {
+        environment.variables.extend(database_variable(sandbox));
         let env = self.set_identity(host, sandbox.id.to_string(), environment, volumes, Programs::GoOn).await?;
         services::start_all(self, &host.site, beginning, sandbox, &env).await
     }

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use mayfly_protocol::{Command, Program, Request, tools};
-use mayfly_types::{BOOT_PLAN_VARIABLE, DOCKER_TEMPLATE, INTERPRETER_TEMPLATE, SYSTEMD_VARIABLE, Sandbox};
+use mayfly_types::{
+    BOOT_PLAN_VARIABLE, DOCKER_TEMPLATE, INTERPRETER_TEMPLATE, POSTGRESQL_TEMPLATE, SYSTEMD_VARIABLE, Sandbox,
+};
 
 use crate::host::site::{Site, TRUST_VARIABLE};
 use crate::machine::recipe::Beginning;
@@ -32,6 +34,9 @@ mkdir -p /usr/local/share/ca-certificates /etc/ssl/certs
 [ -e $debian ] || [ ! -f $fedora ] || cat $fedora >$debian
 printf '%s\n' "$MAYFLY_AUTHORITIES" | tee $own >>$debian
 [ ! -f $fedora ] || cat $own >>$fedora"#;
+
+/// Starts and stops a scratch cluster, so that a database's start finds PostgreSQL's code in memory.
+pub const REHEARSE_POSTGRESQL: [&str; 2] = ["/usr/local/bin/mayfly-postgresql", "rehearse"];
 
 #[derive(PartialEq)]
 pub struct Service {
@@ -80,6 +85,17 @@ const INTERPRETER: Service = Service {
     is_required: false,
 };
 
+/// This leaves nothing running, since the server can start only once it has a database's volume.
+const POSTGRESQL: Service = Service {
+    name: "a rehearsal of PostgreSQL",
+    template: Some(POSTGRESQL_TEMPLATE),
+    variable: "MAYFLY_POSTGRESQL",
+    user: None,
+    after_boot: &REHEARSE_POSTGRESQL,
+    in_clone: None,
+    is_required: false,
+};
+
 const BOOT_PLAN: Service = Service {
     name: "the environment's mounts and services",
     template: None,
@@ -101,7 +117,7 @@ const TRUST: Service = Service {
 };
 
 /// In the order of starting.
-static ALL: [Service; 5] = [TRUST, SYSTEMD, DOCKER, INTERPRETER, BOOT_PLAN];
+static ALL: [Service; 6] = [TRUST, SYSTEMD, DOCKER, INTERPRETER, POSTGRESQL, BOOT_PLAN];
 
 impl Service {
     pub fn of_built_in(template: &str) -> Option<&'static Self> {

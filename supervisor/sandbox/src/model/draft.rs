@@ -7,7 +7,7 @@ use mayfly_catalog::{Blueprint, Contents, Environment};
 use mayfly_tenancy::Caller;
 use mayfly_types::{
     Code, CreateSandbox, DEFAULT_TTL_SECONDS, Mount, NetworkPolicy, OnIdle, Result, RunAs, Sandbox, SandboxId, Shape,
-    Status, Visibility, check_mounts, limits,
+    Status, UseDatabase, Visibility, check_mounts, limits,
 };
 
 /// What a sandbox takes from its template, its snapshot or the source of its fork, unless its request says otherwise.
@@ -114,6 +114,8 @@ impl CallerDefaults {
 pub struct Draft {
     pub sandbox: Sandbox,
     pub environment: Environment,
+    /// The database that it is yet to be given.
+    pub database: Option<UseDatabase>,
 }
 
 impl Draft {
@@ -178,8 +180,9 @@ impl Draft {
             lease: None,
             wakes_cold: false,
             stall: None,
+            database: None,
         };
-        Ok(Self { sandbox, environment })
+        Ok(Self { sandbox, environment, database: request.database })
     }
 }
 

@@ -1,11 +1,13 @@
 //! What the supervisor knows about a sandbox. `db::stored` says how the ledger holds it.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use mayfly_chunks::Digest;
 use mayfly_ledger::vault::Sealed;
 use mayfly_net::Traffic;
 use mayfly_types::platform::Software;
-use mayfly_types::{Accelerator, Kept, KeyId, MachineId, Reason, Sandbox, Status, Usage};
+use mayfly_types::{Accelerator, DATABASE_VARIABLE, Kept, KeyId, MachineId, Reason, Sandbox, Status, Usage};
 
 use crate::model::boot_files::BootFiles;
 
@@ -119,4 +121,10 @@ pub fn source_of(sandbox: &Sandbox) -> Option<String> {
     }
     let digest = sandbox.template_digest.as_ref()?;
     Some(format!("{}@{digest}", sandbox.template))
+}
+
+/// Gives the variable that leads to a sandbox's database. It is not among its own, which its copies inherit.
+pub fn database_variable(sandbox: &Sandbox) -> BTreeMap<String, String> {
+    let url = sandbox.database.as_ref().map(|database| database.url.clone());
+    url.into_iter().map(|url| (DATABASE_VARIABLE.to_owned(), url)).collect()
 }

@@ -1,6 +1,6 @@
 //! Decides what becomes of a sandbox that an earlier supervisor left.
 
-use mayfly_types::{Reason, Sandbox, Status};
+use mayfly_types::{DATABASE_ID_KIND, Reason, Sandbox, Status};
 
 /// What the ledger and the host say about a sandbox at start-up.
 #[derive(Clone, Copy, Default)]
@@ -51,7 +51,13 @@ impl Fate {
 
 /// Gives the reason with which an internal sandbox ends. Its purpose is an id, and an id begins with its kind.
 pub fn reason_for_internal(purpose: &str) -> Reason {
-    if purpose.starts_with("run") { Reason::RunEnded } else { Reason::BuildEnded }
+    if purpose.starts_with("run") {
+        Reason::RunEnded
+    } else if purpose.starts_with(DATABASE_ID_KIND) {
+        Reason::SupervisorStopped
+    } else {
+        Reason::BuildEnded
+    }
 }
 
 #[cfg(test)]

@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use mayfly_catalog::Environment;
 use mayfly_protocol::{Command, Program, Request, Volume, tools};
+use mayfly_types::POSTGRESQL_TEMPLATE;
 
 use crate::host::context::Host;
 use crate::machine::identity::Programs;
+use crate::machine::services::REHEARSE_POSTGRESQL;
 use crate::machine::{Machine, meter};
 use crate::pool::pattern::{Pattern, Source};
 
@@ -54,6 +56,9 @@ pub async fn run(host: &Host, machine: &Machine, pattern: &Pattern) -> Result<()
         } else if !paths.is_empty() {
             machine.ask(&Request::Unmount { paths: paths.clone() }, CALL_TIMEOUT).await?;
         }
+    }
+    if matches!(&pattern.source, Source::BuiltIn(template) if template.name == POSTGRESQL_TEMPLATE) {
+        machine.run_program(Program::Argv(REHEARSE_POSTGRESQL.map(Into::into).into())).await?;
     }
     if let Err(error) = meter::read_guest(machine, host.now()).await {
         tracing::debug!("a spare is slow to give its figures: {error:#}");

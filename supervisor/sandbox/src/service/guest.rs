@@ -15,6 +15,7 @@ use crate::guest::tunnel::{self, Tunnel};
 use crate::instance::console::Console;
 use crate::instance::handle::SandboxHandle;
 use crate::model::filter::no_such_sandbox;
+use crate::model::record::database_variable;
 use crate::service::front::Sandboxes;
 
 /// How long a visitor who has woken a sandbox waits for its server, which may still be starting.
@@ -110,7 +111,8 @@ impl Sandboxes {
     pub async fn ssh(&self, caller: &Caller, id: &SandboxId) -> Result<Tunnel> {
         let access = self.access(caller, id).await?;
         let record = self.find(caller, id).await?.record();
-        let environment = self.host.environment_of(&record).await?;
+        let mut environment = self.host.environment_of(&record).await?;
+        environment.variables.extend(database_variable(&record.sandbox));
         let variables = self.host.site.env_with(environment.variables);
 
         let server = access.outlasting_pauses().start_ssh_server(&variables).await?;

@@ -42,6 +42,26 @@ impl Orders {
         request.validate()?;
 
         let chosen = self.images.choose(&caller.org.id, request.template()).await?;
+        self.for_chosen(caller, request, chosen, in_memory, began).await
+    }
+
+    /// Orders a sandbox from a built-in template, even if the organization has one of the same name.
+    pub async fn for_built_in(&self, caller: &Caller, request: CreateSandbox) -> Result<Order> {
+        let began = Instant::now();
+        request.validate()?;
+
+        let chosen = self.images.choose_built_in(request.template()).await?;
+        self.for_chosen(caller, request, chosen, false, began).await
+    }
+
+    async fn for_chosen(
+        &self,
+        caller: &Caller,
+        request: CreateSandbox,
+        chosen: Chosen,
+        in_memory: bool,
+        began: Instant,
+    ) -> Result<Order> {
         let inherited = match &chosen {
             Chosen::BuiltIn(template) => InheritedSettings::of_built_in(template.name),
             Chosen::Own { item, .. } => {

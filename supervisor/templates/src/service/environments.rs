@@ -6,8 +6,8 @@ use mayfly_catalog::{Catalog, Item, Settings, Workspace};
 use mayfly_devcontainer::{Room, with_local_env};
 use mayfly_tenancy::{Caller, IdempotencyKey};
 use mayfly_types::{
-    Build, Code, CreateEnvironment, CreateSandbox, DevEnvironment, Error, Exec, OrgId, Result, Sandbox, SandboxFilter,
-    Status, Step, limits,
+    Build, Code, CreateEnvironment, CreateSandbox, DATABASE_VARIABLE, DevEnvironment, Error, Exec, OrgId, Result,
+    Sandbox, SandboxFilter, Status, Step, limits,
 };
 use mayfly_util::detached;
 use serde_json::json;
@@ -40,6 +40,26 @@ fn apply_local_env(settings: &Settings, request: &mut CreateSandbox) -> Result<(
         }
     }
     Ok(())
+}
+
+fn names_database_url(request: &CreateSandbox) -> bool {
+    request.env.contains_key(DATABASE_VARIABLE) || request.secret_env.contains_key(DATABASE_VARIABLE)
+}
+
+/// Asks for the definition's database, unless the request has chosen one. Gives the warnings that this leads to.
+fn choose_database(build: &Build, settings: &Settings, request: &mut CreateSandbox) -> Vec<String> {
+    let Some(wanted) = settings.workspace.as_ref().and_then(|workspace| workspace.database.clone()) else {
+        return Vec::new();
+    };
+    if request.database.is_some() || names_database_url(request) {
+        return Vec::new();
+    }
+    if build.source.as_ref().is_some_and(|source| !source.trusted) {
+        let name = wanted.name;
+        return vec![format!("it has no database, since its commit is not trusted: ask for {name:?} yourself")];
+    }
+    request.database = Some(wanted);
+    Vec::new()
 }
 
 /// Describes a new environment of a prebuild with these settings.
@@ -108,9 +128,10 @@ impl Templates {
 
         let settings = item.built()?.settings.clone();
         request.template = Some(item.name);
+        let warnings = choose_database(&build, &settings, &mut request);
         self.complete_request(caller, &build, &settings, &mut request).await?;
         let sandbox = self.sandboxes.create_for(caller, request, build.source, idempotency_key.clone()).await?;
-        let mut environment = describe(sandbox, &settings);
+        let mut environment = DevEnvironment { warnings, ..describe(sandbox, &settings) };
         for Sandbox { id, .. } in earlier.outdated {
             environment
                 .warnings
@@ -148,6 +169,7 @@ impl Templates {
         settings: &Settings,
         request: &mut CreateSandbox,
     ) -> Result<()> {
+        let names_url = names_database_url(request);
         apply_local_env(settings, request)?;
         if let Some(source) = &build.source
             && let Some(id) = &source.repository
@@ -159,6 +181,10 @@ impl Templates {
                     request.secret_env.entry(name).or_insert(value);
                 }
             }
+        }
+        if request.database.is_some() && !names_url {
+            request.env.remove(DATABASE_VARIABLE);
+            request.secret_env.remove(DATABASE_VARIABLE);
         }
         request.ttl_seconds.get_or_insert(DEFAULT_TTL_SECONDS);
         if request.on_idle.is_none() && request.persistent.is_none() {

@@ -14,6 +14,16 @@ pub struct Caller {
     pub person: Option<Person>,
     /// The ids of what others share with a developer.
     pub shared: Arc<BTreeSet<String>>,
+    /// This is set when the supervisor itself is the caller, on behalf of a database.
+    pub managed: Option<Managed>,
+}
+
+/// The database on whose behalf the supervisor acts. Only such a caller reaches databases' volumes and backups.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Managed {
+    pub database: String,
+    /// The quota of the database's owner.
+    pub quota: Quota,
 }
 
 /// What a route asks of its caller.
@@ -68,7 +78,7 @@ impl Caller {
         if let Some(person) = &person {
             key.role = key.role.min(person.role);
         }
-        Self { org, key, person, shared: Arc::default() }
+        Self { org, key, person, shared: Arc::default(), managed: None }
     }
 
     /// Refuses with `forbidden` unless the caller's key allows what is needed.
@@ -174,7 +184,10 @@ impl Caller {
 
     /// Gives what the caller may hold, within the organization's quota.
     pub fn own_quota(&self) -> Quota {
-        own_quota(&self.org, self.person.as_ref(), self.is_developer())
+        match &self.managed {
+            Some(managed) => managed.quota,
+            None => own_quota(&self.org, self.person.as_ref(), self.is_developer()),
+        }
     }
 
     /// Whether a sandbox of the caller's own organization exists, as far as the caller can tell.

@@ -23,6 +23,9 @@ pub trait ClientConnection: Send + Sync {
     /// The request is for a preview of this organization's that is public, or that a link opens.
     fn admit_visitor(&self, org: &OrgId) -> Result<()>;
 
+    /// The client has shown the password of one of this organization's databases.
+    fn admit_database_client(&self, org: &OrgId) -> Result<()>;
+
     /// The request may go on only while this share lasts.
     fn depend_on(&self, share: UsedShare);
 }
@@ -44,6 +47,11 @@ pub(crate) fn admit_caller(caller: &Caller) -> Result<()> {
 /// Counts the present request as a visit to one of an organization's previews.
 pub fn admit_visitor(org: &OrgId) -> Result<()> {
     CONNECTION.try_with(|connection| connection.admit_visitor(org)).unwrap_or(Ok(()))
+}
+
+/// Counts the present connection as one to an organization's databases.
+pub fn admit_database_client(org: &OrgId) -> Result<()> {
+    CONNECTION.try_with(|connection| connection.admit_database_client(org)).unwrap_or(Ok(()))
 }
 
 /// Has the present request end with the caller's share of a sandbox, if that is what has let them in.

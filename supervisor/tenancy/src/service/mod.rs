@@ -5,6 +5,7 @@ pub mod events;
 mod feeds;
 pub mod idempotency;
 mod keys;
+pub mod managed;
 pub mod oauth;
 mod orgs;
 mod people;

@@ -13,6 +13,13 @@ pub const VOLUME_MB: RangeInclusive<u64> = 1..=1_048_576;
 pub const VOLUMES_PER_SANDBOX: usize = 8;
 /// How many snapshots, how many volumes and how many template versions an organization may keep.
 pub const KEPT_PER_ORG: usize = 10_000;
+pub const DATABASES_PER_ORG: usize = 1000;
+pub const DATABASE_MEMORY_MB: RangeInclusive<u64> = 256..=262_144;
+pub const DATABASE_STORAGE_MB: RangeInclusive<u64> = 256..=1_048_576;
+pub const CONNECTIONS_PER_DATABASE: usize = 100;
+pub const SANDBOXES_PER_DATABASE: usize = 1000;
+/// The size of a script or a dump that seeds a database.
+pub const SEED_BYTES: u64 = 64 << 30;
 pub const FORKS: RangeInclusive<u64> = 1..=256;
 /// The range of any duration, which is up to a year.
 pub const SECONDS: RangeInclusive<u64> = 1..=31_536_000;

@@ -38,13 +38,30 @@ where
     D: serde::Deserializer<'de>,
     T: From<String> + serde::de::DeserializeOwned,
 {
-    let read = |entry| match entry {
-        serde_json::Value::String(name) => Ok(name.into()),
-        object @ serde_json::Value::Object(_) => serde_json::from_value(object).map_err(serde::de::Error::custom),
-        _ => Err(serde::de::Error::custom("expected a string or an object")),
-    };
     let entries: Vec<serde_json::Value> = or_default(from)?;
-    entries.into_iter().map(read).collect()
+    entries.into_iter().map(name_or_object).collect()
+}
+
+/// Reads an optional object, for which a string can stand.
+pub(crate) fn optional_name_or_object<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: From<String> + serde::de::DeserializeOwned,
+{
+    Option::deserialize(from)?.map(name_or_object).transpose()
+}
+
+/// Reads an object, for which a string can stand.
+pub fn name_or_object<T, E>(value: serde_json::Value) -> Result<T, E>
+where
+    T: From<String> + serde::de::DeserializeOwned,
+    E: serde::de::Error,
+{
+    match value {
+        serde_json::Value::String(name) => Ok(name.into()),
+        object @ serde_json::Value::Object(_) => serde_json::from_value(object).map_err(E::custom),
+        _ => Err(E::custom("expected a string or an object")),
+    }
 }
 
 /// The name that an enum's variant has in JSON.

@@ -22,7 +22,7 @@ pub const BOOT_IS_GOOD: &str = "/run/mayfly/good";
 /// The largest update bundle or pack.
 pub const MAX_BUNDLE_BYTES: u64 = 2 << 30;
 /// The built-in templates that are not in the appliance's root. Each comes in a pack.
-pub const PACKED_TEMPLATES: [&str; 3] = OPTIONAL_TEMPLATES;
+pub const PACKED_TEMPLATES: [&str; 4] = OPTIONAL_TEMPLATES;
 
 /// The names of the files that `netboot.efi` fetches from beside itself.
 pub mod netboot_files {

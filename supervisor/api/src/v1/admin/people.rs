@@ -2,8 +2,8 @@
 
 use mayfly_tenancy::Caller;
 use mayfly_types::{
-    ChangePerson, CreatePerson, InOrg, Org, Owned, Person, Removal, RunFilter, SandboxFilter, SnapshotFilter,
-    TemplateFilter, VolumeFilter,
+    ChangePerson, CreatePerson, DatabaseFilter, InOrg, Org, Owned, Person, Removal, RunFilter, SandboxFilter,
+    SnapshotFilter, TemplateFilter, VolumeFilter,
 };
 
 use crate::http::auth::{Administer, Review, Scope, Who};
@@ -47,6 +47,7 @@ pub async fn remove_person(
 ) -> Result<axum::Json<Removal>> {
     let org = scope.tenancy.org_for(&scope.caller, org).await?;
     let person = scope.tenancy.remove_person(&scope.caller, org.id.clone(), scope.name.clone()).await?;
+    scope.databases.close_sessions_of_removed().await?;
     let left = owned_by(&scope, org, &person.name).await?;
     Ok(axum::Json(Removal { person, left }))
 }
@@ -77,6 +78,9 @@ async fn owned_by(scope: &Scope<Administer>, org: Org, person: &str) -> Result<V
     }
     for volume in scope.host.volumes.list(caller, VolumeFilter::default()).await? {
         add("volume", volume.owner, volume.name, None);
+    }
+    for database in scope.databases.list(caller, DatabaseFilter::default()).await? {
+        add("database", database.owner, database.id, database.name);
     }
     for template in scope.host.templates.list(caller, TemplateFilter { versions: true }).await? {
         add("template", template.owner, format!("{}@{}", template.name, template.digest), Some(template.name));

@@ -1,4 +1,4 @@
-//! Sharing a sandbox, a snapshot, a volume or a connection with developers.
+//! Sharing a sandbox, a snapshot, a volume, a database or a connection with developers.
 
 use mayfly_types::{Code, OfKind, Shareable, SharedKind, Shares, wire_name};
 
@@ -6,7 +6,8 @@ use crate::http::auth::{Manage, Review, Scope};
 use crate::http::extract::{Json, Query};
 use crate::http::reply::Result;
 
-const KINDS: [SharedKind; 4] = [SharedKind::Sandbox, SharedKind::Snapshot, SharedKind::Volume, SharedKind::Connection];
+const KINDS: [SharedKind; 5] =
+    [SharedKind::Sandbox, SharedKind::Snapshot, SharedKind::Volume, SharedKind::Database, SharedKind::Connection];
 
 async fn find_of_kind<G>(scope: &Scope<G>, kind: SharedKind) -> mayfly_types::Result<Shareable> {
     let Scope { host, caller, given_id: named, .. } = scope;
@@ -22,6 +23,7 @@ async fn find_of_kind<G>(scope: &Scope<G>, kind: SharedKind) -> mayfly_types::Re
             Ok(Shareable { id, owner: snapshot.owner })
         }
         SharedKind::Volume => host.volumes.shareable(caller, named).await,
+        SharedKind::Database => scope.databases.shareable(caller, named).await,
         SharedKind::Connection => {
             let all = scope.broker.connections(caller).await?;
             let saved = all.into_iter().find(|saved| saved.name == *named || saved.id == *named);
@@ -49,10 +51,12 @@ async fn find<G>(scope: &Scope<G>, kind: Option<SharedKind>) -> mayfly_types::Re
     if kinds.len() > 1 {
         return Err(Code::Conflict.with(format!("{named:?} names a {}: give `kind`", kinds.join(" and a "))));
     }
-    found.ok_or_else(|| Code::NotFound.with(format!("there is no sandbox, snapshot, volume or connection {named:?}")))
+    found.ok_or_else(|| {
+        Code::NotFound.with(format!("there is no sandbox, snapshot, volume, database or connection {named:?}"))
+    })
 }
 
-/// List the people with whom a sandbox, a snapshot, a volume or a connection is shared.
+/// List the people with whom a sandbox, a snapshot, a volume, a database or a connection is shared.
 #[utoipa::path(get, path = "/v1/shares/{id}", params(("id" = String, Path, description = "Its name or id"), OfKind),
     responses((status = 200, description = "By name", body = Shares)))]
 pub async fn shares(scope: Scope<Review>, Query(OfKind { kind }): Query<OfKind>) -> Result<axum::Json<Shares>> {

@@ -54,7 +54,8 @@ impl Sandboxes {
         for sandbox in self.registry.all().iter().map(|handle| handle.view()) {
             if sandbox.status != Status::Hibernated {
                 drain.sandboxes += 1;
-                drain.persistent += u64::from(sandbox.persistent && sandbox.status != Status::Draining);
+                let outlives_shutdown = sandbox.persistent || sandbox.runs_database();
+                drain.persistent += u64::from(outlives_shutdown && sandbox.status != Status::Draining);
             }
         }
         drain

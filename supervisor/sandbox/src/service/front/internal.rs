@@ -1,17 +1,21 @@
-//! The calls with which builds and agent runs get their internal sandboxes.
+//! The calls with which builds, agent runs and databases get their internal sandboxes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use mayfly_catalog::Blueprint;
 use mayfly_chunks::{Digest, Hold};
+use mayfly_ledger::Connection;
 use mayfly_tenancy::Caller;
-use mayfly_types::{CreateSandbox, OrgId, Result, Shape};
+use mayfly_types::{CreateSandbox, Micros, OrgId, Reason, Result, Shape};
 
+use crate::db::usage;
 use crate::images::templates::{Parent, Root};
+use crate::model::recovery::reason_for_internal;
 use crate::service::front::Sandboxes;
 use crate::service::internal::factory::InternalSandboxSpec;
 use crate::service::internal::lines::Log;
 use crate::service::internal::sandbox::InternalSandbox;
+use crate::service::lifecycle::databases::DatabaseProvider;
 use crate::service::lifecycle::saver::Captured;
 
 impl Sandboxes {
@@ -31,12 +35,38 @@ impl Sandboxes {
         in_memory: bool,
     ) -> Result<InternalSandbox> {
         let order = self.orders.for_template(caller, request, in_memory).await?;
-        self.internal.open_for_run(run, order).await
+        self.internal.restore(run, order).await
+    }
+
+    /// Restores the internal sandbox of a database from a built-in template. [`Self::close_internal_as`] must follow.
+    pub async fn open_internal_for_database(
+        &self,
+        manager: &Caller,
+        database: &str,
+        request: CreateSandbox,
+    ) -> Result<InternalSandbox> {
+        let order = self.orders.for_built_in(manager, request).await?;
+        self.internal.restore(database, order).await
+    }
+
+    /// Has `provider` give new sandboxes the databases that they ask for.
+    pub fn serve_databases(&self, provider: Weak<dyn DatabaseProvider>) {
+        self.creator.databases.get_or_init(|| provider);
+    }
+
+    /// Ends the internal sandboxes that have a purpose, with this reason on their receipts.
+    pub async fn close_internal_as(&self, purpose: &str, reason: Reason) {
+        self.internal.close(purpose, reason).await;
+    }
+
+    /// Gives what has been billed so far for a purpose: its internal sandboxes, and what it keeps.
+    pub fn cost_of_purpose(db: &Connection, org: &OrgId, purpose: &str) -> mayfly_ledger::Result<Micros> {
+        usage::cost_of_purpose(db, org, purpose)
     }
 
     /// Ends the internal sandboxes of a build, a bake or a run.
     pub async fn close_internal(&self, purpose: &str) {
-        self.internal.close(purpose).await;
+        self.internal.close(purpose, reason_for_internal(purpose)).await;
     }
 
     /// Bakes a blueprint, whose files must be held. [`Self::close_internal`] must follow.

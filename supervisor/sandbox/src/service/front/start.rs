@@ -1,6 +1,6 @@
 //! Puts the parts of the service together, and takes over what an earlier supervisor left.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use mayfly_types::Result;
 use mayfly_util::KeyedMutex;
@@ -137,6 +137,7 @@ impl Shared {
             pools: self.pools.clone(),
             spares,
             drivers,
+            databases: OnceLock::new(),
         })
     }
 

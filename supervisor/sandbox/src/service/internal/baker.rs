@@ -6,7 +6,7 @@ use std::time::Duration;
 use mayfly_catalog::{Blueprint, Catalog, Item};
 use mayfly_chunks::Hold;
 use mayfly_tenancy::Caller;
-use mayfly_types::{Code, Describe, Exec, Result, Shape, new_id};
+use mayfly_types::{Code, Describe, Exec, Reason, Result, Shape, new_id};
 use mayfly_util::{KeyedMutex, detached, run_blocking};
 
 use crate::guest::exec::as_root;
@@ -120,7 +120,7 @@ impl TemplateBaker {
         let purpose = new_id("bake");
         let outcome = tokio::time::timeout(limit, self.bake(caller, &purpose, blueprint, hold, shape, &|_| {})).await;
         let outcome = outcome.unwrap_or_else(|_| Err(Code::Timeout.with(format!("it took more than {limit:?}"))));
-        self.factory.close(&purpose).await;
+        self.factory.close(&purpose, Reason::BuildEnded).await;
         let baked = outcome.describe("cannot bake the template")?;
 
         let id = version.id.clone();

@@ -9,7 +9,9 @@ use futures_util::future::join_all;
 use mayfly_catalog::Environment;
 use mayfly_chunks::Image;
 use mayfly_tenancy::Caller;
-use mayfly_types::{AttachVolume, ByteCount, CreateSandbox, NetworkPolicy, Result, RunAs, Shape, Visibility, limits};
+use mayfly_types::{
+    AttachVolume, ByteCount, CreateSandbox, NetworkPolicy, Reason, Result, RunAs, Shape, Visibility, limits,
+};
 
 use crate::host::context::Host;
 use crate::images::library::Images;
@@ -20,7 +22,7 @@ use crate::model::boot_files::BootFiles;
 use crate::model::draft::InheritedSettings;
 use crate::model::filter::no_such_sandbox;
 use crate::model::index::Label;
-use crate::model::recovery::reason_for_internal;
+
 use crate::service::internal::sandbox::InternalSandbox;
 use crate::service::lifecycle::admission::Admitter;
 use crate::service::lifecycle::create::Creator;
@@ -65,17 +67,17 @@ impl InternalSandboxFactory {
         Ok(sandbox)
     }
 
-    /// Carries out an order for an ordinary sandbox, but as the internal sandbox of a run.
-    pub async fn open_for_run(&self, run: &str, mut order: Order) -> Result<InternalSandbox> {
-        order.sandbox.purpose = Some(run.into());
+    /// Carries out an order for an ordinary sandbox, but as the internal sandbox of a run or a database.
+    pub async fn restore(&self, purpose: &str, mut order: Order) -> Result<InternalSandbox> {
+        order.sandbox.purpose = Some(purpose.into());
         order.sandbox.previews = Visibility::Private;
         self.create(order, 0).await
     }
 
-    /// Ends the sandboxes of a build, a bake or a run. One that is left draining is listed and retried as any other.
-    pub async fn close(&self, purpose: &str) {
+    /// Ends the sandboxes that have a purpose. One that is left draining is listed and retried as any other.
+    pub async fn close(&self, purpose: &str, reason: Reason) {
         let open = self.registry.labelled(&Label::Purpose(purpose.into()));
-        join_all(open.iter().map(|handle| handle.end(reason_for_internal(purpose), None))).await;
+        join_all(open.iter().map(|handle| handle.end(reason, None))).await;
     }
 
     async fn order(&self, caller: &Caller, spec: InternalSandboxSpec) -> Result<Order> {

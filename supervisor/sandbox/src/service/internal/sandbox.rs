@@ -1,11 +1,11 @@
-//! One internal sandbox, and what a build, a bake or a run can do in it.
+//! One internal sandbox, and what a build, a bake, a run or a database can do in it.
 
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{TryStreamExt, stream};
+use futures_util::{Stream, TryStreamExt, stream};
 use mayfly_catalog::Writing;
 use mayfly_chunks::Digest;
 use mayfly_protocol::Request;
@@ -18,6 +18,7 @@ use mayfly_util::run_blocking;
 use crate::guest::access::Access;
 use crate::guest::exec::as_root;
 use crate::guest::output::{Ends, Output, OutputEvent};
+use crate::guest::tunnel::Tunnel;
 use crate::host::context::Host;
 use crate::host::paths;
 use crate::images::bakes;
@@ -100,6 +101,11 @@ impl InternalSandbox {
         format!("/dev/vd{}", char::from(b'c' + (volumes + index) as u8))
     }
 
+    /// Connects to a port in the guest.
+    pub async fn connect(&self, port: u16) -> Result<Tunnel> {
+        enter(&self.host, &self.handle).await?.connect(port).await
+    }
+
     pub(super) async fn listening_ports(&self) -> Result<Vec<u16>> {
         self.access.ports().await
     }
@@ -111,9 +117,16 @@ impl InternalSandbox {
 
 // Commands.
 impl InternalSandbox {
-    async fn start(&self, exec: Exec, stdin: Option<Bytes>) -> Result<Output> {
+    /// Starts a command, and gives its output. If that is dropped, the command runs on.
+    pub async fn start(&self, exec: Exec, stdin: Option<Bytes>) -> Result<Output> {
         let access = enter(&self.host, &self.handle).await?;
         access.run(exec, stdin).await
+    }
+
+    /// Follows a command again from where an earlier reader of its output broke off.
+    pub async fn follow_again(&self, earlier: &Output) -> Result<Output> {
+        let access = enter(&self.host, &self.handle).await?;
+        access.attach(earlier.id().clone(), earlier.offset(), false).await
     }
 
     /// Runs a command, and gives its exit with about `limit` bytes of both its streams together.
@@ -181,7 +194,12 @@ impl InternalSandbox {
 
     pub async fn write_with_mode(&self, path: &str, mode: &str, contents: impl Into<Bytes>) -> Result<()> {
         let target = WriteFile { path: path.into(), mode: Some(mode.into()), user: None, modified_at: None };
-        self.access.write_file(target, stream::iter([Ok(contents.into())])).await?;
+        self.write_stream(target, stream::iter([Ok(contents.into())])).await
+    }
+
+    /// Writes a file as it arrives. If `contents` fails, no file is left.
+    pub async fn write_stream(&self, target: WriteFile, contents: impl Stream<Item = Result<Bytes>>) -> Result<()> {
+        self.access.write_file(target, contents).await?;
         Ok(())
     }
 

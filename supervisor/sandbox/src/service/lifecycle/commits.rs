@@ -53,12 +53,14 @@ impl Insertion {
             Start::Saved(saved) => Some(images.references_for(saved)),
             Start::Bake(_) | Start::Boot { .. } => None,
         };
+        let mut resources = plan.resources();
+        resources.extend(order.provided_database.iter().flat_map(|provided| provided.resources.clone()));
         Self {
             act: Act::by(&order.caller, order.sandbox.created_at),
             caller: order.caller.clone(),
             vault: host.vault.clone(),
             environment: order.environment.clone(),
-            resources: plan.resources(),
+            resources,
             references,
         }
     }
@@ -93,6 +95,7 @@ impl Insertion {
             "from_snapshot": sandbox.from_snapshot,
             "forked_from": sandbox.forked_from,
             "models": sandbox.models,
+            "database": sandbox.database.as_ref().map(|database| &database.id),
             "max_cost_micros": sandbox.max_cost_micros,
         });
         act.record(db, "sandbox.created", id.as_str(), detail)?;

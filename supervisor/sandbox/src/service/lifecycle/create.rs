@@ -3,7 +3,7 @@
 //! Every sandbox comes into being in [`Creator::run`], whether it is pooled, restored, forked or internal. From the
 //! moment that it is on record it has a state driver, so a create that fails is disposed of as any other sandbox is.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use mayfly_catalog::Environment;
@@ -35,6 +35,7 @@ use crate::pool::pools::Pools;
 use crate::pool::spare::Spare;
 use crate::service::lifecycle::claim::{Claimed, SpareClaimer, starts_after_commit};
 use crate::service::lifecycle::commits::{self, Completion, Insertion};
+use crate::service::lifecycle::databases::DatabaseProvider;
 use crate::service::lifecycle::order::{Order, Start};
 
 /// Turns orders into running sandboxes.
@@ -46,6 +47,7 @@ pub struct Creator {
     pub pools: Arc<Pools>,
     pub spares: SpareClaimer,
     pub drivers: Arc<DriverContext>,
+    pub databases: OnceLock<Weak<dyn DatabaseProvider>>,
 }
 
 /// A sandbox that is on record.
@@ -86,7 +88,8 @@ impl Creator {
     ///
     /// If the caller stops waiting first, the sandbox is destroyed, unless the order has an idempotency key with which
     /// the caller can come back for it.
-    pub async fn create(self: &Arc<Self>, order: Order) -> Result<Sandbox> {
+    pub async fn create(self: &Arc<Self>, mut order: Order) -> Result<Sandbox> {
+        self.provide_database(&mut order).await?;
         let can_come_back = order.idempotency_key.seed().is_some();
         let span = tracing::info_span!("sandbox", sandbox = %order.sandbox.id);
         let (reply, answer) = oneshot::channel();
@@ -95,6 +98,16 @@ impl Creator {
         // The state driver takes a dropped receiver for a caller that has left, so a task keeps it open.
         let answer = if can_come_back { tokio::spawn(answer).await.map_err(Error::internal)? } else { answer.await };
         answer.map_err(Error::internal)?
+    }
+
+    async fn provide_database(&self, order: &mut Order) -> Result<()> {
+        let Some(wanted) = order.wanted_database.take() else { return Ok(()) };
+        let provider = self.databases.get().and_then(Weak::upgrade);
+        let provider = provider.ok_or_else(|| Code::NotReady.with("databases are not served yet"))?;
+        let provided = provider.provide(&order.caller, &order.sandbox, wanted).await?;
+        order.sandbox.database = Some(provided.database.clone());
+        order.provided_database = Some(provided);
+        Ok(())
     }
 
     /// The sandbox's own task, from its first record to its disposal.
@@ -109,7 +122,8 @@ impl Creator {
         };
 
         // Give it a state driver, which makes it visible and answers for it from here on.
-        let Order { caller, environment, start, ticket, began, idempotency_key, .. } = order;
+        let Order { caller, environment, start, ticket, began, idempotency_key, provided_database, .. } = order;
+        drop(provided_database);
         let initial = InitialState {
             org: caller.org.id,
             state: StateMachine::of(&record.sandbox, record.sandbox.created_at),

@@ -8,6 +8,7 @@ pub mod admission;
 pub mod claim;
 mod commits;
 pub mod create;
+pub mod databases;
 pub mod destroy;
 pub mod external;
 pub mod forks;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use mayfly_catalog::Environment;
 use mayfly_chunks::Digest;
 use mayfly_tenancy::{Caller, IdempotencyKey};
-use mayfly_types::{CreateSandbox, OnIdle, Result, Sandbox};
+use mayfly_types::{CreateSandbox, OnIdle, Result, Sandbox, UseDatabase};
 
 use crate::host::context::Host;
 use crate::images::built_in::Template;
@@ -15,6 +15,7 @@ use crate::machine::recipe::Files;
 use crate::model::admission::Ticket;
 use crate::model::boot_files::BootFiles;
 use crate::model::draft::{CallerDefaults, Draft, InheritedSettings};
+use crate::service::lifecycle::databases::ProvidedDatabase;
 
 /// What a new sandbox's machine is started from.
 pub enum Start {
@@ -36,6 +37,9 @@ pub struct Order {
     /// The sandbox's `boot_ms` counts from here.
     pub began: Instant,
     pub idempotency_key: IdempotencyKey,
+    /// The database that the sandbox asks for, until it has been provided.
+    pub wanted_database: Option<UseDatabase>,
+    pub provided_database: Option<ProvidedDatabase>,
 }
 
 impl Order {
@@ -49,6 +53,8 @@ impl Order {
             ticket,
             began,
             idempotency_key: IdempotencyKey::default(),
+            wanted_database: draft.database,
+            provided_database: None,
         }
     }
 }

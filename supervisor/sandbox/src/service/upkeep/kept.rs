@@ -7,7 +7,7 @@ use mayfly_catalog::{Class, Item};
 use mayfly_ledger::Connection;
 use mayfly_tenancy::Caller;
 use mayfly_types::platform::Software;
-use mayfly_types::{ByteCount, Durable, OrgId, Result, SandboxId, Tidied, Tier, limits, wire_name};
+use mayfly_types::{ByteCount, Durable, OrgId, Result, SandboxId, Tidied, Tier, limits};
 
 use crate::db::kept::{bill, bill_store};
 use crate::model::accumulator::monthly_cost;
@@ -24,7 +24,7 @@ impl Upkeep {
 
     fn describe(&self, item: Item) -> Durable {
         Durable {
-            kind: wire_name(&item.class),
+            kind: item.kind(),
             created_at: Some(item.created_at),
             last_used_at: Some(item.used_at),
             remote: item.remote_url(),

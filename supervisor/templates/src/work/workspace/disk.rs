@@ -9,7 +9,10 @@ use mayfly_chunks::Digest;
 use mayfly_devcontainer::{HostName, MountKind, Setup};
 use mayfly_protocol::tools::{self, BOOT_PLAN, SSH_SETTINGS};
 use mayfly_sandbox::{InternalSandboxSpec, as_root};
-use mayfly_types::{BOOT_PLAN_VARIABLE, CONTAINERS_TEMPLATE, Error, Exec, Result, RunAs, Step, limits};
+use mayfly_types::{
+    ANY_SANDBOX_DATABASE_URL, BOOT_PLAN_VARIABLE, CONTAINERS_TEMPLATE, DATABASE_VARIABLE, Error, Exec, Result, RunAs,
+    Step, limits,
+};
 use mayfly_util::run_blocking;
 use serde_json::json;
 
@@ -233,7 +236,10 @@ pub async fn create(prebuild: &Prebuild<'_>, Root { product, setup }: Root) -> R
 
 fn settings_of(prebuild: &Prebuild<'_>, setup: &Setup, boot: &[Step]) -> Settings {
     let definition = &prebuild.checkout.definition;
-    let setup = setup.clone();
+    let mut setup = setup.clone();
+    if setup.database.is_some() {
+        setup.env.insert(DATABASE_VARIABLE.into(), ANY_SANDBOX_DATABASE_URL.into());
+    }
     let warm_up = WarmUp {
         network: prebuild.options.network.clone(),
         steps: [boot, &setup.start].concat(),
@@ -248,6 +254,7 @@ fn settings_of(prebuild: &Prebuild<'_>, setup: &Setup, boot: &[Step]) -> Setting
         checkout: definition.folders.checkout.clone(),
         boot: boot.into(),
         update: setup.update,
+        database: setup.database,
         service_ports: definition.services.iter().flat_map(|services| services.ports.clone()).collect(),
         ..Workspace::default()
     };

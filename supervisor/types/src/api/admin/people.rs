@@ -48,7 +48,8 @@ pub struct ChangePerson {
 /// Something that has an owner.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Owned {
-    /// `sandbox`, `snapshot`, `volume`, `template`, `repository`, `connection`, `run`, `file`, `workflow` or `schedule`.
+    /// `sandbox`, `snapshot`, `volume`, `database`, `template`, `repository`, `connection`, `run`, `file`, `workflow` or
+    /// `schedule`.
     pub kind: String,
     pub id: String,
     pub name: Option<String>,
@@ -76,6 +77,7 @@ pub enum SharedKind {
     Snapshot,
     Volume,
     Connection,
+    Database,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]

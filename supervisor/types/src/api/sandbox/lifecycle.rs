@@ -10,13 +10,16 @@ use crate::api::network::connection::Grant;
 use crate::api::network::policy::NetworkPolicy;
 use crate::api::network::preview::Visibility;
 use crate::api::sandbox::name::check_name;
-use crate::api::sandbox::origin::{DEFAULT_TEMPLATE, DOCKER_TEMPLATE, INTERPRETER_TEMPLATE, RunAs, Source};
+use crate::api::sandbox::origin::{
+    DEFAULT_TEMPLATE, DOCKER_TEMPLATE, INTERPRETER_TEMPLATE, POSTGRESQL_TEMPLATE, RunAs, Source,
+};
+use crate::api::storage::database::{DATABASE_ID_KIND, DATABASE_VARIABLE, SandboxDatabase, UseDatabase};
 use crate::api::storage::volume::{AttachVolume, Mount};
 use crate::base::error::{Code, Error, Result};
 use crate::base::id::SandboxId;
 use crate::base::limits;
 use crate::base::units::{Mib, Micros};
-use crate::base::wire::{names_or_objects, or_default, present};
+use crate::base::wire::{names_or_objects, optional_name_or_object, or_default, present};
 
 pub const DEFAULT_TTL_SECONDS: u64 = 300;
 
@@ -76,6 +79,9 @@ pub struct CreateSandbox {
     pub models: Vec<String>,
     /// The most that calls through its gateway may cost, its forks' included. All of it is reserved from the credits.
     pub max_cost_micros: Option<Micros>,
+    /// The database that its `DATABASE_URL` leads to, whatever its network policy. A string is a database's name.
+    #[serde(deserialize_with = "optional_name_or_object", skip_serializing_if = "Option::is_none")]
+    pub database: Option<UseDatabase>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -148,6 +154,12 @@ impl CreateSandbox {
             None if !self.models.is_empty() => return Err(Error::invalid("`models` needs `max_cost_micros`")),
             None => {}
         }
+        if let Some(database) = &self.database {
+            database.validate()?;
+            if self.env.contains_key(DATABASE_VARIABLE) || self.secret_env.contains_key(DATABASE_VARIABLE) {
+                return Err(Error::invalid(format!("`database` sets {DATABASE_VARIABLE}, so the request cannot")));
+            }
+        }
         self.on_idle()?;
         Ok(())
     }
@@ -173,6 +185,7 @@ impl Shape {
         match template {
             INTERPRETER_TEMPLATE => Self { memory_mb: Mib(1024), ..Self::default() },
             DOCKER_TEMPLATE => Self { memory_mb: Mib(2048), disk_mb: Mib(8192), ..Self::default() },
+            POSTGRESQL_TEMPLATE => Self { memory_mb: Mib(1024), disk_mb: Mib(512), ..Self::default() },
             _ => Self::default(),
         }
     }
@@ -249,7 +262,7 @@ pub struct Sandbox {
     pub run_as: RunAs,
     /// The commit, if it is an environment of a repository.
     pub source: Option<Source>,
-    /// The build, bake or run that holds it. Nobody else can enter it.
+    /// The build, bake, run or database that holds it. Nobody else can enter it.
     pub purpose: Option<String>,
     #[serde(default)]
     pub connections: Vec<Grant>,
@@ -269,6 +282,15 @@ pub struct Sandbox {
     pub wakes_cold: bool,
     /// Why the host has stopped its guest, if it has. Its status is then `paused`, and it goes on by itself.
     pub stall: Option<Stall>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database: Option<SandboxDatabase>,
+}
+
+impl Sandbox {
+    /// Tells whether it is the machine in which a managed database runs.
+    pub fn runs_database(&self) -> bool {
+        self.purpose.as_ref().is_some_and(|purpose| purpose.starts_with(DATABASE_ID_KIND))
+    }
 }
 
 /// A guest that waits because the host is short of something.

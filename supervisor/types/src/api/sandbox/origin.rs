@@ -10,8 +10,11 @@ pub const CONTAINERS_TEMPLATE: &str = "containers";
 pub const INTERPRETER_TEMPLATE: &str = "code-interpreter";
 /// `base` with Docker Engine running already. An alias, or an organization's own template, may take its name.
 pub const DOCKER_TEMPLATE: &str = "docker";
+/// The template in which managed databases run.
+pub const POSTGRESQL_TEMPLATE: &str = "postgresql";
 /// The built-in templates that a host may be without.
-pub const OPTIONAL_TEMPLATES: [&str; 3] = [CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE, DOCKER_TEMPLATE];
+pub const OPTIONAL_TEMPLATES: [&str; 4] =
+    [CONTAINERS_TEMPLATE, INTERPRETER_TEMPLATE, DOCKER_TEMPLATE, POSTGRESQL_TEMPLATE];
 /// A template that has this variable, with the value 1, boots systemd.
 pub const SYSTEMD_VARIABLE: &str = "MAYFLY_SYSTEMD";
 /// A prebuild that has this variable, with the value 1, has mounts or services that its guests set up as they boot.

@@ -8,6 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::api::network::policy::NetworkPolicy;
 use crate::api::sandbox::lifecycle::{CreateSandbox, OnIdle, Sandbox, Shape};
+use crate::api::storage::database::UseDatabase;
 use crate::api::storage::kept::Location;
 use crate::api::storage::volume::Mount;
 use crate::base::id::SandboxId;
@@ -118,6 +119,7 @@ impl Fork {
             preview_host: source.preview_host.clone(),
             models: source.models.clone(),
             max_cost_micros: source.max_cost_micros,
+            database: source.database.as_ref().map(|own| UseDatabase { name: own.id.clone(), branch: own.branch }),
             ..CreateSandbox::default()
         }
     }

@@ -1,4 +1,5 @@
-//! Volumes, and the owner and expiry of everything that is kept.
+//! Volumes, databases, and the owner and expiry of everything that is kept.
 
+pub mod database;
 pub mod kept;
 pub mod volume;

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use crate::api::network::policy::name_pattern;
+use crate::api::storage::database::DatabaseAddress;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::host::config::choices::{AcceleratorChoice, Pooling, VmmChoice};
@@ -79,7 +80,17 @@ impl Config {
             return Err(Error::invalid("`public_url` must be https://HOST[:PORT], with no path"));
         }
         self.aliases()?;
+        self.database_address()?;
         Ok(())
+    }
+
+    /// Gives the address in the URLs of databases, if it has been set.
+    pub fn database_address(&self) -> Result<Option<DatabaseAddress>> {
+        let Some(text) = &self.database_address else { return Ok(None) };
+        let address = DatabaseAddress::parse(text);
+        address
+            .map(Some)
+            .ok_or_else(|| Error::invalid(format!("`database_address` is {text:?}, and must be HOST:PORT")))
     }
 
     fn check_fractions(&self) -> Result<()> {

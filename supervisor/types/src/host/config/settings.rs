@@ -28,6 +28,12 @@ pub struct Config {
     /// Where MCP clients reach the API, such as https://mayfly.example.com [default: what each request says]
     #[arg(long, value_name = "URL")]
     pub public_url: Option<String>,
+    /// A second address, at which only databases are served [default: they are served at `listen`]
+    #[arg(long, value_name = "ADDR")]
+    pub database_listen: Option<SocketAddr>,
+    /// Where clients reach databases, as their URLs give it [default: what each request says]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub database_address: Option<String>,
     /// Serves each sandbox's ports at PORT-ID.DOMAIN
     #[arg(long, value_name = "DOMAIN")]
     pub preview_suffix: Option<String>,

@@ -14,7 +14,7 @@ use crate::archive::{self, Entries, Entry, Header};
 use crate::db::{items, restore};
 use crate::model::item::{Class, State};
 use crate::model::term::{Rule, Term};
-use crate::service::backup::End;
+use crate::service::archives::backup::End;
 use crate::service::volume_file;
 
 /// This is enough for the manifest of the largest disk, and for `end.json`.

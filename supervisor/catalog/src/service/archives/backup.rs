@@ -17,9 +17,9 @@ use tokio::runtime::Handle;
 use crate::archive::{self, Header, Writer};
 use crate::db::items;
 use crate::model::item::{Class, Item, not_found};
+use crate::service::archives::export::Export;
 use crate::service::attachments::Writers;
 use crate::service::catalog::Catalog;
-use crate::service::export::Export;
 
 /// The entry `end.json`: what changed between the copying of the ledger and the copying of the items.
 #[derive(Default, Serialize, Deserialize)]

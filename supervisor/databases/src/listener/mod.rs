@@ -1,0 +1,5 @@
+//! Serves PostgreSQL's protocol. The start of a session is read here, and all that follows is passed on unread.
+
+pub mod clients;
+pub mod guests;
+mod relay;

@@ -1,0 +1,7 @@
+//! Version 3.0 of PostgreSQL's protocol, as far as the start of a session and a simple query need it.
+
+pub mod message;
+pub mod opening;
+
+/// PostgreSQL's port, in a database's guest and at a sandbox's gateway.
+pub const PORT: u16 = 5432;
