@@ -82,7 +82,8 @@ lint-console: compile
 # Time sandboxes beside a bare QEMU restore and podman, in a crowd, and after a long history
 bench *arguments: build
     scripts/setup bench
-    MAYFLY_TEST_WEED="$(scripts/seaweedfs)" {{ root }} "{{ target }}/release/bench" "$@"
+    MAYFLY_TEST_WEED="$(scripts/seaweedfs)" MAYFLY_TEST_POSTGRES_PROGRAMS="$(scripts/postgres-programs)" \
+      {{ root }} "{{ target }}/release/bench" "$@"
 
 # Run mixed lifecycles (2,000 by default) while killing the supervisor and VMMs at random
 soak *arguments: build
@@ -92,7 +93,7 @@ soak *arguments: build
 slow-tests: build-for-tests
     just vm-tests --test vm -- --ignored --skip crash --skip interpreter:: \
       --skip guest:: --skip package:: --skip build:: --skip examples:: --skip third_party:: --skip llama_cpp \
-      --skip jobs:: --skip ci_systems::
+      --skip jobs:: --skip ci_systems:: --skip database
 
 # Kill the supervisor at every step of the operations that `test` leaves out
 crash-tests: (check "--ignored" "crash")
@@ -141,9 +142,9 @@ debian-tests *arguments: caches compile
       MAYFLY_TEST_DEBIAN_HOST="$host" MAYFLY_TEST_DEBIAN_PAYLOAD="$payload" \
       just vm-tests --test debian -- --ignored "$@"
 
-# Run the tests that need PostgreSQL: Compose in sandboxes and in an environment, and the example of branches
+# Run the tests that need PostgreSQL: managed databases, their example, and Compose
 postgres-tests:
-    MAYFLY_TEST_POSTGRES="$(scripts/postgres-root)" just check --ignored compose:: examples::
+    MAYFLY_TEST_POSTGRES="$(scripts/postgres-root)" just check --ignored --skip crash database compose:: examples::
 
 # Run Docker Engine, systemd, Chromium and iptables in guests
 guest-tests: build-for-tests
@@ -171,7 +172,8 @@ appliance-tests *arguments: build-for-tests
 vm-tests *arguments:
     MAYFLY_TEST_PYTHON="$(scripts/python-tools)/python" MAYFLY_TOOLS="$(image/tools/build)" \
       MAYFLY_TEST_NODE="$(scripts/node-tools)" MAYFLY_TEST_DEBIAN="$(scripts/debian-tools)" \
-      MAYFLY_TEST_WEED="$(scripts/seaweedfs)" cargo test --locked --workspace --no-fail-fast "$@"
+      MAYFLY_TEST_WEED="$(scripts/seaweedfs)" MAYFLY_TEST_POSTGRES_PROGRAMS="$(scripts/postgres-programs)" \
+      cargo test --locked --workspace --no-fail-fast "$@"
 
 [private]
 restore-dependencies:

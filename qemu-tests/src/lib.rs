@@ -32,6 +32,7 @@ pub use services::bucket_proxy::{BucketProxy, Call, Dialect, Mishap};
 pub use services::forge::Forge;
 pub use services::image::{Image, Layer, debian_tool};
 pub use services::internet::Internet;
+pub use services::postgres::{Acknowledged, Database, Load, Postgres};
 pub use services::provider::{Provider, Turn};
 pub use services::registry::Registry;
 pub use services::server::{Received, Server, Wire};

@@ -11,6 +11,9 @@ declare namespace Api {
   type Build = Reply<Schemas["Build"]>;
   type Check = Reply<Schemas["Check"]>;
   type Credits = Reply<Schemas["Credits"]>;
+  type Database = Reply<Schemas["Database"]>;
+  type DatabaseBackup = Reply<Schemas["DatabaseBackup"]>;
+  type DatabaseDeletion = Reply<Schemas["DatabaseDeletion"]>;
   type Drain = Reply<Schemas["Drain"]>;
   type Durable = Reply<Schemas["Durable"]>;
   /** The schema leaves `detail` open, since each action has fields of its own. */

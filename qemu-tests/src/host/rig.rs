@@ -128,6 +128,13 @@ impl Rig {
         directory.to_str().unwrap().into()
     }
 
+    /// Gives the supervisor the templates `base` and `postgresql` alone, so that it can have pools and bake no others.
+    pub fn keep_only_databases_template(&mut self) {
+        let directory = self.guest_dir_with(&program("guest").join("base.erofs"));
+        symlink(program("guest").join("postgresql.erofs"), Path::new(&directory).join("postgresql.erofs")).unwrap();
+        self.flags.extend(["--guest-dir".into(), directory]);
+    }
+
     pub fn supervisor_command(&self) -> Command {
         self.mayflyd("serve")
     }

@@ -7,6 +7,7 @@ pub mod bucket_proxy;
 pub mod forge;
 pub mod image;
 pub mod internet;
+pub mod postgres;
 pub mod provider;
 pub mod registry;
 pub mod server;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
 mod configuration;
+mod databases;
 mod drivers;
 mod install;
 mod netboot;

@@ -5,6 +5,7 @@
 mod agent;
 mod build;
 mod cleanup;
+mod databases;
 mod front;
 mod guest;
 mod host;

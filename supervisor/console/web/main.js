@@ -12,6 +12,7 @@ import { workflowPage, workflowsPage } from "./agents/workflows.js";
 import { call, failedWith } from "./client/api.js";
 import { continueSignIn, revokeIfFromSignIn } from "./client/provider.js";
 import { begin, can, end, isSignedIn, me, refusal, store, storedKey } from "./client/session.js";
+import { databasePage, databasesPage } from "./databases/databases.js";
 import { keptPage } from "./pages/kept.js";
 import { receiptPage } from "./pages/receipt.js";
 import { receiptsPage } from "./pages/receipts.js";
@@ -46,6 +47,7 @@ import { complain, toasts } from "./ui/toast.js";
 const SECTIONS = [
   { title: "Sandboxes", need: "look", list: sandboxesPage, item: sandboxPage },
   { title: "Receipts", need: "review", list: receiptsPage, item: receiptPage },
+  { title: "Databases", need: "review", list: databasesPage, item: databasePage },
   { title: "Kept", need: "review", list: keptPage },
   { title: "Templates", need: "review", list: templatesPage, item: templatePage },
   { title: "Builds", need: "review", list: templatesPage, item: buildPage, under: "Templates" },

@@ -4,6 +4,7 @@
 //! Each part is a module with a `report`. The parts use `bare`, `second_rig`, `table` and `measure`.
 
 mod bare;
+mod databases;
 mod deletion;
 mod density;
 mod environments;
@@ -30,7 +31,7 @@ const DEFAULT_SAMPLES: usize = 100;
 /// Takes this many samples, and prints the results.
 type Report = fn(usize) -> Result<()>;
 
-const PARTS: [(&str, Report); 16] = [
+const PARTS: [(&str, Report); 18] = [
     ("paths", paths::report),
     ("freed", large::report_freed),
     ("pause", large::report_pause),
@@ -47,6 +48,8 @@ const PARTS: [(&str, Report); 16] = [
     ("release", release::report),
     ("shares", shares::report),
     ("environments", environments::report),
+    ("branch", databases::report_branch),
+    ("listener", databases::report_listener),
 ];
 
 fn print_machine() -> Result<()> {

@@ -1,9 +1,9 @@
 //! `mayfly up` of a directory, day after day.
 
-use mayfly_qemu_tests::{Rig, assert_contains, succeeded, write_files};
-use serde_json::json;
+use mayfly_qemu_tests::{Api, Forge, Internet, Rig, assert_contains, succeeded, write_files};
+use serde_json::{Value, json};
 
-use crate::support::cli::{at_home, mayfly, outcome, up};
+use crate::support::cli::{at_home, mayfly, new_person, outcome, up};
 use crate::support::hosts::stored;
 use crate::support::json::column;
 
@@ -117,5 +117,41 @@ fn a_part_of_a_repository_is_warned_of_and_its_prebuild_goes_when_it_is_reaped()
     assert_contains(&log, "so the environment has no git history");
     assert_contains(&log, &format!("mayfly ssh user@{}", id.trim()));
     mayfly_qemu_tests::until("the prebuild is gone", || !mayfly(&rig, &["template", "ls"]).contains("up-part"));
+    rig.assert_clean();
+}
+
+#[test]
+#[ignore = "it builds three templates: run `./dev build-tests`"]
+fn developers_build_dockerfiles_and_share_a_repositorys_prebuild_but_not_their_environments() {
+    let rig = Rig::start(&[]);
+    let internet = Internet::attach(&rig);
+    let forge = Forge::attach(&rig, &internet, json!({}));
+    let ada = new_person(&rig, "ada", &[]);
+    let bob = new_person(&rig, "bob", &[]);
+    let run_as = |person: &Api, arguments: &[&str]| {
+        let printed = succeeded(rig.cli(&[&["--json"], arguments].concat()).env("MAYFLY_API_KEY", &person.key));
+        serde_json::from_str::<Value>(&printed).unwrap()
+    };
+
+    let definition = r#"{"build": {"dockerfile": "Dockerfile"}, "postCreateCommand": "cat /built >made"}"#;
+    let dockerfile = "FROM mayfly/base\nRUN echo built >/built\n";
+    let files = [(".devcontainer/devcontainer.json", definition), (".devcontainer/Dockerfile", dockerfile)];
+    forge.push("refs/heads/main", &files);
+
+    let adas = ada.sandbox(run_as(&ada, &["up", "shop"]));
+    let bobs = bob.sandbox(run_as(&bob, &["up", "shop"]));
+    assert_eq!([adas.sh("cat made"), bobs.sh("cat made")], ["built"; 2]);
+    assert_eq!([&adas.created["owner"], &bobs.created["owner"]], ["ada", "bob"]);
+    assert_eq!(adas.created["template_digest"], bobs.created["template_digest"]);
+    bob.get(&adas.path("")).expect(404);
+
+    let directory = forge.work.to_str().unwrap();
+    let of_directory = ada.sandbox(run_as(&ada, &["up", directory]));
+    assert_eq!(of_directory.sh("cat made"), "built");
+    bob.post("/v1/sandboxes", json!({"template": of_directory.created["template"]})).expect(403);
+
+    run_as(&bob, &["template", "build", "tools", &format!("{directory}/.devcontainer")]);
+    assert_eq!(ada.create(json!({"template": "tools"})).sh("cat /built"), "built");
+    ada.delete("/v1/templates/tools").refused(403, "forbidden", "belongs to bob");
     rig.assert_clean();
 }

@@ -104,7 +104,7 @@ fn a_push_is_prebuilt_and_up_restores_it_with_its_server_up_and_no_credential() 
     let (fork, _) = up(&rig, &["shop", "--ref", "pull/7"]);
     assert_eq!([page(&fork, "/"), page(&fork, "/length"), fork.sh("echo $KEY")], ["fork", "0\n", ""]);
     assert!(!fork.succeeds("git ls-remote http://169.254.77.1:7879/git"));
-    assert_eq!(api.list("/v1/templates").len(), 5);
+    assert_eq!(api.list("/v1/templates").len(), 6);
     assert_eq!(forge.deliver("github", "pull_request", &pull_request("closed"))["destroyed"], json!([fork.id]));
     assert_eq!(page(&main, "/"), "main");
     forge.push("refs/pull/8/head", &[(".devcontainer/devcontainer.json", r#"{"image": "mayfly/internal"}"#)]);
@@ -112,7 +112,7 @@ fn a_push_is_prebuilt_and_up_restores_it_with_its_server_up_and_no_credential() 
     mayfly(&rig, &["repo", "rm", "shop"]);
     let mut add = rig.cli(&["repo", "add", Forge::URL, "--token-env", "TOKEN"]);
     assert_contains(&mayfly_qemu_tests::succeeded(add.env("TOKEN", Forge::TOKEN)), "http://127.0.0.1:7878/v1/hooks/");
-    assert!(api.list("/v1/templates")[3..].iter().all(|prebuild| prebuild["expires_at"].is_string()));
+    assert!(api.list("/v1/templates")[4..].iter().all(|prebuild| prebuild["expires_at"].is_string()));
     rig.assert_clean();
 }
 

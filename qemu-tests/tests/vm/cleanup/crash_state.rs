@@ -10,7 +10,7 @@ use crate::support::json::column;
 /// Crashes the supervisor at each step of a request in turn.
 ///
 /// `prepare` gives the request for a round. `check` is called after each crash, and once after no crash.
-fn crash_at_every_step(
+pub fn crash_at_every_step(
     rig: &mut Rig,
     among: &[&str],
     mut prepare: impl FnMut(&Rig) -> (&'static str, String, Value),

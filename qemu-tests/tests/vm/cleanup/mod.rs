@@ -1,7 +1,7 @@
 //! Disposal: receipts, the audit, and recovery from crashes.
 
 mod crash;
-mod crash_state;
+pub mod crash_state;
 mod disposal;
 mod external;
 mod reconciler;

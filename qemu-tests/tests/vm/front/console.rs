@@ -138,3 +138,12 @@ fn the_console_builds_templates_starts_runs_and_serves_a_team() {
     while_sandboxes_come_and_go(&rig, || browse(&rig, &mut browser, json!({"theirs": theirs.id})));
     rig.assert_clean();
 }
+
+#[test]
+#[ignore = "it starts three databases: run `./dev postgres-tests`"]
+fn the_console_creates_branches_restores_and_deletes_a_database() {
+    let rig = priced_rig();
+    let Some(mut browser) = script(&rig, "console/databases") else { return };
+    browse(&rig, &mut browser, json!({}));
+    rig.assert_clean();
+}

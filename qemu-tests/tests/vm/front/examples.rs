@@ -1,11 +1,11 @@
 //! The files in examples/, run as their READMEs say.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+
 use std::process::Command;
 
 use mayfly_qemu_tests::{
-    Api, Provider, Rig, Server, Turn, URL, assert_contains, given, program, succeeded, until, write_files,
+    Api, Postgres, Provider, Rig, Server, Turn, URL, assert_contains, given, program, succeeded, until, write_files,
 };
 use serde_json::json;
 
@@ -119,19 +119,12 @@ fn a_scheduled_report_reaches_its_receiver_and_a_forgery_does_not() {
 }
 
 #[test]
-#[ignore = "it needs a root with PostgreSQL: run `./dev postgres-tests`"]
+#[ignore = "it starts four databases: run `./dev postgres-tests`"]
 fn each_test_gets_its_own_branch_of_a_seeded_postgres() {
-    let Some(root) = given("MAYFLY_TEST_POSTGRES") else { return };
+    let Some(postgres) = Postgres::find() else { return };
     let Some(python) = given("MAYFLY_TEST_PYTHON") else { return };
     let rig = Rig::start(&[]);
-    let api = rig.api();
-    api.build(json!({"name": "postgres"}), &[("rootfs", &fs::read(&root).unwrap())]);
-
-    // The same root supplies the user's own psql.
-    let client = rig.scratch.join("client");
-    rig.sh(&format!("mkdir {client:?}; tar -xf {root:?} -C {client:?}"));
-    write_files(&rig.scratch, &[("bin/psql", &format!("#!/bin/sh\nexec chroot {client:?} psql \"$@\"\n"))]);
-    fs::set_permissions(rig.scratch.join("bin/psql"), fs::Permissions::from_mode(0o755)).unwrap();
+    std::os::unix::fs::symlink(&postgres.0, rig.scratch.join("bin")).unwrap();
 
     let mut pytest = as_a_user(&rig, python);
     pytest.args(["-B", "-m", "pytest", "-p", "no:cacheprovider", "--durations=0"]);
@@ -139,9 +132,9 @@ fn each_test_gets_its_own_branch_of_a_seeded_postgres() {
     eprintln!("{said}");
     assert_eq!(code, 0, "{why}");
     assert!(said.contains("3 passed"), "{why}");
-    let reasons = column(&api.get("/v1/receipts").expect(200), "reason");
-    assert_eq!(reasons.iter().filter(|reason| *reason == "requested").count(), 4, "{reasons:?}");
-    assert_eq!(api.list("/v1/snapshots").len(), 0);
+    let actions = column(&rig.api().get("/v1/events").expect(200), "action");
+    assert_eq!(actions.iter().filter(|action| *action == "database.destroyed").count(), 4, "{actions:?}");
+    assert_eq!(rig.api().list("/v1/kept").len(), 0);
     rig.assert_no_machines();
 }
 

@@ -5,17 +5,12 @@ use serde_json::{Value, json};
 
 use crate::front::e2b::control;
 use crate::front::previews::{SUFFIX, send, visit};
-use crate::front::tenancy::{operations, save_markers, task, valid_body};
-use crate::support::cli::mayfly;
+use crate::front::tenancy::{hibernated_marker_database, operations, save_markers, task, valid_body};
+use crate::support::cli::{mayfly, new_person};
 use crate::support::guests::serve_from;
 use crate::support::json::column;
 
 const E2B_ROUTES: &str = include_str!("../../../../supervisor/e2b/src/control/routes.rs");
-
-fn new_person(rig: &Rig, name: &str, flags: &[&str]) -> Api {
-    mayfly(rig, &[&["people", "add", name], flags].concat());
-    rig.api_with(&mayfly(rig, &["key", "create", "--person", name]))
-}
 
 fn id_of(made: &Value) -> String {
     made["id"].as_str().unwrap().to_owned()
@@ -31,6 +26,8 @@ struct Things {
     run: String,
     file: String,
     key: String,
+    database: String,
+    backup: String,
 }
 
 impl Things {
@@ -48,7 +45,8 @@ impl Things {
         let file = id_of(&owner.post("/v1/files?name=marker", json!("marker")).expect(201));
         let run = id_of(&owner.result_of(&owner.start_run(task())));
         let key = id_of(&owner.get("/v1/me").expect(200)["key"]);
-        Self { sandbox, ended, process, snapshot, build, run, file, key }
+        let (database, backup) = hibernated_marker_database(owner);
+        Self { sandbox, ended, process, snapshot, build, run, file, key, database, backup }
     }
 
     /// Gives what takes the place of `{id}` in a path of /v1 that begins with this word.
@@ -56,6 +54,7 @@ impl Things {
         match word {
             "snapshots" => &self.snapshot,
             "runs" => &self.run,
+            "databases" => &self.database,
             "files" => &self.file,
             "templates" => &self.build,
             _ => &self.sandbox.id,
@@ -66,7 +65,17 @@ impl Things {
     fn assert_hidden_in(&self, text: &str, what: &str) {
         // That refusal repeats the name that it was given.
         let shown = text.replace("no workflow \\\"marker", "");
-        let ids = [&self.sandbox.id, &self.ended.id, &self.snapshot, &self.build, &self.run, &self.file, &self.key];
+        let ids = [
+            &self.sandbox.id,
+            &self.ended.id,
+            &self.snapshot,
+            &self.build,
+            &self.run,
+            &self.file,
+            &self.key,
+            &self.database,
+            &self.backup,
+        ];
         assert!(!shown.contains("marker") && ids.iter().all(|id| !shown.contains(*id)), "{what}: {text}");
     }
 }
@@ -80,6 +89,7 @@ fn try_each_route_of_v1(other: &Api, things: &Things) {
             "templates" => "common",
             "repositories" => "shop",
             "keys" => &things.key,
+            "databases" => &things.backup,
             "people" => "ada",
             "orgs" => "default",
             _ => "marker",
@@ -199,7 +209,7 @@ fn no_route_of_any_front_door_shows_or_changes_anything_of_another_developer() {
     let Things { sandbox, .. } = &things;
     // A key with no person is its own owner, whatever it is called.
     let other = rig.api_with(&mayfly(&rig, &["key", "create", "ada", "--role", "developer"]));
-    let lists = ["snapshots", "volumes", "connections", "workflows", "schedules", "files", "keys"];
+    let lists = ["snapshots", "volumes", "connections", "workflows", "schedules", "files", "keys", "databases"];
     let all_of_adas = || lists.map(|kind| column(&ada.get(&format!("/v1/{kind}")).expect(200), "created_at"));
     let before = all_of_adas();
 
@@ -215,6 +225,10 @@ fn no_route_of_any_front_door_shows_or_changes_anything_of_another_developer() {
         ("/v1/sandboxes", json!({"connections": ["marker"]})),
         ("/v1/volumes", json!({"name": "stolen", "from_volume": "marker"})),
         ("/v1/environments", json!({"build": things.build})),
+        ("/v1/sandboxes", json!({"database": "marker"})),
+        ("/v1/sandboxes", json!({"database": {"name": things.database, "branch": true}})),
+        ("/v1/sandboxes", json!({"volumes": [{"name": things.database, "copy": true}]})),
+        ("/v1/databases", json!({"from_backup": things.backup})),
         ("/v1/runs", json!({"workflow": "marker"})),
         ("/v1/runs", json!({"prompt": "a", "model": "openai", "max_cost_micros": 0, "files": [things.file]})),
         ("/v1/runs", json!({"prompt": "a", "model": "openai", "max_cost_micros": 0, "connections": ["marker"]})),

@@ -29,6 +29,14 @@ pub fn save_markers(api: &Api) {
     api.post("/v1/schedules", json!({"name": "marker", "workflow": "marker", "cron": "0 0 1 1 *"})).expect(201);
 }
 
+/// Makes a database named `marker` that holds no machine, and gives its id and that of a backup of it.
+pub fn hibernated_marker_database(api: &Api) -> (String, String) {
+    let database = api.create_database(json!({"name": "marker"}));
+    api.post(&database.path("/hibernate"), Value::Null).expect(200);
+    let backup = api.post(&database.path("/backups"), Value::Null).expect(201);
+    (database.id, backup["id"].as_str().unwrap().into())
+}
+
 /// A body that the operation accepts, so that a refusal can only be about who is asking.
 pub fn valid_body(operation: &Value) -> Value {
     let schema = &operation["requestBody"]["content"]["application/json"]["schema"]["$ref"];
@@ -93,6 +101,7 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
     let id_of = |made: Value| made["id"].as_str().unwrap().to_owned();
     let file = id_of(victim.post("/v1/files?name=marker", json!("marker")).expect(201));
     let run = id_of(victim.result_of(&victim.start_run(task())));
+    let (database, backup) = hibernated_marker_database(&victim);
     let me = victim.get("/v1/me").expect(200);
     let events = victim.list("/v1/events");
     let [key, org] = ["key", "org"].map(|part| me[part]["id"].as_str().unwrap());
@@ -107,6 +116,7 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
             Some("snapshots") => (&snapshot, ""),
             Some("volumes" | "connections" | "workflows" | "schedules") => (&sandbox.id, "marker"),
             Some("runs") => (&run, ""),
+            Some("databases") => (&database, backup.as_str()),
             Some("files") => (&file, ""),
             Some("templates") => (&build, "marker"),
             Some("repositories") => (&hook, "shop"),
@@ -144,7 +154,21 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
             assert!(allowed.contains(&reply.status), "{method} {path}: {reply:?}");
             // That refusal repeats the name that it was given.
             let shown = reply.text.replace("no workflow \\\"marker", "");
-            let secrets = ["marker", "victim", &sandbox.id, &ended.id, &snapshot, &build, &hook, &run, &file, key, org];
+            let secrets = [
+                "marker",
+                "victim",
+                &sandbox.id,
+                &ended.id,
+                &snapshot,
+                &build,
+                &hook,
+                &run,
+                &file,
+                &database,
+                &backup,
+                key,
+                org,
+            ];
             assert!(secrets.iter().all(|secret| !shown.contains(secret)), "{method} {path}: {reply:?}");
         }
         if template.contains("{id}") {
@@ -168,6 +192,9 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
         ("/v1/volumes", json!({"name": "stolen", "from_volume": "marker"})),
         ("/v1/environments", json!({"build": build})),
         ("/v1/prebuilds", json!({"repository": hook})),
+        ("/v1/sandboxes", json!({"database": "marker"})),
+        ("/v1/sandboxes", json!({"database": {"name": database, "branch": true}})),
+        ("/v1/databases", json!({"from_backup": backup})),
         ("/v1/sandboxes", json!({"connections": ["marker"]})),
         ("/v1/runs", json!({"workflow": "marker"})),
         ("/v1/runs", json!({"prompt": "a", "model": "openai", "max_cost_micros": 0, "files": [file]})),

@@ -224,7 +224,10 @@ fn an_install_by_cargo_builds_its_guest_and_serves() {
     build.env("PATH", format!("{}:{}", toolchain.display(), std::env::var("PATH").unwrap()));
     assert_exit(&mut build, 0, &format!("The guest is in {}/guest", bin.display()));
     let built = rig.sh(&format!("ls -A {bin:?}/guest | xargs"));
-    assert_eq!(built.trim_end(), "base.erofs code-interpreter.erofs containers.erofs docker.erofs initramfs kernel");
+    assert_eq!(
+        built.trim_end(),
+        "base.erofs code-interpreter.erofs containers.erofs docker.erofs initramfs kernel postgresql.erofs"
+    );
 
     rig.sh(&format!("mount -t tmpfs hidden {cache:?}; umount {target:?}"));
     serve(&mut rig, &start);

@@ -23,6 +23,11 @@ pub fn new_org(rig: &Rig, name: &str, quota: &[&str]) -> Api {
     rig.api_with(&mayfly(rig, &["key", "create", "--org", name, "--role", "admin"]))
 }
 
+pub fn new_person(rig: &Rig, name: &str, flags: &[&str]) -> Api {
+    mayfly(rig, &[&["people", "add", name], flags].concat());
+    rig.api_with(&mayfly(rig, &["key", "create", "--person", name]))
+}
+
 /// A command that runs a script with the CLI's variables, in the CLI's directory. The script has the CLI as `$0`.
 pub fn at_home(rig: &Rig, script: &str) -> Command {
     let cli = rig.cli(&[]);

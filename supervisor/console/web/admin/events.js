@@ -19,7 +19,14 @@ const UNITS = [
 ];
 
 /** The section that has a page for the subject of each kind of action. @type {Record<string, string | undefined>} */
-const SECTIONS = { sandbox: "sandboxes", run: "runs", build: "builds", workflow: "workflows", schedule: "schedules" };
+const SECTIONS = {
+  sandbox: "sandboxes",
+  database: "databases",
+  run: "runs",
+  build: "builds",
+  workflow: "workflows",
+  schedule: "schedules",
+};
 
 /** @param {Api.Event} event */
 function subjectOf({ action, subject }) {

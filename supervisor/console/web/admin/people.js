@@ -16,7 +16,13 @@ import { tell } from "../ui/toast.js";
 import { ROLES, createKey } from "./new-key.js";
 
 /** The kinds of thing that have pages, each with its section. @type {Record<string, string | undefined>} */
-const SECTIONS = { sandbox: "sandboxes", run: "runs", workflow: "workflows", schedule: "schedules" };
+const SECTIONS = {
+  sandbox: "sandboxes",
+  database: "databases",
+  run: "runs",
+  workflow: "workflows",
+  schedule: "schedules",
+};
 
 /** @param {Api.Person} person */
 function describeQuota({ role, quota }) {

@@ -1,47 +1,37 @@
-// What outlives a machine: snapshots, hibernated sandboxes, volumes and templates.
+// What outlives a machine: snapshots, hibernated sandboxes, volumes, databases and templates.
 
 import { call, get, path } from "../client/api.js";
 import { can, canChange, isDeveloper } from "../client/session.js";
 import { create } from "../sandbox/create.js";
 import { share } from "../sandbox/share.js";
-import { button, field, input, link, select } from "../ui/controls.js";
+import { button, field, input, link } from "../ui/controls.js";
 import { copyButton } from "../ui/copy.js";
 import { ask, confirmFirst } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { bytes, duration, moneyAmong, number, sum } from "../ui/format.js";
+import { expiryField, expiryOf } from "../ui/inputs.js";
 import { live } from "../ui/live.js";
 import { card, code, empty, heading, quiet, tiles, when } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 
-const DAY_MS = 86_400_000;
+/** The kinds that are changed on pages of their own. @type {Record<string, string>} */
+const SECTIONS = { hibernated: "sandboxes", database: "databases" };
 
 /** @param {Api.Durable} item */
 const routeOf = ({ kind, name }) => path`/v1/${`${kind}s`}/${name}`;
 
 /** @param {Api.Durable} item */
 function change(item) {
-  const terms = select(
-    [
-      ["", "As it is"],
-      [1, "In a day"],
-      [7, "In a week"],
-      [30, "In 30 days"],
-      [365, "In a year"],
-      ["never", "Never"],
-    ],
-    { name: "days" },
-  );
   return ask({
     title: `Change this ${item.kind}`,
     verb: "Save",
     body: [
       h("p", {}, code(item.name)),
       !isDeveloper() && field("Owner", input({ name: "owner", value: item.owner, required: true })),
-      field("Expires", terms),
+      expiryField("As it is"),
     ],
     act(value) {
-      const days = value("days");
-      const expires_at = days === "never" ? null : days ? new Date(Date.now() + Number(days) * DAY_MS) : undefined;
+      const expires_at = expiryOf(value("days"));
       return call("PATCH", routeOf(item), { json: { owner: value("owner") || undefined, expires_at } });
     },
   });
@@ -57,8 +47,8 @@ const remove = (item) =>
 function title({ kind, name, label, source, remote }) {
   const origin = kind === "snapshot" && source && [" of ", link("sandboxes", source)];
   return [
-    kind === "hibernated"
-      ? link("sandboxes", name)
+    kind in SECTIONS
+      ? link(SECTIONS[kind], name, label)
       : h("span", { class: "copyable" }, code(label ?? name), copyButton(label ?? name, label ?? name)),
     h("div", {}, quiet([kind, origin, remote && ", in the bucket"])),
   ];
@@ -78,7 +68,8 @@ export function keptPage(signal) {
   /** @param {Api.Durable} item */
   const actions = (item) =>
     can("manage") &&
-    item.kind !== "hibernated" && [
+    !(item.kind in SECTIONS) &&
+    item.kind !== "backup" && [
       item.kind === "snapshot" && button("Restore", () => create({ snapshot: item.name })),
       item.kind !== "template" &&
         canChange(item) &&

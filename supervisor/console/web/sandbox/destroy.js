@@ -12,7 +12,7 @@ import { bullets, code, quiet } from "../ui/parts.js";
  * @param {Api.Sandbox} sandbox @param {string} route
  * @param {(snapshots: "keep" | "delete") => Promise<void>} destroy
  */
-export async function askToDestroy({ id, name, volumes }, route, destroy) {
+export async function askToDestroy({ id, name, volumes, database }, route, destroy) {
   /** @type {[Api.ExternalResource[], Api.Snapshot[]]} */
   const [registered, snapshots] = await Promise.all([
     get(`${route}/resources`),
@@ -28,6 +28,7 @@ export async function askToDestroy({ id, name, volumes }, route, destroy) {
   const body = [
     h("p", {}, `The programs and disk of ${name ?? id} are lost for good.`),
     volumeNames(true) && h("p", {}, `So are its own copies of these volumes: ${volumeNames(true)}.`),
+    database?.branch && h("p", {}, "So is its own branch of its database."),
     outside.length > 0 && [
       h("p", {}, "These outside resources are destroyed with it:"),
       bullets(outside.map((resource) => [code(resource.name), quiet(` by ${resource.destroy}`)])),

@@ -32,7 +32,7 @@ function fate({ status, lease }, { persistent, ttl_seconds, idle_seconds, keep_h
 
 /** @param {Api.Sandbox} sandbox @param {Details} details */
 function settings(sandbox, { lifecycle, shares }) {
-  const { network, volumes } = sandbox;
+  const { network, volumes, database } = sandbox;
   return facts([
     ["Waiting", sandbox.stall && ["for room on the host's disk, since ", when(sandbox.stall.since)]],
     ["Id", copyable("the id", sandbox.id)],
@@ -51,6 +51,7 @@ function settings(sandbox, { lifecycle, shares }) {
           h("div", {}, copy && "a copy of ", `${name} at `, code(path), read_only && ", read-only"),
         ),
     ],
+    ["Database", database && [database.branch && "its own branch, ", link("databases", database.id)]],
     ["From snapshot", sandbox.from_snapshot],
     ["Forked from", sandbox.forked_from && link("sandboxes", sandbox.forked_from)],
     ["Metadata", labels(sandbox.metadata)],

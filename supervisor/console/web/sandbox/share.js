@@ -1,4 +1,4 @@
-// The form that shares a sandbox, a snapshot or a volume.
+// The form that shares a sandbox, a snapshot, a volume or a database.
 
 import { call, get, path } from "../client/api.js";
 import { checkbox } from "../ui/controls.js";

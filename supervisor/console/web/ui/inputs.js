@@ -1,6 +1,6 @@
 // Fields that several forms have, and how their text becomes what the API takes.
 
-import { field, input, textarea } from "./controls.js";
+import { field, input, select, textarea } from "./controls.js";
 import { sentence } from "./format.js";
 
 /** @import { Attributes } from "./dom.js" */
@@ -22,6 +22,28 @@ export function jsonOf(text, what) {
   } catch (error) {
     throw new Error(`${what} is not JSON. ${sentence(error)}`);
   }
+}
+
+const DAY_MS = 86_400_000;
+
+/** @param {string} unchosen What it means to choose nothing. */
+export function expiryField(unchosen) {
+  /** @type {[string | number, string][]} */
+  const terms = [
+    ["", unchosen],
+    [1, "In a day"],
+    [7, "In a week"],
+    [30, "In 30 days"],
+    [365, "In a year"],
+    ["never", "Never"],
+  ];
+  return field("Expires", select(terms, { name: "days" }));
+}
+
+/** The `expires_at` that an expiry field stands for. @param {string} days */
+export function expiryOf(days) {
+  if (days === "never") return null;
+  return days ? new Date(Date.now() + Number(days) * DAY_MS) : undefined;
 }
 
 export const metadataField = () => field("Metadata", textarea({ name: "metadata" }), "KEY=VALUE on each line");

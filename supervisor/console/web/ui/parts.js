@@ -56,7 +56,7 @@ const TONES = Object.entries({
   good: "running released already_absent succeeded started ok good valid active ready destroyed done",
   warn: "paused abandoned warning on_trial missed overlapped public",
   bad: "draining blocked failed refused bad orphan missing unobserved",
-  info: "hibernated queued creating under_way destroying",
+  info: "hibernated queued creating provisioning waking deleting under_way destroying",
 });
 
 /** @param {string} state */
