@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use mayfly_databases::serve_guest;
-use mayfly_types::{Code, Error, SandboxId};
+use mayfly_types::{Code, DATABASE_PORT, Error, SandboxId};
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 
@@ -84,9 +84,7 @@ impl mayfly_interfaces::Gateway for GuestGateway {
         let Some(services) = self.0.upgrade() else { return };
         let served = match stream.local_addr().map(|address| address.port()) {
             Ok(HTTPS_PORT) => serve_as_host(&services, &sandbox, stream).await,
-            Ok(mayfly_databases::PORT) => {
-                Box::pin(serve_guest(&services.databases, &sandbox, stream)).await.map_err(Into::into)
-            }
+            Ok(DATABASE_PORT) => Box::pin(serve_guest(&services.databases, &sandbox, stream)).await.map_err(Into::into),
             _ => serve_plain(&services, &sandbox, stream).await,
         };
         if let Err(error) = served {

@@ -28,4 +28,3 @@ pub use listener::guests::serve_guest;
 pub use service::databases::{Databases, DatabasesParts};
 pub use service::kinds::DatabaseKinds;
 pub use service::queries::Endpoint;
-pub use wire::PORT;

@@ -83,6 +83,10 @@ BEGIN DELETE FROM header_rules WHERE sandbox = OLD.owner; END;
 
 -- databases
 CREATE TABLE databases (id TEXT PRIMARY KEY, org TEXT NOT NULL, name TEXT, record TEXT NOT NULL, UNIQUE (org, name)) STRICT;
+-- An earlier version would take a database's volume and backups for ordinary ones, and forget whose they are.
+CREATE TRIGGER databases_need_format_6 AFTER INSERT ON databases BEGIN
+    UPDATE settings SET value = '6' WHERE name = 'oldest_reader' AND CAST(value AS INTEGER) < 6;
+END;
 CREATE TRIGGER shares_go_with_a_database AFTER DELETE ON databases BEGIN DELETE FROM shares WHERE thing = OLD.id; END;
 -- The role that each sandbox has in a database. The row goes with the sandbox, even if the database goes first.
 CREATE TABLE database_roles (

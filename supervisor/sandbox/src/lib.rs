@@ -44,6 +44,7 @@ pub use instance::console::Console;
 pub use machine::lazy::pager::serve_as_pager;
 pub use mayfly_vmm::software;
 pub use model::redact::Redactor;
+pub use model::resources::{BRANCH_KIND, ROLE_KIND};
 pub use model::samples::Sample;
 pub use service::front::Sandboxes;
 pub use service::gateway::Gateway;

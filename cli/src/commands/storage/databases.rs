@@ -243,7 +243,7 @@ async fn until_started(client: &Client, mut database: Database) -> Result<Databa
         print::with_spinner("Starting PostgreSQL", tokio::time::sleep(POLL)).await;
         database = client.get(&["databases", &database.id]).fetch().await?;
     }
-    if database.status == DatabaseStatus::Failed {
+    if database.status != DatabaseStatus::Running && database.error.is_some() {
         bail!("database {} has not started: {}", database.id, database.error.unwrap_or_default());
     }
     Ok(database)

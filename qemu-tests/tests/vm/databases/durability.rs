@@ -59,7 +59,7 @@ fn a_database_waits_out_a_full_disk_and_outlives_an_update_of_its_guest() {
     postgres.sql(&database.url, "CREATE UNLOGGED TABLE notes AS SELECT 'kept' AS note");
 
     disk.fill();
-    let write = "CREATE TABLE numbers AS SELECT generate_series(1, 200000)";
+    let write = "CREATE TABLE numbers AS SELECT generate_series(1, 500000)";
     let mut writer = postgres.psql(&database.url, write).spawn().unwrap();
     let actions = || column(&rig.api().get("/v1/events").expect(200), "action");
     until("its guest is stalled", || actions().contains(&"sandbox.stalled".into()));
@@ -77,7 +77,7 @@ fn a_database_waits_out_a_full_disk_and_outlives_an_update_of_its_guest() {
     ));
     rig.serve();
     database.await_status("running");
-    assert_eq!(postgres.sql(&database.url, "SELECT note, (SELECT count(*) FROM numbers) FROM notes"), "kept|200000");
+    assert_eq!(postgres.sql(&database.url, "SELECT note, (SELECT count(*) FROM numbers) FROM notes"), "kept|500000");
 }
 
 /// Checks that the host has these many databases, each with a volume and a machine, and nothing else.

@@ -48,6 +48,12 @@ fn a_share_gives_branches_but_no_password_and_a_removed_owner_is_locked_out() {
     postgres.sql(&shop.url, "CREATE TABLE notes AS SELECT 'kept' AS note");
     ada.post("/v1/databases", json!({"name": "shop"})).refused(409, "conflict", "already");
 
+    mayfly(&rig, &["org", "developer-quota", "default", "--memory-mb", "1536"]);
+    ada.create(json!({}));
+    let resize = ada.send("PATCH", &shop.path(""), json!({"memory_mb": 1280}));
+    resize.refused(429, "quota_exceeded", "keeps its earlier");
+    assert_eq!([&shop.get()["status"], &shop.get()["memory_mb"]], [&json!("running"), &json!(1024)]);
+
     let reader = rig.api_with(&mayfly(&rig, &["key", "create", "--role", "read_only"]));
     assert_eq!(reader.get(&shop.path("")).expect(200)["password"], Value::Null);
     reader.get(&shop.path("/connection")).expect(403);

@@ -93,7 +93,10 @@ fn a_fork_gets_a_branch_of_its_own_a_restore_gets_none_and_a_failed_create_leave
 
     // A role goes without waking its database, and is dropped before that serves again.
     let user = with_database(&rig, json!("shop"));
-    sql(&user, "CREATE TABLE made ()");
+    sql(&user, "CREATE DATABASE closed");
+    user.sh("psql ${DATABASE_URL/main/closed} -c 'CREATE TABLE made ()'");
+    sql(&user, "ALTER DATABASE closed ALLOW_CONNECTIONS false");
+    postgres.sql(&shop.url, "DROP DATABASE postgres");
     api.post(&shop.path("/hibernate"), Value::Null).expect(200);
     assert_eq!(database_lines(&user.destroy()), ["database_role released"]);
     assert_eq!(shop.get()["status"], "hibernated");
@@ -126,7 +129,8 @@ fn a_pull_requests_application_uses_its_own_branch_which_goes_when_that_is_close
     let rig = Rig::start(&[]);
     let api = rig.api();
     let internet = Internet::attach(&rig);
-    let forge = Forge::attach(&rig, &internet, json!({"secrets": {"DATABASE_URL": "postgresql://production"}}));
+    let settings = json!({"secrets": {"DATABASE_URL": "postgresql://production"}, "fork_templates": ["postgresql"]});
+    let forge = Forge::attach(&rig, &internet, settings);
     let shop = api.create_database(json!({"name": "shop"}));
     postgres.sql(&shop.url, "CREATE TABLE notes AS SELECT 'seeded' AS note");
 
@@ -142,6 +146,7 @@ fn a_pull_requests_application_uses_its_own_branch_which_goes_when_that_is_close
     api.built(&forge.deliver("github", "pull_request", &event("opened"))["build"]);
 
     let (environment, _) = up(&rig, &["shop", "--ref", "pull/7"]);
+    environment.hibernate();
     assert_eq!(environment.sh("curl --silent --fail localhost:8000"), "seeded visited");
     assert_eq!(sql(&environment, "SELECT current_user"), environment.id);
     let branch_id = environment.created["database"]["id"].as_str().unwrap();

@@ -64,7 +64,7 @@ impl Catalog {
     }
 
     /// Finds a volume, and starts the time after which it expires unused again.
-    async fn note_use(&self, org: &OrgId, name: &str) -> Result<Item> {
+    pub(super) async fn note_use(&self, org: &OrgId, name: &str) -> Result<Item> {
         let org = org.clone();
         let name = name.to_owned();
         let now = self.now();

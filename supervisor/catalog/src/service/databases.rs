@@ -80,6 +80,10 @@ impl Catalog {
         item.label = label;
         item.space.formatted_mb = original.as_ref().map_or(size_mb, |original| original.space.formatted_mb);
 
+        if let Some(source) = original.as_ref().filter(|original| original.class == Class::Volume) {
+            self.note_use(&source.org, &source.name).await?;
+        }
+
         let catalog = self.clone();
         let path = volume_file::path(&self.config.data_dir, &item.id);
         let fill = move |file: File| async move {

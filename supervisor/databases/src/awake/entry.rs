@@ -12,6 +12,10 @@ use crate::model::record::{Record, State};
 use crate::server::log::Log;
 use crate::server::process::Server;
 
+/// A server that keeps dying is started again only this often in each window.
+const MAX_REVIVALS: usize = 5;
+const REVIVAL_WINDOW: Duration = Duration::from_secs(300);
+
 #[derive(Default)]
 pub struct Entry {
     /// This is held while the server starts or stops, and while its roles change.
@@ -31,6 +35,8 @@ struct Now {
     /// When the server started, or a session last ended.
     last_used: Option<Instant>,
     idle_limit: Option<Duration>,
+    /// When it was lately started again with no request.
+    revivals: Vec<Instant>,
 }
 
 struct OpenSession {
@@ -77,6 +83,17 @@ impl Entry {
 
     pub fn is_starting(&self) -> bool {
         lock(&self.now).is_starting
+    }
+
+    /// Counts a start that no request has asked for, unless there have been too many lately.
+    pub fn admit_revival(&self) -> bool {
+        let revivals = &mut lock(&self.now).revivals;
+        revivals.retain(|at| at.elapsed() < REVIVAL_WINDOW);
+        let is_admitted = revivals.len() < MAX_REVIVALS;
+        if is_admitted {
+            revivals.push(Instant::now());
+        }
+        is_admitted
     }
 
     pub(super) fn begin_start(&self) {

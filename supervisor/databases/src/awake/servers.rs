@@ -10,11 +10,11 @@ use mayfly_sandbox::Sandboxes;
 use mayfly_tenancy::Tenancy;
 use mayfly_tenancy::events::Act;
 use mayfly_types::{
-    AttachVolume, Code, CreateSandbox, Egress, Error, NetworkPolicy, POSTGRESQL_TEMPLATE, Reason, Result,
+    AttachVolume, Code, CreateSandbox, Egress, Error, NetworkPolicy, POSTGRESQL_TEMPLATE, Reason, Result, Sandbox,
 };
 use mayfly_util::{Clock, detached, failpoint, lock};
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::sync::{MutexGuard, Notify};
 use tokio_util::sync::CancellationToken;
 
 use crate::awake::entry::Entry;
@@ -22,7 +22,7 @@ use crate::db::{databases, roles, statements};
 use crate::model::record::Record;
 use crate::server::admin::AdminSession;
 use crate::server::process::{Server, VOLUME_PATH};
-use crate::server::roles::{Survivor, reconcile};
+use crate::server::roles::{Drops, Survivor, reconcile};
 
 /// A server that takes longer to shut down is ended as it is. Its next start then replays its log.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -113,8 +113,17 @@ impl Servers {
         let sandbox = self.sandboxes.open_internal_for_database(&manager, &record.id, sandbox_request(record)).await?;
         let server = Server::start(sandbox, &record.settings, entry.log.clone()).await?;
         failpoint::passed("database_serving");
-        for Survivor { role, error } in self.reconcile_roles(&server, &record.id).await? {
-            tracing::warn!(database = record.id, role, "cannot drop a role, which cannot connect any more: {error}");
+        match self.reconcile_roles(&server, &record.id, Drops::All).await {
+            Ok(survivors) => {
+                for Survivor { role, error } in survivors {
+                    tracing::warn!(database = record.id, role, "cannot drop a role, which has no access: {error}");
+                }
+            }
+            // Its owner may have caused this, and must be able to connect in order to undo it.
+            Err(error) if record.has_run && !server.has_ended() => {
+                entry.log.add(format!("Mayfly cannot bring the roles up to date: {error}\n").as_bytes());
+            }
+            Err(error) => return Err(error),
         }
 
         let action = match (record.has_run, record.is_awake) {
@@ -162,10 +171,23 @@ impl Servers {
 impl Servers {
     pub async fn hibernate(&self, id: &str) -> Result<()> {
         let entry = self.entry(id);
-        let _changing = entry.changing.lock().await;
+        let _changing = self.lock_to_stop(id, &entry).await;
         self.stop(id, &entry, Reason::Requested).await;
         self.set_awake(id, false, "database.hibernated").await?;
         Ok(())
+    }
+
+    /// Takes `entry.changing`. A start that is under way holds that for any time, so it is ended first.
+    pub async fn lock_to_stop<'a>(&self, id: &str, entry: &'a Entry) -> MutexGuard<'a, ()> {
+        let mut locking = std::pin::pin!(entry.changing.lock());
+        loop {
+            if entry.is_starting() {
+                self.sandboxes.close_internal_as(id, Reason::Requested).await;
+            }
+            if let Ok(changing) = tokio::time::timeout(IDLE_POLL, &mut locking).await {
+                return changing;
+            }
+        }
     }
 
     /// Stops a database's server, and leaves its record as it is. The caller must hold `entry.changing`.
@@ -173,10 +195,17 @@ impl Servers {
         self.shut_down(id, entry.take_server(), reason).await;
     }
 
-    /// Ends a database's sandbox without waiting for PostgreSQL. The caller must hold `entry.changing`.
-    pub async fn kill(&self, id: &str, entry: &Entry) {
+    /// Ends a database's sandboxes without waiting for PostgreSQL, and gives them as they are afterwards.
+    pub async fn kill(&self, id: &str) -> Vec<Sandbox> {
+        let entry = self.entry(id);
+        entry.close_sessions(None);
+        let mut ended = self.sandboxes.close_internal_as(id, Reason::Requested).await;
+        let _changing = self.lock_to_stop(id, &entry).await;
         drop(entry.take_server());
-        self.sandboxes.close_internal_as(id, Reason::Requested).await;
+        let later = self.sandboxes.close_internal_as(id, Reason::Requested).await;
+        ended.retain(|sandbox| later.iter().all(|again| again.id != sandbox.id));
+        ended.extend(later);
+        ended
     }
 
     async fn shut_down(&self, id: &str, server: Option<Arc<Server>>, reason: Reason) {
@@ -204,18 +233,23 @@ impl Servers {
 // Work in a running server.
 impl Servers {
     /// Brings a database's roles up to date if it is running. One that is not has that done before it next serves.
-    pub async fn update_roles(&self, id: &str) -> Result<Vec<Survivor>> {
+    pub async fn update_roles(&self, id: &str, drops: Drops<'_>) -> Result<Vec<Survivor>> {
         let entry = self.entry(id);
-        let _changing = entry.changing.lock().await;
-        let Some(server) = entry.server() else { return Ok(Vec::new()) };
-        self.reconcile_roles(&server, id).await
+        let update = async {
+            let locked = tokio::time::timeout(ROLES_TIMEOUT, entry.changing.lock()).await;
+            let _changing = locked.map_err(|_| Code::Timeout.with("the database is still starting"))?;
+            let Some(server) = entry.server() else { return Ok(Vec::new()) };
+            self.reconcile_roles(&server, id, drops).await
+        };
+        // Once the supervisor is stopping, no database serves again before its next start.
+        self.stopping.run_until_cancelled(update).await.unwrap_or(Ok(Vec::new()))
     }
 
-    async fn reconcile_roles(&self, server: &Server, id: &str) -> Result<Vec<Survivor>> {
+    async fn reconcile_roles(&self, server: &Server, id: &str, drops: Drops<'_>) -> Result<Vec<Survivor>> {
         let id = id.to_owned();
         let read = move |db: &Connection| Ok((databases::require(db, &id)?, roles::of_database(db, &id)?));
         let (record, wanted) = self.ledger.read(read).await?;
-        let outcome = tokio::time::timeout(ROLES_TIMEOUT, reconcile(server, &record, &wanted)).await;
+        let outcome = tokio::time::timeout(ROLES_TIMEOUT, reconcile(server, &record, &wanted, drops)).await;
         outcome.map_err(|_| Code::Timeout.with(format!("PostgreSQL has not changed its roles in {ROLES_TIMEOUT:?}")))?
     }
 

@@ -32,6 +32,11 @@ pub fn end_sessions(role: &str) -> String {
     format!("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = '{role}'")
 }
 
+/// Opens the databases that a role has made and closed. Otherwise what it has in them could not be taken from it.
+pub fn open_databases_of(role: &str) -> String {
+    format!("UPDATE pg_database SET datallowconn = true WHERE datdba = '{role}'::regrole AND NOT datallowconn")
+}
+
 /// Lists the databases in which a role owns something or has a privilege.
 pub fn list_databases_of(role: &str) -> String {
     format!(

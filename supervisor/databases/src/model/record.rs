@@ -45,6 +45,15 @@ pub struct Record {
     pub has_run: bool,
     pub next_backup_at: Option<Timestamp>,
     pub backup_error: Option<String>,
+    /// The parts that its deletion has confirmed gone so far.
+    pub released: Vec<Part>,
+}
+
+/// One part of a database, as its receipt names it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Part {
+    pub kind: String,
+    pub name: String,
 }
 
 impl Record {

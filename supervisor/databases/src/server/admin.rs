@@ -8,8 +8,9 @@ use crate::wire::message::{self, Message, send};
 use crate::wire::opening::Startup;
 
 const ADMIN_ROLE: &str = "mayfly";
-/// The database in which roles are managed.
+/// The database in which roles are managed, and another for when its owner has dropped or closed that one.
 const ADMIN_DATABASE: &str = "postgres";
+const SPARE_DATABASE: &str = "template1";
 /// These hold whatever defaults the database's owner has set.
 const OPTIONS: &str = "--search-path=pg_catalog --lock-timeout=10s --statement-timeout=0 \
     --default-transaction-read-only=off --client-encoding=UTF8 --event-triggers=off";
@@ -21,7 +22,10 @@ pub struct AdminSession(Tunnel);
 
 impl AdminSession {
     pub async fn open(server: &Server) -> Result<Self> {
-        Self::open_in(server, ADMIN_DATABASE).await
+        match Self::open_in(server, ADMIN_DATABASE).await {
+            Err(refusal) if refusal.code == Code::Conflict => Self::open_in(server, SPARE_DATABASE).await,
+            opened => opened,
+        }
     }
 
     pub async fn open_in(server: &Server, database: &str) -> Result<Self> {

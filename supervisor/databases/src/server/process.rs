@@ -6,13 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::Stream;
 use mayfly_sandbox::{InternalSandbox, Output, OutputEvent, Tunnel, as_root};
-use mayfly_types::{Code, Error, Exec, Result, WriteFile};
+use mayfly_types::{Code, DATABASE_PORT, Error, Exec, Result, WriteFile};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::model::settings::Settings;
 use crate::server::log::Log;
-use crate::wire::PORT;
 
 /// Where the guest has the database's volume.
 pub const VOLUME_PATH: &str = "/var/lib/postgresql";
@@ -105,7 +104,7 @@ impl Server {
     }
 
     pub async fn connect(&self) -> Result<Tunnel> {
-        self.sandbox.connect(PORT).await
+        self.sandbox.connect(DATABASE_PORT).await
     }
 
     /// Ends every session, and waits until PostgreSQL has written all that it holds.
@@ -115,12 +114,15 @@ impl Server {
         Ok(())
     }
 
-    /// Runs a script or restores a dump. Nothing of it runs until all of it has arrived.
-    pub async fn seed(&self, contents: impl Stream<Item = Result<Bytes>>) -> Result<()> {
+    /// Puts a script or a dump on the volume, in the place of any that is there.
+    pub async fn receive_seed(&self, contents: impl Stream<Item = Result<Bytes>>) -> Result<()> {
         let path = format!("{VOLUME_PATH}/seed");
         let target = WriteFile { path, mode: Some("600".into()), user: Some(USER.into()), modified_at: None };
-        self.sandbox.write_stream(target, contents).await?;
+        self.sandbox.write_stream(target, contents).await
+    }
 
+    /// Runs the seed that has been received, and removes it.
+    pub async fn load_seed(&self) -> Result<()> {
         let ends = self.sandbox.capture(command("seed", Vec::new()), None, SHOWN_BYTES).await?;
         if ends.exit.exit_code != 0 {
             return Err(Error::invalid(format!("the seed failed: {}", String::from_utf8_lossy(&ends.bytes).trim())));

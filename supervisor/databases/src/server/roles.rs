@@ -13,8 +13,31 @@ pub struct Survivor {
     pub error: mayfly_types::Error,
 }
 
-/// Creates the roles that are missing, and drops those of sandboxes that have ended and of a branch's source.
-pub async fn reconcile(server: &Server, record: &Record, roles: &[SandboxRole]) -> Result<Vec<Survivor>> {
+/// Which are dropped of the roles that a database should not have: those of ended sandboxes, and of a branch's source.
+#[derive(Clone, Copy)]
+pub enum Drops<'a> {
+    All,
+    Only(&'a str),
+    None,
+}
+
+impl Drops<'_> {
+    fn includes(self, role: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(only) => role == only,
+            Self::None => false,
+        }
+    }
+}
+
+/// Creates the roles that are missing, and drops others.
+pub async fn reconcile(
+    server: &Server,
+    record: &Record,
+    roles: &[SandboxRole],
+    drops: Drops<'_>,
+) -> Result<Vec<Survivor>> {
     let mut session = AdminSession::open(server).await?;
     let mut present = session.run(statements::LIST_ROLES).await?;
     present.retain(|name| is_managed_role(name));
@@ -33,6 +56,7 @@ pub async fn reconcile(server: &Server, record: &Record, roles: &[SandboxRole]) 
     }
 
     present.retain(|name| *name != record.id && roles.iter().all(|role| role.sandbox.as_str() != name));
+    present.retain(|name| drops.includes(name));
     let mut survivors = Vec::new();
     for role in present {
         if let Err(error) = drop_role(server, &mut session, &role, !record.has_run).await {
@@ -52,6 +76,7 @@ async fn drop_role(server: &Server, session: &mut AdminSession, role: &str, is_u
     if session.run(&statements::drop_role(role)).await.is_ok() {
         return Ok(());
     }
+    session.run(&statements::open_databases_of(role)).await?;
     for database in session.run(&statements::list_databases_of(role)).await? {
         let mut inside = AdminSession::open_in(server, &database).await?;
         inside.run(&statements::disown(role)).await?;

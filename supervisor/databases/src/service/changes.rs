@@ -8,7 +8,7 @@ use mayfly_catalog::Class;
 use mayfly_ledger::Connection;
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Caller, Tenancy};
-use mayfly_types::{ChangeDatabase, ChangeVolume, Code, Database, Keep, Reason, Result, limits};
+use mayfly_types::{ChangeDatabase, ChangeVolume, Code, Database, Describe, Keep, Reason, Result, limits};
 use mayfly_util::detached;
 use serde_json::json;
 
@@ -35,18 +35,27 @@ impl Databases {
         let changed = id.clone();
         detached(async move {
             let _operating = databases.operations.lock(&changed).await;
-            let record = databases.apply(&actor, &changed, change).await?;
-            if record.is_awake || record.settings.always_on {
-                databases.start_for_request(&changed).await?;
+            let before = databases.record(&changed).await?;
+            let after = databases.apply(&actor, before.clone(), change).await?;
+            if !after.is_awake {
+                return Ok(());
             }
-            Ok(())
+            let started = databases.start_for_request(&changed).await;
+            if started.is_err() && before.settings.shape() != after.settings.shape() {
+                let Settings { cpu, memory_mb, .. } = before.settings;
+                let earlier = Settings { cpu, memory_mb, ..after.settings.clone() };
+                databases.commit_change(after, earlier, None).await?;
+                databases.start_for_request(&changed).await?;
+                return started.describe("it keeps its earlier `cpu` and `memory_mb`");
+            }
+            started
         })
         .await?;
         self.get(caller, &id, endpoint).await
     }
 
-    async fn apply(&self, caller: &Caller, id: &str, change: ChangeDatabase) -> Result<Record> {
-        let record = self.record(id).await?;
+    async fn apply(&self, caller: &Caller, record: Record, change: ChangeDatabase) -> Result<Record> {
+        let id = &record.id.clone();
         record.require_present()?;
         if let Some(sandbox) = record.sandbox.as_ref().filter(|_| change.expires_at.is_some() || change.owner.is_some())
         {
@@ -60,7 +69,7 @@ impl Databases {
         let entry = self.servers.entry(id);
         let mut _changing = None;
         if record.settings.needs_restart_for(&settings) {
-            _changing = Some(entry.changing.lock().await);
+            _changing = Some(self.servers.lock_to_stop(id, &entry).await);
             self.servers.stop(id, &entry, Reason::Requested).await;
         }
         self.change_parts(caller, &record, &change).await?;
@@ -94,6 +103,7 @@ impl Databases {
             }
             databases::amend(db, &before.id, |record| {
                 let has_new_schedule = record.settings.backup_every_seconds != settings.backup_every_seconds;
+                record.is_awake |= settings.always_on;
                 record.settings = settings;
                 record.owner = owner.unwrap_or(before.owner);
                 record.credentials = credentials.unwrap_or(record.credentials.clone());
@@ -155,8 +165,8 @@ impl Databases {
     pub async fn seed(&self, caller: &Caller, named: &str, contents: impl Stream<Item = Result<Bytes>>) -> Result<()> {
         let record = self.find_own(caller, named).await?;
         let busy = || Code::Conflict.with(format!("database {} is being seeded already", record.called()));
-        let _seeding = self.seeds.try_lock(&record.id).ok_or_else(busy)?;
-        let _session = self.servers.entry(&record.id).open_session(&record.id)?;
+        let seeding = self.seeds.try_lock(&record.id).ok_or_else(busy)?;
+        let session = self.servers.entry(&record.id).open_session(&record.id)?;
 
         let mut bytes = 0;
         let within_limit = contents.map(move |piece| {
@@ -167,7 +177,15 @@ impl Databases {
             }
             Ok(piece)
         });
-        self.servers.wake(&record.id).await?.seed(within_limit).await?;
+        let server = self.servers.wake(&record.id).await?;
+        server.receive_seed(within_limit).await?;
+        // The guest goes on if the caller leaves, so the database must stay awake and take no other seed.
+        detached(async move {
+            let loaded = server.load_seed().await;
+            drop((seeding, session));
+            loaded
+        })
+        .await?;
 
         let act = Act::by(caller, self.now());
         let log = move |db: &Connection| act.record(db, "database.seeded", &record.id, json!({}));

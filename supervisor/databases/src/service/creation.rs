@@ -160,6 +160,7 @@ impl Databases {
                 has_run: false,
                 next_backup_at: None,
                 backup_error: None,
+                released: Vec::new(),
             };
             record.schedule_backup(now);
             databases::insert(db, &record)?;

@@ -7,16 +7,33 @@ use mayfly_ledger::Connection;
 use mayfly_sandbox::Sandboxes;
 use mayfly_tenancy::Caller;
 use mayfly_tenancy::events::Act;
-use mayfly_types::{Code, DatabaseDeletion, DatabaseReceipt, KeyId, Outcome, Reason, ResourceOutcome, Result};
+use mayfly_types::{Code, DatabaseDeletion, DatabaseReceipt, KeyId, Outcome, ResourceOutcome, Result, Status};
 use mayfly_util::detached;
 use serde_json::json;
 
 use crate::db::{databases, roles};
-use crate::model::record::{Record, State};
+use crate::model::record::{Part, Record, State};
 use crate::service::databases::{Databases, Parts};
 
-fn released(kind: &str, name: &str) -> ResourceOutcome {
-    ResourceOutcome { kind: kind.into(), name: name.into(), outcome: Outcome::Released, error: None, under_way: false }
+/// What one attempt at a deletion has achieved.
+#[derive(Default)]
+struct Progress {
+    released: Vec<Part>,
+    /// Why each part that is left is not gone.
+    survivors: Vec<String>,
+}
+
+impl Progress {
+    fn note(&mut self, kind: &str, name: &str, survival: Option<String>) {
+        match survival {
+            None => self.released.push(Part { kind: kind.into(), name: name.into() }),
+            Some(cause) => self.survivors.push(format!("{kind} {name}: {cause}")),
+        }
+    }
+}
+
+fn receipt_line(Part { kind, name }: Part) -> ResourceOutcome {
+    ResourceOutcome { kind, name, outcome: Outcome::Released, error: None, under_way: false }
 }
 
 impl Databases {
@@ -62,14 +79,26 @@ impl Databases {
         let mark = move |db: &Connection| databases::amend(db, &id, |record| record.state = State::Deleting);
         let record = self.ledger.write_even_if_full("database_deleting", mark).await?;
 
-        let mut resources = self.end_server(&record.id).await;
+        let mut progress = Progress { released: record.released.clone(), survivors: Vec::new() };
+        for sandbox in self.servers.kill(&record.id).await {
+            let survival = (sandbox.status != Status::Destroyed).then(|| "its receipt says what is left".into());
+            progress.note("sandbox", sandbox.id.as_str(), survival);
+        }
         let mut manager = self.tenancy.manager_of(record.whose()).await?;
         manager.key.id = actor.clone().unwrap_or(manager.key.id);
         // The volume goes first, since no backup can be added once it has.
         for class in [Class::Volume, Class::Snapshot] {
-            resources.extend(self.delete_parts(&manager, &record, class).await?);
+            self.delete_parts(&manager, &record, class, &mut progress).await?;
         }
-        resources.push(released("password", &record.id));
+        if !progress.survivors.is_empty() {
+            let what = format!("database {} is not gone yet, and its deletion is tried again", record.called());
+            let keep =
+                move |db: &Connection| databases::amend(db, &record.id, |record| record.released = progress.released);
+            self.ledger.write_even_if_full("database_deleting", keep).await?;
+            return Err(Code::Draining.with(format!("{what}: {}", progress.survivors.join("; "))));
+        }
+        progress.note("password", &record.id, None);
+        let resources = progress.released.into_iter().map(receipt_line).collect();
 
         let act = Act { org: record.org.clone(), actor, at: self.now() };
         let conclude = move |db: &Connection| {
@@ -85,35 +114,20 @@ impl Databases {
         Ok(receipt)
     }
 
-    /// Cuts the sessions, and ends the sandbox. One that survives keeps the volume attached, so the deletion then fails.
-    async fn end_server(&self, id: &str) -> Vec<ResourceOutcome> {
-        let entry = self.servers.entry(id);
-        entry.close_sessions(None);
-        let running = entry.server().map(|server| released("sandbox", server.sandbox.id().as_str()));
-        // A start that is under way holds the lock until its sandbox ends.
-        self.sandboxes.close_internal_as(id, Reason::Requested).await;
-        let _changing = entry.changing.lock().await;
-        self.servers.kill(id, &entry).await;
-        running.into_iter().collect()
-    }
-
-    async fn delete_parts(&self, manager: &Caller, record: &Record, class: Class) -> Result<Vec<ResourceOutcome>> {
-        let mut gone = Vec::new();
-        let mut causes = Vec::new();
+    async fn delete_parts(
+        &self,
+        manager: &Caller,
+        record: &Record,
+        class: Class,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let kind = if class == Class::Volume { "volume" } else { "backup" };
         for item in self.items(&record.id).await?.into_iter().filter(|item| item.class == class) {
-            let kind = if class == Class::Volume { "volume" } else { "backup" };
-            let outcome = self.sandboxes.delete(manager, class, &item.name, false).await;
+            let failure = self.sandboxes.delete(manager, class, &item.name, false).await.err();
             // It may have expired meanwhile.
-            let is_left = outcome.is_err() && self.items(&record.id).await?.iter().any(|left| left.id == item.id);
-            match outcome {
-                Err(error) if is_left => causes.push(format!("{kind} {}: {error}", item.name)),
-                _ => gone.push(released(kind, &item.name)),
-            }
+            let is_left = failure.is_some() && self.items(&record.id).await?.iter().any(|left| left.id == item.id);
+            progress.note(kind, &item.name, failure.filter(|_| is_left).map(|error| error.to_string()));
         }
-        if !causes.is_empty() {
-            let what = format!("database {} is not gone yet, and its deletion is tried again", record.called());
-            return Err(Code::Draining.with(format!("{what}: {}", causes.join("; "))));
-        }
-        Ok(gone)
+        Ok(())
     }
 }

@@ -6,13 +6,14 @@ use anyhow::Context;
 use async_trait::async_trait;
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{Gone, Kind, Resource};
+use mayfly_sandbox::{BRANCH_KIND, ROLE_KIND};
 use mayfly_types::SandboxId;
 use mayfly_util::detached;
 use tokio::sync::SetOnce;
 
 use crate::db::{databases, roles};
 use crate::service::databases::Databases;
-use crate::service::sandboxes::{BRANCH_KIND, ROLE_KIND, is_claimed};
+use crate::service::sandboxes::is_claimed;
 
 /// The host needs the kinds before there can be a service, which is built on it. So they wait for the service.
 #[derive(Clone, Default)]

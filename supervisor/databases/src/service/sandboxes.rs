@@ -6,21 +6,19 @@ use async_trait::async_trait;
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Gone, Resource};
 use mayfly_protocol::GATEWAY_ADDRESS;
-use mayfly_sandbox::{DatabaseProvider, ProvidedDatabase};
+use mayfly_sandbox::{BRANCH_KIND, DatabaseProvider, ProvidedDatabase, ROLE_KIND};
 use mayfly_tenancy::{Caller, IdempotencyKey};
-use mayfly_types::{Code, CreateDatabase, Describe, Result, Sandbox, SandboxDatabase, SandboxId, UseDatabase};
+use mayfly_types::{
+    Code, CreateDatabase, DATABASE_PORT, Describe, Result, Sandbox, SandboxDatabase, SandboxId, UseDatabase,
+};
 use mayfly_util::{KeyedGuard, detached};
 
 use crate::db::{databases, roles};
 use crate::model::record::{DEFAULT_DATABASE, Record, SandboxRole};
+use crate::server::roles::Drops;
 use crate::service::creation::{Order, Original};
 use crate::service::databases::Databases;
-use crate::wire::PORT;
 
-/// The kind of a sandbox's role. The resource's name is the role's, which is the sandbox's id.
-pub const ROLE_KIND: &str = "database_role";
-/// The kind of a sandbox's own branch. The resource's name is the branch's id.
-pub const BRANCH_KIND: &str = "database_branch";
 /// How many generations of forks may go on giving the name of the first.
 const MAX_ANCESTORS: usize = 64;
 
@@ -79,10 +77,10 @@ impl DatabaseProvider for Databases {
                 resources.push(Resource::new(BRANCH_KIND, &database));
             } else {
                 self.add_role(role).await?;
-                self.servers.update_roles(&database).await.describe("cannot make the sandbox's role")?;
+                self.servers.update_roles(&database, Drops::None).await.describe("cannot make the sandbox's role")?;
             }
 
-            let url = format!("postgresql://{id}@{GATEWAY_ADDRESS}:{PORT}/{DEFAULT_DATABASE}?sslmode=disable");
+            let url = format!("postgresql://{id}@{GATEWAY_ADDRESS}:{DATABASE_PORT}/{DEFAULT_DATABASE}?sslmode=disable");
             let database = SandboxDatabase { id: database, branch: request.branch, url };
             Ok(ProvidedDatabase { database, resources, guard: Box::new(provision) })
         })
@@ -136,8 +134,8 @@ impl Databases {
 
         if let Some(Record { id, .. }) = database {
             self.servers.entry(&id).close_sessions(Some(sandbox.as_str()));
-            let survivors = self.servers.update_roles(&id).await?;
-            if let Some(survivor) = survivors.into_iter().find(|survivor| survivor.role == sandbox.as_str()) {
+            let survivors = self.servers.update_roles(&id, Drops::Only(sandbox.as_str())).await?;
+            if let Some(survivor) = survivors.into_iter().next() {
                 return Err(survivor.error).describe("it can no longer connect, but PostgreSQL has not dropped it");
             }
         }

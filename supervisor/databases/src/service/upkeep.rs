@@ -78,7 +78,12 @@ impl Databases {
     async fn revive_all(self: Arc<Self>) -> Result<()> {
         for Record { id, state, is_awake, .. } in self.ledger.read(databases::all).await? {
             let entry = self.servers.entry(&id);
-            if state != State::Ready || !is_awake || entry.server().is_some() || entry.is_starting() {
+            if state != State::Ready
+                || !is_awake
+                || entry.server().is_some()
+                || entry.is_starting()
+                || !entry.admit_revival()
+            {
                 continue;
             }
             let servers = self.servers.clone();
@@ -119,8 +124,9 @@ impl Databases {
             Err(error) if error.code == Code::NotFound => return Ok(()),
             record => record?,
         };
+        // A restore of the host leaves no volume if the database was deleted while the backup was made.
         let volume = Parts::of(self.items(id).await?).volume;
-        if record.state != State::Ready || volume.is_some_and(|volume| self.catalog.has_expired(&volume)) {
+        if record.state != State::Ready || volume.is_none_or(|volume| self.catalog.has_expired(&volume)) {
             self.dispose(&record, None).await?;
         }
         Ok(())

@@ -2,6 +2,3 @@
 
 pub mod message;
 pub mod opening;
-
-/// PostgreSQL's port, in a database's guest and at a sandbox's gateway.
-pub const PORT: u16 = 5432;

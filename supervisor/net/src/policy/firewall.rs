@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use mayfly_protocol::{GATEWAY_ADDRESS, GATEWAY_PORT, GUEST_ADDRESS};
 use mayfly_types::config::Config;
-use mayfly_types::{InstanceId, PRIVATE_RANGES};
+use mayfly_types::{DATABASE_PORT, InstanceId, PRIVATE_RANGES};
 use mayfly_util::lock;
 
 use super::forwarding::Forwarding;
@@ -18,8 +18,7 @@ use crate::kernel::tap::TAP;
 
 /// The port at which the gateway stands in for the host names that it takes over.
 pub const HTTPS_PORT: u16 = 443;
-/// The port at which the gateway leads to a sandbox's database.
-pub const DATABASE_PORT: u16 = 5432;
+
 /// The name, inside every slot, of its link to the host.
 pub(crate) const UPLINK: &str = "uplink";
 /// Where a probe is sent. The address is set aside for documentation, and the host's table lets nothing leave for it.

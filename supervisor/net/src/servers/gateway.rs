@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
 use mayfly_protocol::{GATEWAY_ADDRESS, GATEWAY_PORT};
-use mayfly_types::{MachineId, limits};
+use mayfly_types::{DATABASE_PORT, MachineId, limits};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::policy::firewall::{DATABASE_PORT, HTTPS_PORT};
+use crate::policy::firewall::HTTPS_PORT;
 
 /// The most connections that one guest may have at a time, apart from those to its database.
 const MAX_CONNECTIONS: usize = 32;

@@ -6,7 +6,7 @@ use mayfly_catalog::Blueprint;
 use mayfly_chunks::{Digest, Hold};
 use mayfly_ledger::Connection;
 use mayfly_tenancy::Caller;
-use mayfly_types::{CreateSandbox, Micros, OrgId, Reason, Result, Shape};
+use mayfly_types::{CreateSandbox, Micros, OrgId, Reason, Result, Sandbox, Shape};
 
 use crate::db::usage;
 use crate::images::templates::{Parent, Root};
@@ -54,9 +54,9 @@ impl Sandboxes {
         self.creator.databases.get_or_init(|| provider);
     }
 
-    /// Ends the internal sandboxes that have a purpose, with this reason on their receipts.
-    pub async fn close_internal_as(&self, purpose: &str, reason: Reason) {
-        self.internal.close(purpose, reason).await;
+    /// Ends the internal sandboxes that have a purpose, with this reason on their receipts, and gives them.
+    pub async fn close_internal_as(&self, purpose: &str, reason: Reason) -> Vec<Sandbox> {
+        self.internal.close(purpose, reason).await
     }
 
     /// Gives what has been billed so far for a purpose: its internal sandboxes, and what it keeps.

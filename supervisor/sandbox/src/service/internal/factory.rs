@@ -10,7 +10,7 @@ use mayfly_catalog::Environment;
 use mayfly_chunks::Image;
 use mayfly_tenancy::Caller;
 use mayfly_types::{
-    AttachVolume, ByteCount, CreateSandbox, NetworkPolicy, Reason, Result, RunAs, Shape, Visibility, limits,
+    AttachVolume, ByteCount, CreateSandbox, NetworkPolicy, Reason, Result, RunAs, Sandbox, Shape, Visibility, limits,
 };
 
 use crate::host::context::Host;
@@ -75,9 +75,10 @@ impl InternalSandboxFactory {
     }
 
     /// Ends the sandboxes that have a purpose. One that is left draining is listed and retried as any other.
-    pub async fn close(&self, purpose: &str, reason: Reason) {
+    pub async fn close(&self, purpose: &str, reason: Reason) -> Vec<Sandbox> {
         let open = self.registry.labelled(&Label::Purpose(purpose.into()));
         join_all(open.iter().map(|handle| handle.end(reason, None))).await;
+        open.iter().map(|handle| handle.view()).collect()
     }
 
     async fn order(&self, caller: &Caller, spec: InternalSandboxSpec) -> Result<Order> {

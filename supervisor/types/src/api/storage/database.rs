@@ -14,6 +14,8 @@ use crate::base::wire::{or_default, present, time_or_never};
 
 /// The start of every database's id.
 pub const DATABASE_ID_KIND: &str = "db";
+/// PostgreSQL's port, in a database's guest and at a sandbox's gateway.
+pub const DATABASE_PORT: u16 = 5432;
 /// The variable in which a sandbox's commands find its database.
 pub const DATABASE_VARIABLE: &str = "DATABASE_URL";
 /// A URL that leads each sandbox to its own database, for programs that start before the sandbox exists.
