@@ -54,11 +54,17 @@ rig *arguments:
     @[ -e "{{ target }}/image/SHA256SUMS" ] || just image >&2
     @MAYFLY_TOOLS="$(image/tools/build)" exec "{{ target }}/release/rig" --image "{{ target }}/image" "$@"
 
+# Run a fleet of three hosts on this machine, and print its URL and key
+fleet *arguments: build
+    @weed="$(scripts/seaweedfs)"; postgres="$(scripts/postgres-programs)"; haproxy="$(scripts/haproxy)"; \
+      MAYFLY_TEST_WEED="$weed" MAYFLY_TEST_POSTGRES_PROGRAMS="$postgres" MAYFLY_TEST_HAPROXY="$haproxy" \
+      exec {{ root }} "{{ target }}/release/fleet" "$@"
+
 # Run the linters, then the quick tests: the unit tests, real VMs in every area, and one boot of the appliance
 test: restore-dependencies prepare build-for-tests save-dependencies check
 
 # Run `test`, then every long recipe
-test-all: test slow-tests crash-tests build-tests job-tests guest-tests postgres-tests package-tests debian-tests agent-tests model-test compat-tests appliance-tests soak
+test-all: test slow-tests crash-tests build-tests job-tests guest-tests postgres-tests fleet-tests package-tests debian-tests agent-tests model-test compat-tests appliance-tests soak
 
 # Run the tests whose names contain one of the arguments, or all
 check *arguments: build-for-tests
@@ -83,7 +89,7 @@ lint-console: compile
 bench *arguments: build
     scripts/setup bench
     MAYFLY_TEST_WEED="$(scripts/seaweedfs)" MAYFLY_TEST_POSTGRES_PROGRAMS="$(scripts/postgres-programs)" \
-      {{ root }} "{{ target }}/release/bench" "$@"
+      MAYFLY_TEST_HAPROXY="$(scripts/haproxy)" {{ root }} "{{ target }}/release/bench" "$@"
 
 # Run mixed lifecycles (2,000 by default) while killing the supervisor and VMMs at random
 soak *arguments: build
@@ -93,7 +99,7 @@ soak *arguments: build
 slow-tests: build-for-tests
     just vm-tests --test vm -- --ignored --skip crash --skip interpreter:: \
       --skip guest:: --skip package:: --skip build:: --skip examples:: --skip third_party:: --skip llama_cpp \
-      --skip jobs:: --skip ci_systems:: --skip database
+      --skip jobs:: --skip ci_systems:: --skip database --skip fleet::
 
 # Kill the supervisor at every step of the operations that `test` leaves out
 crash-tests: (check "--ignored" "crash")
@@ -144,7 +150,12 @@ debian-tests *arguments: caches compile
 
 # Run the tests that need PostgreSQL: managed databases, their example, and Compose
 postgres-tests:
-    MAYFLY_TEST_POSTGRES="$(scripts/postgres-root)" just check --ignored --skip crash database compose:: examples::
+    MAYFLY_TEST_POSTGRES="$(scripts/postgres-root)" just check --ignored --skip crash --skip fleet:: database compose:: examples::
+
+# Run the tests of a fleet, its fault test, and the tests of the front doors through a fleet's address
+fleet-tests: (check "--include-ignored" "fleet::")
+    MAYFLY_TEST_THROUGH_FLEET=1 just vm-tests --test vm -- front::e2b front::clients front::names front::previews \
+      front::ssh front::console front::shares sandbox::exec sandbox::files agent::mcp agent::budgets
 
 # Run Docker Engine, systemd, Chromium and iptables in guests
 guest-tests: build-for-tests
@@ -173,7 +184,7 @@ vm-tests *arguments:
     MAYFLY_TEST_PYTHON="$(scripts/python-tools)/python" MAYFLY_TOOLS="$(image/tools/build)" \
       MAYFLY_TEST_NODE="$(scripts/node-tools)" MAYFLY_TEST_DEBIAN="$(scripts/debian-tools)" \
       MAYFLY_TEST_WEED="$(scripts/seaweedfs)" MAYFLY_TEST_POSTGRES_PROGRAMS="$(scripts/postgres-programs)" \
-      cargo test --locked --workspace --no-fail-fast "$@"
+      MAYFLY_TEST_HAPROXY="$(scripts/haproxy)" cargo test --locked --workspace --no-fail-fast "$@"
 
 [private]
 restore-dependencies:

@@ -9,7 +9,7 @@ use crate::client::{self, CallError, CallResult, Client};
 use crate::commands::admin::{bench, identity, inspect, login, people, reports, tenancy, whoami};
 use crate::commands::agent::{connections, models, runs, workflows};
 use crate::commands::build::{repositories, templates, up};
-use crate::commands::host::{appliance, pxe};
+use crate::commands::host::{appliance, fleet, pxe};
 use crate::commands::job::flags::{Run, Shell};
 use crate::commands::sandbox::session::COMMAND_NOT_FOUND;
 use crate::commands::sandbox::{
@@ -28,7 +28,7 @@ pub const GROUPS: [Group; 9] = [
     Group { heading: "Template and environment commands", names: "up prebuild check template repo" },
     Group { heading: "Agent commands", names: "agent workflow schedule connection model credits" },
     Group { heading: "Account commands", names: "login whoami key people org sso trust usage events" },
-    Group { heading: "Host commands", names: "doctor audit resource drain store backup bench host pxe" },
+    Group { heading: "Host commands", names: "doctor audit resource drain store backup bench host fleet pxe" },
     Group { heading: "Other commands", names: "completions" },
 ];
 
@@ -227,6 +227,9 @@ enum Command {
     /// Provision and run an appliance
     #[command(subcommand)]
     Host(appliance::Host),
+    /// Manage the hosts of a fleet
+    #[command(subcommand)]
+    Fleet(fleet::Fleet),
     /// Netboot appliances
     #[command(subcommand)]
     Pxe(pxe::Pxe),
@@ -329,6 +332,7 @@ pub async fn run(Cli { connection, json, command }: Cli) -> Result<u8> {
         Command::Trust(trust) => trust.run(&connect()?, out).await,
         Command::Drain { mode } => inspect::drain(&connect()?, out, mode.map(|mode| mode == "on")).await,
         Command::Host(host) => host.run(connect, out).await,
+        Command::Fleet(fleet) => fleet.run(&connect()?, out).await,
         Command::Pxe(pxe) => pxe.run().await,
         Command::Bench(bench) => bench.run(&connect()?, out).await,
         Command::Login(login) => login.run(connection).await,

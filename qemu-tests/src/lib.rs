@@ -9,12 +9,14 @@
 //! 2. `client`: a plain HTTP client of the API.
 //! 3. `host`: the rig, and the census of what it holds.
 //! 4. `services`: the servers that a supervisor and its guests call.
-//! 5. [`appliance`]: servers that boot the real image, and their network.
+//! 5. `fleet`: several rigs behind control planes.
+//! 6. [`appliance`]: servers that boot the real image, and their network.
 
 #![allow(clippy::unwrap_used, reason = "a rig that cannot do its part should fail the test there and then")]
 
 pub mod appliance;
 mod client;
+mod fleet;
 mod host;
 mod services;
 mod skip;
@@ -24,6 +26,7 @@ pub use client::api::{Api, Reply, URL};
 pub use client::events::Events;
 pub use client::sandbox::Sandbox;
 pub use client::state::guest_endings;
+pub use fleet::hosts::{Cut, Fleet};
 pub use host::census::Census;
 pub use host::rig::Rig;
 pub use host::small_disk::SmallDisk;

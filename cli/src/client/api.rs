@@ -19,10 +19,13 @@ use crate::ui::print;
 /// The supervisor sends something on a stream every 10 seconds, so one that is silent for this long has been cut.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     pub url: Url,
     key: Option<String>,
+    /// The host of a fleet that every call is for.
+    host: Option<String>,
     pin: Option<Arc<Pin>>,
     contact: Arc<Contact>,
 }
@@ -56,7 +59,12 @@ impl Client {
             http = http.no_proxy();
         }
         let key = connection.api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        Ok(Self { http: http.build()?, url, key, pin, contact: Arc::default() })
+        Ok(Self { http: http.build()?, url, key, host: connection.on_host, pin, contact: Arc::default() })
+    }
+
+    /// Gives a client whose calls a fleet sends to one of its hosts.
+    pub fn on_host(&self, name: &str) -> Self {
+        Self { host: Some(name.into()), ..self.clone() }
     }
 
     /// Each part of `path` is one segment, whatever characters it has.
@@ -67,13 +75,11 @@ impl Client {
         }
         let refusal =
             path.iter().find(|part| matches!(**part, "" | "." | "..")).map(|part| anyhow!("{part:?} is not an id"));
-        Call {
-            request: self.http.request(method, url),
-            url: self.url.clone(),
-            pin: self.pin.clone(),
-            contact: self.contact.clone(),
-            refusal,
+        let mut request = self.http.request(method, url);
+        if let Some(host) = &self.host {
+            request = request.header(mayfly_types::HOST_HEADER, host);
         }
+        Call { request, url: self.url.clone(), pin: self.pin.clone(), contact: self.contact.clone(), refusal }
     }
 
     pub fn call(&self, method: Method, path: &[&str]) -> Call {

@@ -25,6 +25,10 @@ pub struct Connection {
     /// Trust the certificate with this SHA-256, as an appliance's console shows it
     #[arg(long, global = true, env = "MAYFLY_FINGERPRINT", value_name = "SHA256")]
     pub fingerprint: Option<String>,
+    /// Have a fleet send the calls to this one of its hosts
+    #[arg(long, global = true, value_name = "HOST")]
+    #[serde(skip)]
+    pub on_host: Option<String>,
 }
 
 pub fn saved_path() -> Option<PathBuf> {
@@ -35,7 +39,7 @@ pub fn saved_path() -> Option<PathBuf> {
 impl Connection {
     /// Gives the variables that pass this connection on to another run of this program.
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, std::ffi::OsString)> {
-        let Self { url, api_key, ca_file, fingerprint } = self.clone();
+        let Self { url, api_key, ca_file, fingerprint, .. } = self.clone();
         let texts = [("MAYFLY_URL", url), ("MAYFLY_API_KEY", api_key), ("MAYFLY_FINGERPRINT", fingerprint)];
         let texts = texts.into_iter().filter_map(|(name, value)| Some((name, value?.into())));
         texts.chain(ca_file.map(|path| ("MAYFLY_CA_FILE", path.into())))
@@ -54,7 +58,7 @@ impl Connection {
             return Ok(self);
         }
         let trust = if self.ca_file.is_some() || self.fingerprint.is_some() { self.clone() } else { saved.clone() };
-        Ok(Self { url: saved.url, api_key: self.api_key.or(saved.api_key), ..trust })
+        Ok(Self { url: saved.url, api_key: self.api_key.or(saved.api_key), on_host: self.on_host, ..trust })
     }
 
     pub fn save(&self) -> Result<PathBuf> {

@@ -37,6 +37,10 @@ pub struct Rig {
     pub authority: Option<Vec<u8>>,
     /// The directory from which to run `mayflyd` and `mayfly`, in place of the workspace's build.
     pub programs: Option<PathBuf>,
+    /// The admin key of the fleet whose control planes serve at [`URL`], if the supervisor is behind one.
+    pub(crate) fleet_key: Option<String>,
+    /// What must run for as long as the rig does.
+    pub(crate) companions: Vec<Box<dyn Send + Sync>>,
     init: Option<NamespacedProcess>,
     supervisor: Option<NamespacedProcess>,
     api: Option<Api>,
@@ -61,6 +65,8 @@ impl Rig {
             flags: flags.iter().map(|flag| flag.to_string()).collect(),
             authority: None,
             programs: None,
+            fleet_key: None,
+            companions: Vec::new(),
             init: None,
             supervisor: None,
             api: None,
@@ -80,7 +86,7 @@ impl Rig {
         self.init = Some(init);
     }
 
-    fn init_pid(&self) -> Pid {
+    pub(crate) fn init_pid(&self) -> Pid {
         self.init.as_ref().unwrap().pid()
     }
 
@@ -178,7 +184,7 @@ impl Rig {
         });
         if is_ready {
             let key = fs::read_to_string(self.path(self.data.join("admin.key"))).unwrap();
-            self.api = Some(self.api_with(key.trim()));
+            self.use_key(self.fleet_key.clone().as_deref().unwrap_or(key.trim()));
             self.supervisor = Some(supervisor);
         }
         is_ready
@@ -187,6 +193,11 @@ impl Rig {
     #[track_caller]
     pub fn serve(&mut self) {
         assert!(self.try_serve(), "the supervisor exited");
+    }
+
+    /// Has [`Self::api`] use this key, for a server that is not the rig's own supervisor.
+    pub fn use_key(&mut self, key: &str) {
+        self.api = Some(self.api_with(key));
     }
 
     /// A client with another key.
@@ -347,6 +358,7 @@ impl Drop for Rig {
         if std::thread::panicking() {
             eprintln!("--- the supervisor's log ends:\n{}", last_lines(self.log().lines(), 40));
         }
+        self.companions.clear();
         self.power_off();
     }
 }

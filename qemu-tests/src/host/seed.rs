@@ -11,13 +11,6 @@ use crate::host::rig::{Rig, SCRATCH};
 use crate::support::process::{program, succeeded};
 
 impl Rig {
-    /// A rig whose supervisor is ready, and has `base` baked already.
-    pub fn start(flags: &[&str]) -> Self {
-        let mut rig = Self::seeded(flags);
-        rig.serve();
-        rig
-    }
-
     /// A rig that has `base` baked already, and whose supervisor has not been started.
     pub fn seeded(flags: &[&str]) -> Self {
         let lock = File::create(Path::new(SCRATCH).join("mayfly-seed.lock")).unwrap();

@@ -38,7 +38,14 @@ fn start_server(weed: &Path, directory: &Path) -> Owned {
     let with_private_tmp = r#"exec 9<"$0" && mount -t tmpfs tmp /tmp && exec /proc/self/fd/9 "$@""#;
     let mut server = Command::new("unshare");
     server.args(["--mount", "sh", "-c", with_private_tmp]).arg(weed);
-    server.args(["server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256"]);
+    server.args([
+        "server",
+        "-dir=.",
+        "-ip=127.0.0.1",
+        "-ip.bind=0.0.0.0",
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=256",
+    ]);
     server.args(["-volume.max=64", "-volume.minFreeSpace=0", "-s3", "-s3.config=s3.json"]);
     server.env_clear().env("PATH", "/usr/bin:/bin").current_dir(directory);
     server.stdout(Stdio::null()).stderr(File::create(directory.join("log")).unwrap());
@@ -69,10 +76,23 @@ impl Bucket {
 
     /// Starts a bucket, and adds its flags to the rig's. Gives `None` after saying that the test is skipped.
     pub fn attach(rig: &mut Rig) -> Option<Self> {
+        let bucket = Self::start(&rig.scratch)?;
+        rig.flags.extend(Self::flags("127.0.0.1"));
+        Some(bucket)
+    }
+
+    /// The flags that name the bucket, for a program that reaches this namespace at `address`.
+    pub fn flags(address: &str) -> [String; 6] {
+        let url = format!("http://{address}:8333/cold/tier");
+        ["--s3-url", &url, "--s3-access-key-id", "mayfly", "--s3-secret-access-key", Self::SECRET].map(str::to_owned)
+    }
+
+    /// Starts a bucket that has its files below `scratch`. Gives `None` after saying that the test is skipped.
+    pub fn start(scratch: &Path) -> Option<Self> {
         let Some(weed) = std::env::var_os("MAYFLY_TEST_WEED").filter(|path| !path.is_empty()) else {
             return skip("it needs SeaweedFS, which ./dev installs if there is micromamba");
         };
-        let directory = rig.scratch.join("bucket");
+        let directory = scratch.join("bucket");
         fs::create_dir(&directory).unwrap();
         let server = start_server(weed.as_ref(), &directory);
 
@@ -83,8 +103,6 @@ impl Bucket {
         });
         eventually("SeaweedFS serves S3", || TcpStream::connect(Self::ADDRESS));
 
-        rig.flags.extend(["--s3-url".to_owned(), format!("http://{}/cold/tier", Self::ADDRESS)]);
-        rig.flags.extend(["--s3-access-key-id", "mayfly", "--s3-secret-access-key", Self::SECRET].map(str::to_owned));
         Some(Self { directory, _server: server })
     }
 

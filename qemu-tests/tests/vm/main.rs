@@ -6,6 +6,7 @@ mod agent;
 mod build;
 mod cleanup;
 mod databases;
+mod fleet;
 mod front;
 mod guest;
 mod host;

@@ -24,5 +24,11 @@ mod v1;
 
 pub use backend::{Backend, Services};
 pub use gateway::GuestGateway;
-pub use listener::server::{Listeners, serve};
+pub use http::auth::{Vouched, bearer};
+pub use http::{extract, reply, sse};
+pub use listener::divert::refuse_visitor;
+pub use listener::router::router;
+pub use listener::server::{DatabaseDoor, Front, Listeners, PeerCertificate, serve};
+pub use v1::admin::reports::usage_reply;
 pub use v1::routes::openapi;
+pub use v1::sandboxes::disposal::{Options as DestroyOptions, destroy_reply};

@@ -6,6 +6,7 @@
 //! shows that an object is absent, because servers differ in what they answer about a missing key.
 
 pub mod index;
+pub mod objects;
 mod transport;
 
 use std::collections::BTreeSet;

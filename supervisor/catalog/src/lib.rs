@@ -20,6 +20,7 @@ mod disk;
 mod model;
 mod service;
 
+pub use bucket::objects::Objects;
 pub use disk::account::{Claim, DiskAccount, Promise, UploadShare};
 pub use model::blueprint::{Blueprint, Settings, WarmUp, Workspace};
 pub use model::contents::{Contents, Environment, SavedVolume};
@@ -27,6 +28,7 @@ pub use model::item::{Allowance, Class, Item, PRIVATE_CACHE_PREFIX, State, Stora
 pub use model::kind;
 pub use model::room::Pressure;
 pub use model::term::Rule;
+pub use model::versions;
 pub use service::archives::export::Export;
 pub use service::archives::import::Arrival;
 pub use service::archives::restore::unpack_backup;
@@ -37,5 +39,6 @@ pub use service::copies::StoppedCopy;
 pub use service::databases::{BackupOrder, DatabaseVolume};
 pub use service::lazy::{LazyMemory, MemoryOrigin, OpenedSaved};
 pub use service::open::Parts;
+pub use service::sharing::{PortableItem, Standing};
 pub use service::templates::Lifetime;
 pub use service::volume_file::format as format_volume;

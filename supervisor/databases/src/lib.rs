@@ -23,8 +23,9 @@ mod server;
 mod service;
 mod wire;
 
-pub use listener::clients::{Listener, is_first_byte_of_client};
+pub use listener::clients::{DatabaseHosts, Listener, is_first_byte_of_client, serve_forwarded};
 pub use listener::guests::serve_guest;
+pub use listener::relay::{LOGIN_TIMEOUT, Stream};
 pub use service::databases::{Databases, DatabasesParts};
 pub use service::kinds::DatabaseKinds;
 pub use service::queries::Endpoint;

@@ -17,9 +17,13 @@ use tower_service::Service;
 
 use crate::control::routes;
 use crate::envd::proxy;
+use crate::envd::visitor::FileQuery;
 use crate::state::core::{Core, WAITING_SEARCHES};
 use crate::state::drafts::Drafts;
 use crate::state::tokens;
+use crate::wire::reply;
+use axum::http::Uri;
+use mayfly_types::SandboxId;
 
 /// The services that [`E2b`] is made from.
 pub struct Dependencies {
@@ -69,6 +73,15 @@ impl E2b {
             || proxy::names_sandbox(request)
             || self.core.host.leases.is_leased(&target.sandbox)
             || proxy::has_token(&self.core, &target.sandbox, request.headers())
+    }
+
+    /// Finds the sandbox on this host that a signed URL is for.
+    pub async fn signed_sandbox(&self, is_read: bool, uri: &Uri) -> mayfly_types::Result<Option<SandboxId>> {
+        let query: FileQuery = reply::query(uri)?;
+        let Some(signature) = query.signature.clone() else { return Ok(None) };
+        let claim = query.claim(if is_read { "read" } else { "write" })?;
+        let signer = self.core.search_for_signer(claim, signature).await?;
+        Ok(signer.map(|(sandbox, _)| sandbox))
     }
 
     pub async fn serve(&self, request: Request) -> Response {

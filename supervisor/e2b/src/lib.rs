@@ -20,5 +20,8 @@ mod state;
 mod wire;
 
 pub use control::auth::api_key;
+pub use control::listing::{Page, cursor, page};
+pub use control::snapshots::{Filter as SnapshotFilter, select as select_snapshots};
+pub use envd::proxy::SANDBOX as SANDBOX_HEADER;
 pub use front::{Dependencies, E2b, is_addressed};
-pub use wire::reply::Failure;
+pub use wire::reply::{Failure, with_status};

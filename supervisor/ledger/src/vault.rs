@@ -27,6 +27,8 @@ pub struct Sealed(String);
 #[derive(Clone)]
 pub struct Vault {
     master: Key,
+    /// What derived keys and fingerprints come from. All hosts of a fleet have the same.
+    signing: Key,
 }
 
 fn unreadable() -> Error {
@@ -58,7 +60,32 @@ impl Sealed {
 
 impl Vault {
     pub fn new(master: [u8; 32]) -> Self {
-        Self { master }
+        Self { master, signing: master }
+    }
+
+    /// Gives a vault that signs with a fleet's key, and seals as before.
+    pub fn signing_with(self, signing: [u8; 32]) -> Self {
+        Self { signing, ..self }
+    }
+
+    /// Encrypts under the master key itself, for what is kept outside the ledger. It opens only with the same `place`.
+    pub fn wrap(&self, place: &str, plain: &[u8]) -> Result<Vec<u8>> {
+        encrypt(self.master, place, plain)
+    }
+
+    pub fn unwrap_at(&self, place: &str, wrapped: &[u8]) -> Result<Vec<u8>> {
+        decrypt(self.master, place, wrapped)
+    }
+
+    /// Gives an owner's key, with which another host can open the owner's secrets.
+    pub fn export_key(&self, db: &Connection, owner: &str) -> Result<Option<[u8; 32]>> {
+        self.find_key(db, owner)
+    }
+
+    /// Replaces an owner's key with one that another host has exported.
+    pub fn import_key(&self, db: &Connection, owner: &str, key: [u8; 32]) -> Result<()> {
+        owner_keys::delete(db, owner)?;
+        owner_keys::insert(db, owner, &hex::encode(encrypt(self.master, owner, &key)?))
     }
 
     /// Gives the master key in hexadecimal, for the operator to keep apart from the backups.
@@ -88,8 +115,7 @@ impl Vault {
 
     fn create_key(&self, db: &Connection, owner: &str) -> Result<Key> {
         let key = random_bytes();
-        let wrapped = encrypt(self.master, owner, &key)?;
-        owner_keys::insert(db, owner, &hex::encode(wrapped))?;
+        self.import_key(db, owner, key)?;
         Ok(key)
     }
 
@@ -131,12 +157,12 @@ impl Vault {
 
     /// Derives a key for one purpose. No fingerprint equals such a key.
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
-        Sha256::new().chain_update(b"derived ").chain_update(self.master).chain_update(purpose).finalize().into()
+        Sha256::new().chain_update(b"derived ").chain_update(self.signing).chain_update(purpose).finalize().into()
     }
 
     /// A digest against which nobody without the master key can test guesses. It is only ever compared for equality.
     pub fn fingerprint(&self, bytes: &[u8]) -> [u8; 32] {
-        Sha256::new().chain_update(self.master).chain_update(Sha256::digest(bytes)).finalize().into()
+        Sha256::new().chain_update(self.signing).chain_update(Sha256::digest(bytes)).finalize().into()
     }
 }
 

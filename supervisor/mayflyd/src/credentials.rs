@@ -13,13 +13,33 @@ use mayfly_types::config::Config;
 
 use crate::data_dir::write_durably;
 
-/// Makes the master key if there is none and nothing needs one.
-pub async fn vault(config: &Config, ledger: &Ledger) -> Result<Vault> {
+fn master_key_file(config: &Config) -> PathBuf {
     let credential =
         std::env::var_os("CREDENTIALS_DIRECTORY").map(|directory| PathBuf::from(directory).join("mayfly.master-key"));
     let chosen = config.master_key_file.clone().or(credential.filter(|credential| credential.exists()));
-    let path = chosen.unwrap_or_else(|| config.data_dir.join("master.key"));
+    chosen.unwrap_or_else(|| config.data_dir.join("master.key"))
+}
+
+/// Makes the master key if there is none and nothing needs one.
+pub async fn vault(config: &Config, ledger: &Ledger) -> Result<Vault> {
+    let path = master_key_file(config);
     open_vault(&path, ledger).await.with_context(|| format!("cannot use the master key {}", path.display()))
+}
+
+/// Makes a control plane's master key if there is none. PostgreSQL then tells whether it is the fleet's.
+pub fn control_vault(config: &Config) -> Result<Vault> {
+    let path = master_key_file(config);
+    let open = || {
+        if !fs::exists(&path)? {
+            write_new_key(&path)?;
+        }
+        read_key(&path)
+    };
+    open().map(Vault::new).with_context(|| format!("cannot use the master key {}", path.display()))
+}
+
+fn write_new_key(path: &Path) -> Result<()> {
+    write_durably(path, &hex::encode(mayfly_types::random_bytes::<32>()))
 }
 
 async fn open_vault(path: &Path, ledger: &Ledger) -> Result<Vault> {
@@ -28,7 +48,7 @@ async fn open_vault(path: &Path, ledger: &Ledger) -> Result<Vault> {
             !ledger.read(Vault::is_in_use).await?,
             "it is missing, and the ledger has secrets sealed under it: restore it, or set `master_key_file`"
         );
-        write_durably(path, &hex::encode(mayfly_types::random_bytes::<32>()))?;
+        write_new_key(path)?;
     }
     let vault = Vault::new(read_key(path)?);
     Ok(ledger.read(move |db| vault.verify(db).map(|()| vault)).await?)

@@ -16,6 +16,7 @@ use mayfly_types::{Finding, Key, Reason, Role};
 use tokio_util::sync::CancellationToken;
 
 use crate::data_dir::{DataDir, write_durably};
+use crate::fleet::Joined;
 use crate::services::open_databases;
 use crate::settings::Settings;
 use crate::{credentials, holder};
@@ -57,15 +58,20 @@ pub async fn run(config: Config, scope: Scope) -> Result<()> {
     let clock = mayfly_util::system_clock();
     let tenancy = Arc::new(Tenancy::new(ledger.clone(), vault.clone(), clock.clone()));
 
+    let link = mayfly_fleet::resume(&config, &ledger, &vault).await?;
     let database_kinds = DatabaseKinds::default();
-    let parts = HostParts {
+    let mut parts = HostParts {
         config: Arc::new(config),
         instance: data.instance.clone(),
         ledger: ledger.clone(),
         vault,
         clock,
         kinds: database_kinds.all(),
+        fleet: None,
     };
+    if let Some(link) = link {
+        Joined::new(link).add_to(&mut parts);
+    }
     let opened = open_host(parts.clone()).await?;
     let mut problems = empty(&parts, &opened, &tenancy, &database_kinds, scope).await?;
     if let Err(error) = opened.host.close().await {

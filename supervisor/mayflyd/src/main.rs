@@ -1,9 +1,11 @@
 //! The supervisor: reads its configuration, wires the parts together and serves.
 
 mod build_guest;
+mod control;
 mod credentials;
 mod data_dir;
 mod dispose;
+mod fleet;
 mod holder;
 mod logging;
 mod report;
@@ -30,6 +32,8 @@ use crate::settings::Settings;
 enum Command {
     /// Serve the API in the foreground
     Serve(Settings),
+    /// Serve as a control plane of a fleet, in the foreground
+    Control(Settings),
     /// Check the settings, and print them all as TOML
     Config(Settings),
     /// Build the guest's kernel, initramfs and roots, and install the Debian packages that are missing
@@ -82,12 +86,17 @@ fn run() -> Result<()> {
             let software = BundledSoftware::of(mayfly_sandbox::software(vmm, &version, &kernel));
             println!("{}", serde_json::json!(software))
         }
-        Command::Restore(restore) => prepare_process().and_then(|()| restore.run())?,
+        Command::Restore(restore) => {
+            require_root()?;
+            prepare_process()?;
+            restore.run()?
+        }
         Command::Config(settings) => print!("{}", toml::to_string(&settings.resolve(given)?)?),
         Command::Manual { directory } => clap_mangen::generate_to(Command::command(), &directory)
             .with_context(|| format!("cannot write into {}", directory.display()))?,
         Command::BuildGuest(build) => build.run()?,
         Command::Serve(settings) => supervise(settings.resolve(given)?, serve::run)?,
+        Command::Control(settings) => run_async(settings.resolve(given)?, control::run)?,
         Command::Dispose(dispose::Dispose { scope, settings }) => {
             supervise(settings.resolve(given)?, async |config| dispose::run(config, scope).await)?
         }
@@ -96,6 +105,11 @@ fn run() -> Result<()> {
 }
 
 fn supervise(config: Config, work: impl AsyncFnOnce(Config) -> Result<()>) -> Result<()> {
+    require_root()?;
+    run_async(config, work)
+}
+
+fn run_async(config: Config, work: impl AsyncFnOnce(Config) -> Result<()>) -> Result<()> {
     logging::start(config.log_format);
     prepare_process()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
@@ -105,8 +119,12 @@ fn supervise(config: Config, work: impl AsyncFnOnce(Config) -> Result<()>) -> Re
     outcome
 }
 
-fn prepare_process() -> Result<()> {
+fn require_root() -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "the supervisor must run as root: it makes namespaces and cgroups");
+    Ok(())
+}
+
+fn prepare_process() -> Result<()> {
     rustix::process::umask(0o077.into());
     // Each sandbox takes about ten descriptors.
     let most = getrlimit(Resource::Nofile).maximum;

@@ -3,8 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use mayfly_api::{Backend, Listeners};
+use mayfly_api::{Backend, Front, Listeners};
 use mayfly_databases::{DatabaseKinds, Listener};
+use mayfly_fleet::Door;
 use mayfly_ledger::Ledger;
 use mayfly_sandbox::{HostParts, Sandboxes, open_host};
 use mayfly_tenancy::Tenancy;
@@ -18,10 +19,11 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::data_dir::DataDir;
+use crate::fleet::Joined;
 use crate::services::Started;
 use crate::{credentials, report, tls};
 
-fn stop_on_signal() -> Result<CancellationToken> {
+pub fn stop_on_signal() -> Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     // A closed terminal is a request to stop, unless this runs under `nohup`.
@@ -49,7 +51,7 @@ pub async fn run(config: Config) -> Result<()> {
     served.and(reported)
 }
 
-async fn listen(config: &Config) -> Result<Listeners> {
+pub async fn listen(config: &Config) -> Result<Listeners> {
     let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
     let only_databases = match config.database_listen {
         Some(address) => Some(bind(address).await?),
@@ -72,11 +74,20 @@ async fn serve(mut config: Config) -> Result<()> {
         tracing::warn!("cannot reserve space in the ledger: {error}");
     }
     tokio::spawn(report::feed_watchdog(ledger.clone()));
-    let vault = credentials::vault(&config, &ledger).await?;
+    let mut vault = credentials::vault(&config, &ledger).await?;
+    let joined = mayfly_fleet::enrol(&config, &ledger, &vault, &data.instance, &stop).await?.map(Joined::new);
+    let mut door = None;
+    if let Some(Joined { link, .. }) = &joined {
+        vault = vault.signing_with(link.enrolment.signing_key);
+        door = Some(Door::bind(&mut config, link).await?);
+    }
     let clock = mayfly_util::system_clock();
     let tenancy = Arc::new(Tenancy::new(ledger.clone(), vault.clone(), clock.clone()));
-    credentials::ensure_admin_key(&config, &tenancy).await?;
-    tokio::spawn(issue_admin_keys(key_requests, config.clone(), tenancy.clone()));
+    // The keys of a fleet come from its control planes.
+    if joined.is_none() {
+        credentials::ensure_admin_key(&config, &tenancy).await?;
+        tokio::spawn(issue_admin_keys(key_requests, config.clone(), tenancy.clone()));
+    }
 
     // The API is served from here on, so that it can say why the sandboxes are not ready.
     let console_key = config.appliance.then(|| credentials::admin_key_file(&config));
@@ -92,11 +103,17 @@ async fn serve(mut config: Config) -> Result<()> {
         public_url: config.public_url.clone(),
         console_key,
     });
-    let api = tokio::spawn(mayfly_api::serve(listeners, tls, backend.clone(), stop.clone()));
+    let router = mayfly_api::router(backend.clone(), joined.as_ref().map(|joined| joined.link.api()));
+    let front =
+        Front { router: router.clone(), tls, tenancy: backend.tenancy.clone(), databases: Some(backend.clone()) };
+    let api = tokio::spawn(mayfly_api::serve(listeners, front, stop.clone()));
     let database_kinds = DatabaseKinds::default();
     let kinds = database_kinds.all();
-    let parts =
-        HostParts { config: Arc::new(config.clone()), instance: data.instance.clone(), ledger, vault, clock, kinds };
+    let instance = data.instance.clone();
+    let mut parts = HostParts { config: Arc::new(config.clone()), instance, ledger, vault, clock, kinds, fleet: None };
+    if let Some(joined) = &joined {
+        joined.add_to(&mut parts);
+    }
     let host = open_host(parts.clone()).await;
     let started = match &host {
         Ok(opened) => Started::start(&parts, opened, &backend.tenancy, &database_kinds, &stop).await,
@@ -107,11 +124,23 @@ async fn serve(mut config: Config) -> Result<()> {
         Err(error) => Err(Code::NotReady.with(format!("no sandbox can run: {error:#}"))),
     });
 
+    let mut member = None;
+    if let (Some(joined), Some(door), Ok(opened), Ok(started)) = (&joined, door, &host, &started) {
+        let running = joined.start(&parts, opened, started, &backend.tenancy, &stop).await?;
+        door.serve(running.clone(), router, stop.clone())?;
+        member = Some(running);
+    }
+
     let serving = Serving { config: &config, instance: &data.instance, url, api, stop };
     let served = match started {
         Ok(started) => serving.with_sandboxes(started).await,
         Err(error) => serving.without_sandboxes(error).await,
     };
+    if let Some(member) = member
+        && let Err(error) = member.flush().await
+    {
+        tracing::warn!("the fleet learns of this stop at the next start: {error}");
+    }
     let closed = match host {
         Ok(opened) => opened.host.close().await,
         Err(_) => Ok(()),

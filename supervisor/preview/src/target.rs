@@ -26,15 +26,16 @@ impl Target {
         Reference::of_sandbox(self.sandbox.as_str()) == Reference::Name
     }
 
+    /// Gives the sandbox's name, and its organization's unless that is the operator's. Gives `None` if it is by id.
+    pub fn name_and_org(&self) -> Option<(&str, Option<&str>)> {
+        let named = Some(self.sandbox.as_str()).filter(|_| self.is_by_name())?;
+        Some(named.split_once(BEFORE_ORG).map_or((named, None), |(name, org)| (name, Some(org))))
+    }
+
     /// Puts the sandbox's id in the place of its name. The start of an id is not enough, since that could be guessed.
     pub async fn resolve(self, sandboxes: &dyn PreviewAccess) -> Result<Self> {
-        if !self.is_by_name() {
-            return Ok(self);
-        }
-        let sandbox = match self.sandbox.as_str().split_once(BEFORE_ORG) {
-            Some((name, org)) => sandboxes.named(Some(org.into()), name.into()).await?,
-            None => sandboxes.named(None, self.sandbox.to_string()).await?,
-        };
+        let Some((name, org)) = self.name_and_org() else { return Ok(self) };
+        let sandbox = sandboxes.named(org.map(Into::into), name.into()).await?;
         Ok(Self { sandbox, ..self })
     }
 }

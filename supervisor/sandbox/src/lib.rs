@@ -27,6 +27,7 @@ mod model;
 mod pool;
 mod service;
 
+pub use db::usage_sums::{Grouping, Selection};
 pub use guest::access::Access;
 pub use guest::contexts::RunningCode;
 pub use guest::exec::as_root;
@@ -35,7 +36,8 @@ pub use guest::tree::Spot;
 pub use guest::tunnel::Tunnel;
 pub use host::context::Host;
 pub use host::external::outside_resources_left;
-pub use host::open::{HostParts, OpenedHost, open_host};
+pub use host::fleet::{Claim, Fleet, HeldClaim, MachineClaim, StoredElsewhere};
+pub use host::open::{HostParts, OpenedHost, open_host, open_outbound};
 pub use host::restore::{Outside, restore_backup};
 pub use host::site::trust;
 pub use images::guest_files::{guest_directory, seal_guest};
@@ -43,10 +45,13 @@ pub use images::templates::{Parent, Root};
 pub use instance::console::Console;
 pub use machine::lazy::pager::serve_as_pager;
 pub use mayfly_vmm::software;
+pub use model::admission::{Promised, THE_ORGANIZATION, check_quota};
+pub use model::filter::{Listing, MetadataFilter, no_such_sandbox};
 pub use model::redact::Redactor;
 pub use model::resources::{BRANCH_KIND, ROLE_KIND};
 pub use model::samples::Sample;
 pub use service::front::Sandboxes;
+pub use service::front::fleet::{Described, Load, Portable};
 pub use service::gateway::Gateway;
 pub use service::guest::PreviewPolicy;
 pub use service::internal::factory::InternalSandboxSpec;
@@ -55,3 +60,9 @@ pub use service::internal::sandbox::InternalSandbox;
 pub use service::lifecycle::databases::{DatabaseProvider, ProvidedDatabase};
 pub use service::lifecycle::saver::Captured;
 pub use service::queries::usage::SandboxAccount;
+pub use service::queries::usage::{check_group_count, check_starts, owner_for, parse_grouping};
+
+/// SQL for what a row of `usage`, joined with `usage_details AS details`, is of.
+pub mod usage_columns {
+    pub use crate::db::usage_sums::{KIND, NAME, OWNER};
+}

@@ -35,7 +35,7 @@ pub mod client {
 /// The log of who did what.
 pub mod events {
     pub use crate::db::events::expire;
-    pub use crate::service::events::Act;
+    pub use crate::service::events::{Act, latest_limit};
 }
 
 /// OAuth for MCP clients.

@@ -8,6 +8,7 @@ mod base;
 mod host;
 
 pub use api::admin::audit::*;
+pub use api::admin::fleet::*;
 pub use api::admin::health::*;
 pub use api::admin::identity::*;
 pub use api::admin::people::*;

@@ -215,6 +215,19 @@ async fn upload(client: &Client, bundle: &Path, force: bool, strand: bool) -> Re
     }
 }
 
+/// Updates a host, reboots it, and fails unless the new version has passed its trial.
+pub async fn update(
+    client: &Client,
+    out: Printer,
+    bundle: &Path,
+    options: UpdateOptions,
+    interrupt: bool,
+) -> Result<()> {
+    let change = upload(client, bundle, options.force, options.strand).await?;
+    eprintln!("{}", message(&change));
+    Rebooting { interrupt, no_wait: false }.run(client, out, "reboot", Some(change)).await
+}
+
 impl Rebooting {
     /// `earlier` is an update that the reboot is for.
     async fn run(self, client: &Client, out: Printer, route: &str, earlier: Option<HostChange>) -> Result<()> {

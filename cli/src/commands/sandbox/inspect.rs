@@ -35,6 +35,7 @@ fn describe(sandbox: &Sandbox, idle_seconds: Option<u64>) -> String {
         ("Name", sandbox.name.clone().unwrap_or_default()),
         ("Status", list::status(sandbox)),
         ("Owner", sandbox.owner.clone()),
+        ("Host", sandbox.host.clone().unwrap_or_default()),
         ("Template", format!("{}{version}", sandbox.template)),
         ("From snapshot", sandbox.from_snapshot.clone().unwrap_or_default()),
         ("Forked from", sandbox.forked_from.as_ref().map(ToString::to_string).unwrap_or_default()),

@@ -93,6 +93,9 @@ pub struct Create {
     budget: Option<mayfly_types::Micros>,
     #[command(flatten)]
     database: WithDatabase,
+    /// A label that its host must have, such as host=NAME in a fleet (repeatable)
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    host_label: Vec<(String, String)>,
 }
 
 impl Create {
@@ -123,6 +126,7 @@ impl Create {
             models: self.model,
             max_cost_micros: self.budget,
             database: self.database.chosen(),
+            host_labels: BTreeMap::from_iter(self.host_label),
         }
     }
 

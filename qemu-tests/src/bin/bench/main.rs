@@ -8,6 +8,7 @@ mod databases;
 mod deletion;
 mod density;
 mod environments;
+mod fleet;
 mod history;
 mod large;
 mod measure;
@@ -31,7 +32,7 @@ const DEFAULT_SAMPLES: usize = 100;
 /// Takes this many samples, and prints the results.
 type Report = fn(usize) -> Result<()>;
 
-const PARTS: [(&str, Report); 18] = [
+const PARTS: [(&str, Report); 20] = [
     ("paths", paths::report),
     ("freed", large::report_freed),
     ("pause", large::report_pause),
@@ -50,6 +51,8 @@ const PARTS: [(&str, Report); 18] = [
     ("environments", environments::report),
     ("branch", databases::report_branch),
     ("listener", databases::report_listener),
+    ("fleet", fleet::report_overhead),
+    ("directory", fleet::report_directory),
 ];
 
 fn print_machine() -> Result<()> {

@@ -62,7 +62,11 @@ fn a_database_waits_out_a_full_disk_and_outlives_an_update_of_its_guest() {
     let write = "CREATE TABLE numbers AS SELECT generate_series(1, 500000)";
     let mut writer = postgres.psql(&database.url, write).spawn().unwrap();
     let actions = || column(&rig.api().get("/v1/events").expect(200), "action");
-    until("its guest is stalled", || actions().contains(&"sandbox.stalled".into()));
+    until("its guest is stalled", || {
+        // The supervisor makes room by emptying its caches.
+        disk.fill();
+        actions().contains(&"sandbox.stalled".into())
+    });
     std::thread::sleep(std::time::Duration::from_secs(8));
     disk.free();
     assert!(writer.wait().unwrap().success());

@@ -156,8 +156,8 @@ fn a_pull_requests_application_uses_its_own_branch_which_goes_when_that_is_close
 
     // A stranger's commit cannot help itself to the data.
     forge.push("refs/pull/8/head", &[("stranger", "")]);
-    let (strangers, log) = up(&rig, &["shop", "--ref", "pull/8"]);
-    assert_contains(&log, "it has no database");
+    let (strangers, _) = up(&rig, &["shop", "--ref", "pull/8"]);
+    assert_contains(&strangers.created["warnings"].to_string(), "it has no database");
     assert!(!strangers.succeeds("psql $DATABASE_URL -c ''"));
     strangers.destroy();
 

@@ -52,7 +52,7 @@ pub fn rig_with_domain() -> Rig {
     let [authority, chain, key] = rig.make_certificates();
     rig.flags.extend(["--tls-cert".into(), chain, "--tls-key".into(), key]);
     rig.authority = Some(std::fs::read(&authority).unwrap());
-    rig.serve();
+    rig.serve_as_asked();
     rig.sh(&format!(
         "cd {:?}; echo nameserver 127.0.0.1 >resolv.conf; mount --bind resolv.conf /etc/resolv.conf
          dnsmasq --conf-file= --pid-file= --no-resolv --listen-address=127.0.0.1 --bind-interfaces \

@@ -13,7 +13,7 @@ use crate::http::auth;
 use crate::http::reply::Failure;
 use crate::sign_in;
 
-fn refuse_visitor(error: Error, wants_page: bool) -> Response {
+pub fn refuse_visitor(error: Error, wants_page: bool) -> Response {
     let refusal = Failure(error.clone()).into_response();
     if wants_page { error_page::as_page(refusal, &error) } else { refusal }
 }

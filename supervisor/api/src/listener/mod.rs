@@ -1,6 +1,6 @@
 //! Accepts connections, and sends each request to its front door.
 
 pub mod connections;
-mod divert;
+pub mod divert;
 pub mod router;
 pub mod server;

@@ -14,10 +14,12 @@ use crate::mcp::{oauth, server};
 use crate::sign_in;
 use crate::v1::routes::{openapi, routes};
 
-pub fn router(backend: Arc<Backend>) -> Router {
+/// In a fleet, `fleet_api` is where MCP's tools send their requests, since their subjects may be on any host.
+pub fn router(backend: Arc<Backend>, fleet_api: Option<Router>) -> Router {
     let describe = |method: Method, uri: Uri| format!("{method} {:.200}", uri.path());
     let v1 = Router::from(routes());
-    let api = (v1.clone().merge(server::routes(v1.with_state(backend.clone()))).merge(oauth::routes()))
+    let for_tools = fleet_api.unwrap_or_else(|| v1.clone().with_state(backend.clone()));
+    let api = (v1.merge(server::routes(for_tools)).merge(oauth::routes()))
         .merge(sign_in::routes::routes())
         .merge(mayfly_console::routes())
         .route("/v1/openapi.json", get(async || axum::Json(openapi())))

@@ -16,6 +16,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use mayfly_databases::is_first_byte_of_client;
 use mayfly_preview::Takeover;
+use mayfly_tenancy::Tenancy;
+use rustls::pki_types::CertificateDer;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -28,7 +30,6 @@ use tokio_util::task::TaskTracker;
 
 use crate::backend::Backend;
 use crate::listener::connections::{Connection, Connections};
-use crate::listener::router::router;
 
 const MAX_HEAD_BYTES: usize = 128 * 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -66,14 +67,36 @@ impl Listeners {
     }
 }
 
+/// Serves the clients that speak PostgreSQL's protocol.
+#[async_trait::async_trait]
+pub trait DatabaseDoor: Send + Sync {
+    async fn serve_database_client(&self, client: TcpStream) -> mayfly_types::Result<()>;
+}
+
+#[async_trait::async_trait]
+impl DatabaseDoor for Backend {
+    async fn serve_database_client(&self, client: TcpStream) -> mayfly_types::Result<()> {
+        let databases = self.services().map(|services| services.databases.clone());
+        self.database_listener.serve(databases, client).await
+    }
+}
+
+/// What a listener serves.
+pub struct Front {
+    pub router: Router,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    /// It tells when the key of a request under way has ended.
+    pub tenancy: Arc<Tenancy>,
+    pub databases: Option<Arc<dyn DatabaseDoor>>,
+}
+
+/// The certificate that a request's client has proved to be its own.
+#[derive(Clone)]
+pub struct PeerCertificate(pub CertificateDer<'static>);
+
 /// Serves until `stop`.
-pub async fn serve(
-    listeners: Listeners,
-    tls: Option<Arc<rustls::ServerConfig>>,
-    backend: Arc<Backend>,
-    stop: CancellationToken,
-) {
-    let router = router(backend.clone());
+pub async fn serve(listeners: Listeners, front: Front, stop: CancellationToken) {
+    let front = Arc::new(front);
     let tasks = TaskTracker::new();
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
     let connections = Connections::new(descriptors);
@@ -81,8 +104,8 @@ pub async fn serve(
         match accepted {
             Ok(accepted) => {
                 let connection = connections.accept(accepted.peer.ip());
-                let client = Client { connection, router: router.clone(), stop: stop.clone() };
-                tasks.spawn(client.serve(accepted, tls.clone(), backend.clone()));
+                let client = Client { connection, front: front.clone(), stop: stop.clone() };
+                tasks.spawn(client.serve(accepted));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -132,16 +155,17 @@ fn claimed_until_sent(response: Response, connection: Arc<Connection>) -> Respon
 /// What serves one client.
 struct Client {
     connection: Arc<Connection>,
-    router: Router,
+    front: Arc<Front>,
     stop: CancellationToken,
 }
 
 impl Client {
-    async fn serve(self, accepted: Accepted, tls: Option<Arc<rustls::ServerConfig>>, backend: Arc<Backend>) {
+    async fn serve(self, accepted: Accepted) {
+        let tenancy = self.front.tenancy.clone();
         let connection = self.connection.clone();
         let served = tokio::select! {
-        served = mayfly_tenancy::client::serve(connection.clone(), self.greet(accepted, tls, &backend)) => served,
-        () = connection.must_close(&backend.tenancy) => return,
+            served = mayfly_tenancy::client::serve(connection.clone(), self.greet(accepted)) => served,
+            () = connection.must_close(&tenancy) => return,
         };
         if let Err(error) = served {
             tracing::debug!("a connection ended badly: {error}");
@@ -149,12 +173,8 @@ impl Client {
     }
 
     /// Tells by its first byte which protocol the client speaks, and serves that.
-    async fn greet(
-        self,
-        accepted: Accepted,
-        tls: Option<Arc<rustls::ServerConfig>>,
-        backend: &Backend,
-    ) -> Result<(), BoxError> {
+    async fn greet(self, accepted: Accepted) -> Result<(), BoxError> {
+        let tls = self.front.tls.clone();
         let Accepted { stream, serves_http, .. } = accepted;
         let mut first = [0];
         let patience = if tls.is_some() || !serves_http { HANDSHAKE_TIMEOUT } else { HEAD_TIMEOUT };
@@ -164,27 +184,33 @@ impl Client {
         if peeked?? == 0 {
             return Ok(());
         }
-        if !serves_http || is_first_byte_of_client(first[0]) {
-            let databases = backend.services().map(|services| services.databases.clone());
-            return Ok(Box::pin(backend.database_listener.serve(databases, stream)).await?);
+        if let Some(databases) = &self.front.databases
+            && (!serves_http || is_first_byte_of_client(first[0]))
+        {
+            return Ok(databases.serve_database_client(stream).await?);
         }
 
-        let Some(tls) = tls else { return converse(stream, self).await };
+        let Some(tls) = tls else { return converse(stream, self, None).await };
         let stream = timeout(HANDSHAKE_TIMEOUT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??;
-        converse(stream, self).await
+        let (_, session) = stream.get_ref();
+        let peer = session.peer_certificates().and_then(<[_]>::first).cloned().map(PeerCertificate);
+        converse(stream, self, peer).await
     }
 }
 
-async fn converse<S>(stream: S, client: Client) -> Result<(), BoxError>
+async fn converse<S>(stream: S, client: Client, peer: Option<PeerCertificate>) -> Result<(), BoxError>
 where
     S: AsyncRead + AsyncWrite + Unpin + 'static,
 {
-    let Client { connection: counted, router, stop } = client;
+    let Client { connection: counted, front, stop } = client;
     let takeover = Takeover::default();
-    let router = TowerToHyperService::new(router);
+    let router = TowerToHyperService::new(front.router.clone());
     let offered = takeover.clone();
     let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(offered.clone());
+        if let Some(peer) = &peer {
+            request.extensions_mut().insert(peer.clone());
+        }
         let counted = counted.clone();
         counted.unclaim();
         hyper::service::Service::call(&router, request).map_ok(|response| claimed_until_sent(response, counted))

@@ -11,7 +11,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::backend::Backend;
-use crate::v1::admin::{appliance, host, identity, people, reports, shares, tenancy};
+use crate::v1::admin::{appliance, fleet, host, identity, people, reports, shares, tenancy};
 use crate::v1::agents::{connections, credits, models, runs, workflows};
 use crate::v1::builds::{environments, templates};
 use crate::v1::generators;
@@ -166,6 +166,12 @@ pub fn routes() -> OpenApiRouter<Arc<Backend>> {
         .routes(routes!(reports::latest_events))
         .routes(routes!(host::scrape))
         .routes(routes!(host::drain, host::set_drain))
+        .routes(routes!(fleet::hosts))
+        .routes(routes!(fleet::drain_host))
+        .routes(routes!(fleet::declare_host_lost))
+        .routes(routes!(fleet::remove_host))
+        .routes(routes!(fleet::create_join_token))
+        .routes(routes!(fleet::revoke_join_token))
         .routes(routes!(appliance::host_status))
         .routes(routes!(appliance::host_logs))
         .routes(routes!(appliance::host_config, appliance::set_host_config))

@@ -1,23 +1,22 @@
 //! The table `kept`, which has a row for each [`Item`].
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Json, Result, change, rows};
 use mayfly_tenancy::events::Act;
-use mayfly_types::{ByteCount, Code, DEFAULT_TAG, Mib, OrgId, SandboxId, limits, wire_name};
+use mayfly_types::{ByteCount, Code, Mib, OrgId, SandboxId, limits, wire_name};
 use serde_json::{Value, json};
 
-use crate::model::blueprint::Blueprint;
 use crate::model::item::{Allowance, Class, Item, State, StorageQuota, not_found};
-
-/// The fewest digits of a digest that can name a version of a template.
-const MIN_DIGEST_DIGITS: usize = 12;
+use crate::model::versions;
 
 impl Item {
     /// Records the event `CLASS.what`, with the item's owner and expiry.
     pub(crate) fn log(&self, db: &Connection, act: &Act, what: &str, mut detail: Value) -> Result<()> {
+        if self.is_copy {
+            return Ok(());
+        }
         let class = if self.class == Class::Hibernated { "sandbox".into() } else { self.kind() };
         detail["owner"] = json!(self.owner);
         detail["expires_at"] = json!(self.expires_at());
@@ -152,14 +151,9 @@ pub fn volumes_after(db: &Connection, org: &OrgId, name: &str) -> Result<Vec<Ite
     select(db, "org = ? AND kind = 'volume' AND state = 'ready' AND name > ? ORDER BY name", [org.as_str(), name])
 }
 
-fn by_name_and_newest_first(mut items: Vec<Item>) -> Vec<Item> {
-    let order = |built: &Blueprint| (built.name.clone(), built.is_only_tagged, Reverse(built.built_at));
-    items.sort_by_key(|item| item.blueprint.as_ref().map(order));
-    items
-}
-
 pub fn templates(db: &Connection, org: &OrgId) -> Result<Vec<Item>> {
-    select(db, "org = ? AND kind = 'template' AND state = 'ready'", [org.as_str()]).map(by_name_and_newest_first)
+    select(db, "org = ? AND kind = 'template' AND state = 'ready'", [org.as_str()])
+        .map(versions::by_name_and_newest_first)
 }
 
 /// Lists the ready versions that `NAME`, `NAME:TAG` or `NAME@DIGEST` stands for, the current one first.
@@ -173,17 +167,10 @@ pub fn versions_being_deleted(db: &Connection, org: &OrgId, named: &str) -> Resu
 }
 
 fn versions(db: &Connection, org: &OrgId, named: &str, state: &str) -> Result<Vec<Item>> {
-    if let Some((name, tag)) = named.split_once(':').filter(|_| !named.contains('@')) {
-        let has_tag = |item: &Item| item.built().is_ok_and(|built| tag == DEFAULT_TAG || built.tags.contains_key(tag));
-        return Ok(Vec::from_iter(versions(db, org, name, state)?.into_iter().find(has_tag)));
-    }
-    let prefix = match named.split_once('@').map(|(name, digest)| (name, digest.trim_start_matches("sha256:"))) {
-        None => format!("{named}@"),
-        Some((name, digest)) if digest.len() >= MIN_DIGEST_DIGITS => format!("{name}@sha256:{digest}"),
-        Some(_) => return Ok(Vec::new()),
-    };
     let condition = format!("org = ? AND kind = 'template' AND name >= ?2 AND name < ?2 || '~' AND {state}");
-    select(db, &condition, (org.as_str(), prefix)).map(by_name_and_newest_first)
+    let prefix = format!("{}@", versions::name_in(named));
+    let all = select(db, &condition, (org.as_str(), prefix))?;
+    Ok(versions::meant_by(named, all))
 }
 
 /// Gives what each of these items, if it is ready, is on record as holding.
@@ -196,7 +183,8 @@ pub fn held_by_id(db: &Connection, ids: &[String]) -> Result<HashMap<String, Byt
 /// Gives what an organization or one `owner` in it keeps, as a quota counts it.
 pub fn kept_mb(db: &Connection, org: &OrgId, owner: Option<&str>) -> Result<Mib> {
     let sql = "SELECT total(record ->> '$.space.size_mb') + total(record ->> 'held') / 1048576
-               FROM kept WHERE org = ?1 AND state != 'deleting' AND (?2 IS NULL OR record ->> 'owner' = ?2)";
+               FROM kept WHERE org = ?1 AND state != 'deleting' AND record ->> 'is_copy' IS NULL
+               AND (?2 IS NULL OR record ->> 'owner' = ?2)";
     let total: f64 = db.query_row(sql, (org.as_str(), owner), |row| row.get(0))?;
     Ok(Mib(total.ceil() as u64))
 }

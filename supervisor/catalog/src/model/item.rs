@@ -92,6 +92,9 @@ pub struct Item {
     /// The managed database whose volume or backup it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub database: Option<String>,
+    /// Whether it is only a cache of an item that another host of the fleet owns. Nobody is billed for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
 }
 
 /// A quota's `storage_mb`, and how much of it running sandboxes have.
@@ -146,6 +149,7 @@ impl Item {
             remote: None,
             space: Space::default(),
             database: None,
+            is_copy: false,
         }
     }
 
@@ -285,6 +289,7 @@ impl Item {
             synced: contents.synced,
             volumes: contents.mounts(),
             cannot_resume: contents.platform.obstacle(here),
+            survives_host_loss: None,
         })
     }
 }

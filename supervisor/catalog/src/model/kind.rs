@@ -8,3 +8,5 @@ pub const STORE_REFERENCE: &str = "store_reference";
 pub const REMOTE_OBJECT: &str = "remote_object";
 pub const VOLUME: &str = "volume";
 pub const ATTACHMENT: &str = "volume_attachment";
+/// The files of an item in a fleet's bucket.
+pub const SHARED_STATE: &str = "shared_state";

@@ -11,4 +11,5 @@ pub mod room;
 pub mod superblock;
 pub mod sweeps;
 pub mod term;
+pub mod versions;
 pub mod watch;

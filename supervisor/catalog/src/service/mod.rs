@@ -13,6 +13,7 @@ mod items;
 pub mod lazy;
 pub mod open;
 
+pub mod sharing;
 mod snapshots;
 mod tags;
 pub mod templates;

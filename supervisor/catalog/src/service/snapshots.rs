@@ -142,8 +142,10 @@ impl Catalog {
     pub fn end_hibernation(db: &Connection, sandbox: &SandboxId) -> Result<()> {
         let Some(item) = items::hibernated_state_of(db, sandbox)? else { return Ok(()) };
         let needs_pack = references::is_fetching(db, sandbox.as_str())?;
-        let is_saved_state =
-            |Resource { kind, .. }: &Resource| kind == kind::SAVED_STATE || kind == kind::REMOTE_OBJECT && !needs_pack;
+        let is_saved_state = |Resource { kind, .. }: &Resource| {
+            [kind::SAVED_STATE, kind::SHARED_STATE].contains(&kind.as_str())
+                || kind == kind::REMOTE_OBJECT && !needs_pack
+        };
         resource::retire(db, sandbox.as_str(), is_saved_state)?;
         item.remove(db)
     }

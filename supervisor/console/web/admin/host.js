@@ -10,6 +10,7 @@ import { live } from "../ui/live.js";
 import { badge, card, empty, facts, heading } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 import { appliance } from "./appliance.js";
+import { fleet } from "./fleet.js";
 
 /** @param {Api.Ready} ready */
 const guests = ({ accelerator, fallback }) =>
@@ -81,9 +82,9 @@ function doctor(signal) {
 
 /** @param {AbortSignal} signal */
 export const hostPage = (signal) => [
-  heading("Host", "The machine that runs your sandboxes."),
+  heading("Host", "What runs your sandboxes."),
   supervisor(signal),
   can("monitor")
-    ? [appliance(signal), doctor(signal)]
+    ? [fleet(signal), appliance(signal), doctor(signal)]
     : empty("Its checks and updates are not for this key", refusal("monitor")),
 ];

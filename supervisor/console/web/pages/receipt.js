@@ -104,6 +104,7 @@ export function receiptPage(signal, id) {
           facts([
             ["Id", copyable("the id", receipt.id)],
             ["Owner", receipt.owner],
+            ["Host", receipt.host],
             ["Why it ended", words(receipt.reason)],
             ["Created", absolute(created_at)],
             ["Ended", `${absolute(ended_at)}, after ${between(created_at, ended_at)}`],

@@ -37,6 +37,7 @@ function settings(sandbox, { lifecycle, shares }) {
     ["Waiting", sandbox.stall && ["for room on the host's disk, since ", when(sandbox.stall.since)]],
     ["Id", copyable("the id", sandbox.id)],
     ["Owner", sandbox.owner],
+    ["Host", sandbox.host],
     ["Shared with", shares && describeShares(shares.people)],
     ["Created", when(sandbox.created_at)],
     ["Left alone", fate(sandbox, lifecycle)],

@@ -55,7 +55,7 @@ export function followEnd(parent) {
 const TONES = Object.entries({
   good: "running released already_absent succeeded started ok good valid active ready destroyed done",
   warn: "paused abandoned warning on_trial missed overlapped public",
-  bad: "draining blocked failed refused bad orphan missing unobserved",
+  bad: "draining blocked failed refused bad orphan missing unobserved unreachable lost",
   info: "hibernated queued creating provisioning waking deleting under_way destroying",
 });
 

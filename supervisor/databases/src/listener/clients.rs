@@ -15,11 +15,27 @@ use crate::model::scram::{Exchange, MECHANISM, Verifier};
 use crate::service::access::{Admission, wrong_password};
 use crate::service::databases::Databases;
 use crate::wire::message::{self, Authentication, Message, send};
-use crate::wire::opening::{Opening, Startup};
+use crate::wire::opening::{Opening, Startup, encode_cancel};
 
 /// Tells PostgreSQL's clients from those of HTTP and TLS. Their first byte is the highest of a small length.
 pub fn is_first_byte_of_client(byte: u8) -> bool {
     byte == 0
+}
+
+/// The hosts of a fleet, to which a control plane passes its clients on.
+#[async_trait::async_trait]
+pub trait DatabaseHosts: Sync {
+    /// Connects to the host that has the database of this user.
+    async fn connect(&self, user: &str) -> Result<Box<dyn Stream>>;
+
+    /// Sends a message to each host that has databases, and waits for them to hang up.
+    async fn send_to_all(&self, message: &[u8]) -> Result<()>;
+}
+
+/// A client whose encryption has been settled.
+struct Greeted {
+    client: Box<dyn Stream>,
+    opening: Result<Opening>,
 }
 
 pub struct Listener {
@@ -43,27 +59,60 @@ impl Listener {
     }
 
     /// Serves one connection. If there is no service, the client is told why.
-    pub async fn serve(&self, databases: Result<Arc<Databases>>, mut client: TcpStream) -> Result<()> {
+    pub async fn serve(&self, databases: Result<Arc<Databases>>, client: TcpStream) -> Result<()> {
         let deadline = Instant::now() + LOGIN_TIMEOUT;
+        let Greeted { mut client, opening } = self.greet(client, deadline).await?;
+        answer(databases, &mut client, opening, deadline).await
+    }
+
+    /// Serves one connection by passing it on, unencrypted, to the host of a fleet that has its database.
+    pub async fn forward(&self, hosts: &impl DatabaseHosts, client: TcpStream) -> Result<()> {
+        let Greeted { mut client, opening } = self.greet(client, Instant::now() + LOGIN_TIMEOUT).await?;
+        let startup = match opening {
+            Ok(Opening::Startup(startup)) => startup,
+            Ok(Opening::Cancel(key)) => return hosts.send_to_all(&encode_cancel(key)).await,
+            Ok(_) => return refuse(&mut client, &asked_twice()).await,
+            Err(error) => return refuse(&mut client, &error).await,
+        };
+        let mut host = match hosts.connect(startup.get("user")).await {
+            Ok(host) => host,
+            Err(error) => return refuse(&mut client, &error).await,
+        };
+        send(&mut host, &startup.encode()).await?;
+        tokio::io::copy_bidirectional(&mut client, &mut host).await?;
+        Ok(())
+    }
+
+    /// Agrees on encryption, and reads the first message after that.
+    async fn greet(&self, mut client: TcpStream, deadline: Instant) -> Result<Greeted> {
         let mut opening = read_opening(&mut client, deadline).await;
         if opening == Ok(Opening::AsksForGssapi) {
             send(&mut client, b"N").await?;
             opening = read_opening(&mut client, deadline).await;
         }
 
-        match opening {
-            Ok(Opening::AsksForTls) => {
-                send(&mut client, b"S").await?;
-                let mut client = timeout_at(deadline, self.tls.accept(client)).await.map_err(|_| timed_out())??;
-                let opening = read_opening(&mut client, deadline).await;
-                answer(databases, &mut client, opening, deadline).await
-            }
-            Ok(Opening::Startup(_)) if self.requires_tls => {
-                refuse(&mut client, &Code::Forbidden.with("this host needs TLS: give sslmode=require")).await
-            }
-            opening => answer(databases, &mut client, opening, deadline).await,
+        if opening == Ok(Opening::AsksForTls) {
+            send(&mut client, b"S").await?;
+            let mut client = timeout_at(deadline, self.tls.accept(client)).await.map_err(|_| timed_out())??;
+            let opening = read_opening(&mut client, deadline).await;
+            return Ok(Greeted { client: Box::new(client), opening });
         }
+        if self.requires_tls && matches!(opening, Ok(Opening::Startup(_))) {
+            opening = Err(Code::Forbidden.with("this host needs TLS: give sslmode=require"));
+        }
+        Ok(Greeted { client: Box::new(client), opening })
     }
+}
+
+/// Serves a client that a control plane has passed on.
+pub async fn serve_forwarded(databases: Arc<Databases>, mut client: impl Stream) -> Result<()> {
+    let deadline = Instant::now() + LOGIN_TIMEOUT;
+    let opening = read_opening(&mut client, deadline).await;
+    answer(Ok(databases), &mut client, opening, deadline).await
+}
+
+fn asked_twice() -> Error {
+    Error::invalid("the client has asked for encryption twice")
 }
 
 async fn read_opening(client: &mut impl Stream, deadline: Instant) -> Result<Opening> {
@@ -83,7 +132,7 @@ async fn answer(
     let startup = match opening {
         Ok(Opening::Startup(startup)) => startup,
         Ok(Opening::Cancel(key)) => return cancel(&databases, key).await,
-        Ok(_) => return refuse(client, &Error::invalid("the client has asked for encryption twice")).await,
+        Ok(_) => return refuse(client, &asked_twice()).await,
         Err(error) => return refuse(client, &error).await,
     };
     match timeout_at(deadline, log_in(&databases, client, &startup)).await.map_err(|_| timed_out()).flatten() {

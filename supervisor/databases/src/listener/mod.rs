@@ -2,4 +2,4 @@
 
 pub mod clients;
 pub mod guests;
-mod relay;
+pub mod relay;

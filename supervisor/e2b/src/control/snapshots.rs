@@ -17,6 +17,10 @@ fn untagged(name: &str) -> Result<&str> {
     Ok(name)
 }
 
+fn is_called(snapshot: &Snapshot, name: &str) -> bool {
+    snapshot.id == name || snapshot.name.as_deref() == Some(name)
+}
+
 fn describe(snapshot: &Snapshot) -> Value {
     json!({"snapshotID": snapshot.id, "names": Vec::from_iter(&snapshot.name)})
 }
@@ -52,7 +56,7 @@ impl Who {
     /// Lists the snapshots with this name or id, newest first.
     pub async fn snapshots_called(&self, name: &str) -> Result<Vec<Snapshot>> {
         let mut all = self.core.host.snapshots.list(&self.caller, SnapshotFilter::default()).await?;
-        all.retain(|snapshot| snapshot.id == name || snapshot.name.as_deref() == Some(name));
+        all.retain(|snapshot| is_called(snapshot, name));
         Ok(all)
     }
 }
@@ -68,10 +72,15 @@ pub struct Filter {
 }
 
 pub async fn list(who: Who, Query(filter): Query<Filter>) -> Reply {
-    let mut all = match &filter.name {
-        Some(name) => who.snapshots_called(untagged(name)?).await?,
-        None => who.core.host.snapshots.list(&who.caller, SnapshotFilter::default()).await?,
-    };
+    select(who.core.host.snapshots.list(&who.caller, SnapshotFilter::default()).await?, filter)
+}
+
+/// Gives the page of a caller's snapshots that a filter asks for.
+pub fn select(mut all: Vec<Snapshot>, filter: Filter) -> Reply {
+    if let Some(name) = &filter.name {
+        let name = untagged(name)?;
+        all.retain(|snapshot| is_called(snapshot, name));
+    }
     all.retain(|snapshot| filter.sandbox.as_ref().is_none_or(|id| id == snapshot.sandbox_id.as_str()));
     let page = Page { token: filter.next_token, limit: filter.limit, is_descending: true };
     let next = page.cut(&mut all, |snapshot| listing::cursor(snapshot.created_at, &snapshot.id))?;

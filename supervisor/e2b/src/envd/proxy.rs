@@ -21,7 +21,7 @@ use crate::wire::reply::{self, Failure, unsupported};
 use crate::wire::values::text;
 
 pub const ENVD_PORT: u16 = 49983;
-const SANDBOX: &str = "e2b-sandbox-id";
+pub const SANDBOX: &str = "e2b-sandbox-id";
 const PORT: &str = "e2b-sandbox-port";
 const TRAFFIC_TOKEN: &str = "e2b-traffic-access-token";
 const PORT_TOKENS: [(Purpose, &str); 2] = [(Purpose::Traffic, TRAFFIC_TOKEN), (Purpose::Access, ACCESS_TOKEN)];

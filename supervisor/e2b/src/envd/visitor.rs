@@ -24,6 +24,17 @@ pub struct FileQuery {
     pub signature_expiration: Option<i64>,
 }
 
+impl FileQuery {
+    /// Gives what the URL's signature must be for.
+    pub fn claim(&self, operation: &'static str) -> Result<Claim> {
+        let path = self.path.clone().unwrap_or_default();
+        let user = self.username.clone().unwrap_or_default();
+        limits::text("path", &path, limits::PATH_BYTES)?;
+        limits::text("username", &user, limits::NAME_BYTES)?;
+        Ok(Claim { path, operation, user, expiry: self.signature_expiration })
+    }
+}
+
 /// A caller who has been let into a sandbox.
 #[derive(Clone)]
 pub struct Visitor {
@@ -99,12 +110,8 @@ impl Core {
             let id = id.ok_or_else(|| Code::Unauthorized.with("the URL has no `signature`"))?;
             return self.admit_by_token(id, headers, query.username.clone()).await;
         };
-        let path = query.path.as_deref().unwrap_or_default();
-        let user = query.username.as_deref().unwrap_or_default();
-        limits::text("path", path, limits::PATH_BYTES)?;
-        limits::text("username", user, limits::NAME_BYTES)?;
-        let expiry = query.signature_expiration;
-        let claim = Claim { path: path.into(), operation, user: user.into(), expiry };
+        let claim = query.claim(operation)?;
+        let expiry = claim.expiry;
         let signer = match &id {
             Some(sandbox) => self.signer_for(sandbox, &claim, signature),
             None => self.search_for_signer(claim, signature.clone()).await?,

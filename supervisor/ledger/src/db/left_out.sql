@@ -10,3 +10,9 @@ DELETE FROM run_events WHERE run IN unretained;
 DELETE FROM files WHERE is_once;
 DELETE FROM file_contents WHERE id IN deleted_files;
 DELETE FROM deleted_files;
+-- A host that is restored from a backup stands alone, since the one that was backed up may still be in its fleet.
+DELETE FROM fleet_membership;
+DELETE FROM fleet_outbox;
+DELETE FROM settings WHERE name = 'fleet_enrolment';
+DELETE FROM owner_keys WHERE owner = 'fleet_enrolment';
+DELETE FROM resources WHERE kind = 'shared_state';

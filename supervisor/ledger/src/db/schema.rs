@@ -16,6 +16,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0004.sql")),
     M::up(include_str!("../../migrations/0005.sql")),
     M::up(include_str!("../../migrations/0006.sql")),
+    M::up(include_str!("../../migrations/0007.sql")),
 ];
 
 /// The format that this version writes.

@@ -10,6 +10,8 @@ use super::stored::schedule::{StoredScheduleRecord, StoredStart};
 
 /// How many of a schedule's latest starts its history keeps.
 const KEPT_STARTS: u32 = 1000;
+/// Every host of a fleet has every schedule, and only the home of its organization fires it.
+const FIRES_HERE: &str = "(org IN fleet_homes OR NOT EXISTS (SELECT 1 FROM fleet_membership))";
 
 #[derive(Clone)]
 pub struct ScheduleRecord {
@@ -118,14 +120,18 @@ pub fn starts(db: &Connection, id: &str) -> Result<Vec<ScheduledStart>> {
 }
 
 pub fn next_due(db: &Connection) -> Result<Option<Timestamp>> {
-    let earliest: Option<Time> = db.query_row("SELECT min(next_at) FROM schedules", [], |row| row.get(0))?;
+    let sql = format!("SELECT min(next_at) FROM schedules WHERE {FIRES_HERE}");
+    let earliest: Option<Time> = db.query_row(&sql, [], |row| row.get(0))?;
     Ok(earliest.map(|Time(at)| at))
 }
 
 /// The longest overdue schedule of each organization.
 pub fn due(db: &Connection, now: Timestamp, limit: u32) -> Result<Vec<DueSchedule>> {
-    let sql = "SELECT org, name, min(next_at) FROM schedules WHERE next_at <= ? GROUP BY org ORDER BY 3 LIMIT ?";
-    rows(db, sql, (Time(now), limit), |row| {
+    let sql = format!(
+        "SELECT org, name, min(next_at) FROM schedules WHERE next_at <= ? AND {FIRES_HERE}
+         GROUP BY org ORDER BY 3 LIMIT ?"
+    );
+    rows(db, &sql, (Time(now), limit), |row| {
         let org: String = row.get(0)?;
         Ok(DueSchedule { org: org.into(), name: row.get(1)? })
     })

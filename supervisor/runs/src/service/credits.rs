@@ -30,6 +30,11 @@ impl Runs {
     }
 
     pub async fn credits(&self, caller: &Caller, org: Option<String>) -> Result<Credits> {
+        if self.sandboxes.fleet().is_some() {
+            return Err(
+                mayfly_types::Code::Unsupported.with("this host is in a fleet, whose address tells the credits")
+            );
+        }
         let org = self.tenancy.org_for(caller, org).await?.id;
         Ok(self.context.ledger.read(move |db| credits::balance(db, &org)).await?)
     }

@@ -85,6 +85,11 @@ impl Runs {
         Ok(runs)
     }
 
+    /// Looks again at when schedules are due, because the fleet has changed them or their home.
+    pub fn reconsider_schedules(&self) {
+        self.context.wake_upkeep();
+    }
+
     /// Fails every run, and waits for its settlement.
     pub async fn stop(&self) {
         self.stopping.cancel();

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 use mayfly_ledger::Connection;
 use mayfly_ledger::vault::Vault;
+use mayfly_sandbox::{Claim, HeldClaim};
 use mayfly_tenancy::events::Act;
 use mayfly_tenancy::{Budget, Caller, IdempotencyKey, credits};
 use mayfly_types::{
@@ -127,6 +128,8 @@ impl Runs {
         let plan = self.plan(caller, request).await?;
 
         let new_run = self.new_run(caller, &plan, workflow, scheduled_by);
+        let claim = self.claim_budget(&new_run).await?;
+
         let journal = Arc::new(Journal {
             id: new_run.record.run.id.clone(),
             org: caller.org.id.clone(),
@@ -148,6 +151,7 @@ impl Runs {
         detached(async move {
             lock(&runs.live).insert(journal.id.clone(), journal.clone());
             let committed = runs.context.ledger.write("run", insert).await;
+            drop(claim);
             if committed.is_ok() {
                 runs.tasks.spawn(runs.clone().see_through(caller, journal, plan));
             } else {
@@ -156,6 +160,20 @@ impl Runs {
             Ok(committed?)
         })
         .await
+    }
+
+    /// In a fleet, reserves a run's budget at the centre. A schedule's start that another host has made is refused.
+    async fn claim_budget(&self, new_run: &NewRun) -> Result<Option<HeldClaim>> {
+        let Some(fleet) = self.sandboxes.fleet() else { return Ok(None) };
+        let run = &new_run.record.run;
+        let claim = Claim {
+            org: new_run.act.org.clone(),
+            subject: run.id.clone(),
+            machine: None,
+            budget: Some(run.max_cost_micros),
+            once: new_run.scheduled_by.as_ref().map(|by| format!("{} {}", by.schedule.id, by.due_at)),
+        };
+        fleet.claim(claim).await.map(Some)
     }
 
     fn new_run(

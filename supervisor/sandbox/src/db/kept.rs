@@ -17,6 +17,9 @@ const STORE_SETTING: &str = "store_tally";
 ///
 /// The saved state of a hibernated sandbox is billed to the sandbox, and so appears on its receipt.
 pub fn bill(db: &Connection, item: &Item, prices: &Config, now: Timestamp) -> Result<()> {
+    if item.is_copy {
+        return Ok(());
+    }
     let reading = Reading::of_storage(item.billed(), now);
     let subject = match item.class {
         Class::Hibernated => return sandboxes::add_reading(db, &item.name.clone().into(), &reading, prices, now),
@@ -40,6 +43,13 @@ pub fn bill(db: &Connection, item: &Item, prices: &Config, now: Timestamp) -> Re
         usage::add_labels(db, &subject, &[("mayfly.purpose".into(), database.clone())].into())?;
     }
     change(db, "REPLACE INTO kept_tallies VALUES (?, ?)", (&item.id, Json(StoredAccumulator::from(accumulator))))?;
+    Ok(())
+}
+
+/// Begins the bill of an item that another host has paid for until now.
+pub fn start_bill(db: &Connection, id: &str, now: Timestamp) -> Result<()> {
+    let accumulator = StoredAccumulator::from(UsageAccumulator::starting(now));
+    change(db, "REPLACE INTO kept_tallies VALUES (?, ?)", (id, Json(accumulator)))?;
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 
 pub mod bakes;
 pub mod kept;
+pub mod moves;
 pub mod receipts;
 pub mod restore;
 pub mod sandboxes;

@@ -40,6 +40,7 @@ pub fn of(db: &Connection, row: SandboxRow) -> Result<Option<Receipt>> {
         guest: row.accumulator.metrics.guest,
         console_tail: ending.console_tail,
         notes: ending.notes,
+        host: sandbox.host,
     }))
 }
 

@@ -143,6 +143,13 @@ struct StoredSandbox {
     stall: Option<Stall>,
     #[serde(skip_serializing_if = "Option::is_none")]
     database: Option<StoredDatabase>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    host_labels: BTreeMap<String, String>,
+    /// Only a control plane knows this.
+    #[serde(skip)]
+    survives_host_loss: Option<bool>,
 }
 
 convert_fields!(Sandbox <=> StoredSandbox {
@@ -150,6 +157,7 @@ convert_fields!(Sandbox <=> StoredSandbox {
     persistent, owner, keep_hibernated_seconds, volumes, previews, from_snapshot, forked_from, tree_id,
     template_digest, run_as, source: optional, purpose, connections: each, in_memory, lease, wakes_cold, stall,
     max_connection_calls, preview_host, models, max_cost_micros, heartbeat_seconds, database: optional,
+    host, host_labels, survives_host_loss,
 });
 
 #[derive(Serialize, Deserialize)]

@@ -5,15 +5,15 @@ use mayfly_ledger::{Connection, Result, Time, rows};
 use mayfly_types::{ByteCount, Charges, Micros, OrgId, Usage, UsageRow};
 
 /// The first release kept no details. The owner of its usage is then the sandbox's, or else the default: the key's name.
-const OWNER: &str = "coalesce(details.owner,
+pub const OWNER: &str = "coalesce(details.owner,
     (SELECT nullif(record ->> '$.sandbox.owner', '') FROM sandboxes WHERE id = usage.subject),
     (SELECT nullif(name, '') FROM keys WHERE id = usage.key), usage.key, usage.org)";
 /// Without details, the subject of a volume or a template still has the name, after its id and a space.
-const NAME: &str = "coalesce(details.name,
+pub const NAME: &str = "coalesce(details.name,
     CASE WHEN details.kind IS NULL AND instr(usage.subject, ' ')
     THEN substr(usage.subject, instr(usage.subject, ' ') + 1) END)";
 /// Without details, the start of the subject's id tells its kind.
-const KIND: &str = "coalesce(details.kind, CASE WHEN usage.subject = 'store' THEN 'store'
+pub const KIND: &str = "coalesce(details.kind, CASE WHEN usage.subject = 'store' THEN 'store'
     WHEN usage.subject GLOB 'snap*' THEN 'snapshot' WHEN usage.subject GLOB 'vol*' THEN 'volume'
     WHEN usage.subject GLOB 'tpl*' THEN 'template' ELSE 'sandbox' END)";
 const KEY_NAME: &str = "(SELECT nullif(name, '') FROM keys WHERE id = usage.key)";

@@ -8,13 +8,15 @@ use mayfly_catalog::{Allowance, StorageQuota};
 use mayfly_ledger::{Connection, set_setting};
 use mayfly_tenancy::Caller;
 use mayfly_tenancy::events::Act;
-use mayfly_types::{ByteCount, Code, Error, Mib, Org, Result, Shape};
+use mayfly_types::{ByteCount, Code, Error, Mib, Org, OrgId, Result, Sandbox, Shape};
 use nix::unistd::{SysconfVar, sysconf};
 use procfs::Current;
 use serde_json::json;
 
 use crate::host::context::Host;
+use crate::host::fleet::{Claim, MachineClaim};
 use crate::model::admission::{self, Admission, Held, Holder, Promised, Room, THE_ORGANIZATION, Ticket};
+use crate::model::footprint::footprint;
 
 const DRAINING_SETTING: &str = "draining";
 
@@ -61,10 +63,14 @@ impl Capacity {
     pub fn allowance(&self, caller: &Caller) -> Allowance {
         let holder = Holder { org: caller.org.id.clone(), owner: caller.name() };
         let held = self.held_by(&holder);
+        let elsewhere =
+            self.host.fleet.as_ref().map(|fleet| fleet.stored_elsewhere(&caller.key.id)).unwrap_or_default();
+        let by_org = Mib(held.by_org.disk.0 + elsewhere.by_org.0);
+        let by_owner = Mib(held.by_owner.disk.0 + elsewhere.by_owner.0);
         Allowance {
-            of_org: StorageQuota { limit: caller.org.quota.storage_mb, running: held.by_org.disk },
+            of_org: StorageQuota { limit: caller.org.quota.storage_mb, running: by_org },
             owner: holder.owner,
-            of_owner: StorageQuota { limit: caller.own_quota().storage_mb, running: held.by_owner.disk },
+            of_owner: StorageQuota { limit: caller.own_quota().storage_mb, running: by_owner },
         }
     }
 
@@ -107,9 +113,13 @@ impl Capacity {
     }
 
     /// Counts the share of a sandbox that exists already, whether or not it fits.
-    pub fn reserve_unchecked(&self, holder: Holder, shape: Shape) -> Result<Ticket> {
+    pub fn reserve_unchecked(&self, org: &OrgId, sandbox: &Sandbox) -> Result<Ticket> {
+        let holder = Holder { org: org.clone(), owner: sandbox.owner.clone() };
+        let shape = footprint(sandbox);
         let share = self.admission.admit(holder, shape, |_, _| Ok(()))?;
-        Ok(Ticket::new(share, self.host.catalog.disk.promise_unchecked(shape.disk_mb)))
+        let ticket = Ticket::new(share, self.host.catalog.disk.promise_unchecked(shape.disk_mb));
+        let Some(fleet) = &self.host.fleet else { return Ok(ticket) };
+        Ok(ticket.with_claim(fleet.adopt(Claim::of_machine(org, sandbox, MachineClaim::of(sandbox)))))
     }
 
     pub fn is_draining(&self) -> bool {

@@ -21,6 +21,7 @@ use mayfly_vmm::launcher::Launcher;
 
 use crate::db::sandboxes::{self, SandboxRow};
 use crate::db::secrets;
+use crate::host::fleet::Fleet;
 use crate::host::pressure::PressureWatch;
 use crate::host::site::Site;
 use crate::model::record::Record;
@@ -46,6 +47,7 @@ pub struct Host {
     /// This changes when the host reboots.
     pub(crate) boot_id: String,
     pub(crate) jobs: ActiveJobs,
+    pub(crate) fleet: Option<Arc<dyn Fleet>>,
 }
 
 impl Host {

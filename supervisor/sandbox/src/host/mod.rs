@@ -5,6 +5,7 @@
 pub mod capacity;
 pub mod context;
 pub mod external;
+pub mod fleet;
 pub mod open;
 pub mod paths;
 pub mod platform;

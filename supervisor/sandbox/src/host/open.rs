@@ -21,6 +21,7 @@ use mayfly_vmm::launcher::Launcher;
 use crate::db::{bakes, sandboxes};
 use crate::host::context::{ActiveJobs, Host};
 use crate::host::external::ExternalKind;
+use crate::host::fleet::Fleet;
 use crate::host::paths::{self, Directories, Disks};
 use crate::host::pressure::PressureWatch;
 use crate::host::site::{self, Site};
@@ -35,6 +36,8 @@ pub struct HostParts {
     pub clock: Clock,
     /// The kinds of resource that sandboxes get from the services that are built on them.
     pub kinds: Vec<Arc<dyn Kind>>,
+    /// This is set on a host that has joined a fleet.
+    pub fleet: Option<Arc<dyn Fleet>>,
 }
 
 /// An open host, and the parts of it that the other services are handed.
@@ -46,8 +49,7 @@ pub struct OpenedHost {
 
 /// Opens the host without starting or adopting any machine. [`Host::close`] must follow.
 pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
-    let HostParts { config, instance, ledger, vault, clock, mut kinds } = parts;
-
+    let HostParts { config, instance, ledger, vault, clock, mut kinds, fleet } = parts;
     let lookup = lookup(&config)?;
     let authorities = site::authorities(&config)?;
     let outbound = Arc::new(Outbound::new(&config, authorities.as_deref(), lookup)?);
@@ -107,8 +109,14 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
         kinds: Kinds(kinds),
         boot_id,
         jobs: ActiveJobs::default(),
+        fleet,
     };
     Ok(OpenedHost { host: Arc::new(host), outbound, catalog })
+}
+
+/// Opens the client for outside calls of a process that runs no sandboxes.
+pub fn open_outbound(config: &Config) -> Result<Outbound> {
+    Outbound::new(config, site::authorities(config)?.as_deref(), lookup(config)?)
 }
 
 /// Gives the files that the store must keep although the catalog does not list them.

@@ -157,11 +157,17 @@ pub struct Admission(Mutex<Accounts>);
 pub struct Ticket {
     _share: Share,
     _disk: Promise,
+    /// In a fleet, this keeps its share of the quotas that hold across hosts.
+    _claim: Option<Box<dyn Send + Sync>>,
 }
 
 impl Ticket {
     pub fn new(share: Share, disk: Promise) -> Self {
-        Self { _share: share, _disk: disk }
+        Self { _share: share, _disk: disk, _claim: None }
+    }
+
+    pub fn with_claim(self, claim: Box<dyn Send + Sync>) -> Self {
+        Self { _claim: Some(claim), ..self }
     }
 }
 

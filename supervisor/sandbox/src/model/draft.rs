@@ -181,6 +181,9 @@ impl Draft {
             wakes_cold: false,
             stall: None,
             database: None,
+            host: None,
+            host_labels: request.host_labels,
+            survives_host_loss: None,
         };
         Ok(Self { sandbox, environment, database: request.database })
     }
@@ -226,7 +229,7 @@ mod tests {
             "cpu": 1, "previews": "private", "owner": "bob", "on_idle": "hibernate", "max_lifetime_seconds": 50,
             "env": {"REPLACED": "new"}, "secret_env": {"TOKEN": "hush"},
         });
-        let Draft { sandbox, environment } = draft(request, inherited()).unwrap();
+        let Draft { sandbox, environment, .. } = draft(request, inherited()).unwrap();
 
         assert_eq!(sandbox.shape, Shape { cpu: 1, ..inherited().shape });
         assert_eq!(sandbox.previews, Visibility::Private);

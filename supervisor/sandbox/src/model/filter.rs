@@ -25,7 +25,11 @@ impl MetadataFilter {
     }
 
     pub fn matches(&self, sandbox: &Sandbox) -> bool {
-        self.0.iter().all(|(key, value)| sandbox.metadata.get(key) == Some(value))
+        self.is_within(&sandbox.metadata)
+    }
+
+    pub fn is_within(&self, metadata: &std::collections::BTreeMap<String, String>) -> bool {
+        self.0.iter().all(|(key, value)| metadata.get(key) == Some(value))
     }
 }
 
@@ -46,7 +50,7 @@ impl Listing {
         sandboxes
     }
 
-    fn shows(&self, sandbox: &Sandbox) -> bool {
+    pub fn shows(&self, sandbox: &Sandbox) -> bool {
         let has_status = match self.status {
             Some(status) => sandbox.status == status,
             None => !matches!(sandbox.status, Status::Creating | Status::Destroyed),

@@ -60,12 +60,21 @@ pub fn grant(db: &Connection, org: &OrgId, amount: Micros, at: Timestamp) -> Res
 
 /// Sets the whole budget of a run or a sandbox aside, or refuses if the balance does not cover it.
 pub fn reserve(db: &Connection, org: &OrgId, run: &str, budget: Micros, at: Timestamp) -> Result<()> {
-    let balance = amount_in(db, org, Account::Balance)?;
+    if db.prepare_cached("SELECT 1 FROM fleet_membership")?.exists([])? {
+        // The fleet has the balance, and has set this budget aside already.
+        let sql = "REPLACE INTO accounts VALUES (?, 'balance', ?)";
+        change(db, sql, (org.as_str(), budget.0 as i64))?;
+    }
+    require_covered(amount_in(db, org, Account::Balance)?, budget)?;
+    post(db, org, at, Transfer { run: Some(run), from: Account::Balance, to: &[(Account::Reserved, budget)] })
+}
+
+pub fn require_covered(balance: Micros, budget: Micros) -> Result<()> {
     if balance < budget {
         let why = format!("`max_cost_micros` is {}, and the organization's credits are {}", budget.0, balance.0);
         return Err(Code::InsufficientCredits.with(format!("{why}: lower it, or have the operator add some")).into());
     }
-    post(db, org, at, Transfer { run: Some(run), from: Account::Balance, to: &[(Account::Reserved, budget)] })
+    Ok(())
 }
 
 /// Pays a budget's costs out of its reservation, and returns the rest to the balance.

@@ -150,8 +150,11 @@ pub fn revoke(db: &Connection, id: &str, now: Timestamp) -> Result<bool> {
     change(db, "UPDATE keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL", (Time(now), id))
 }
 
+/// In a fleet the table also has the keys of other hosts' sandboxes, which this leaves out.
 pub fn sandbox_key_ids(db: &Connection) -> Result<Vec<String>> {
-    rows(db, "SELECT id FROM keys WHERE sandbox IS NOT NULL", [], |row| row.get(0))
+    let sql = "SELECT id FROM keys WHERE sandbox IS NOT NULL
+               AND (sandbox IN (SELECT id FROM sandboxes) OR NOT EXISTS (SELECT 1 FROM fleet_membership))";
+    rows(db, sql, [], |row| row.get(0))
 }
 
 /// Deletes a sandbox's key, and tells whether it was there.

@@ -129,6 +129,17 @@ impl Caller {
         self.person.as_ref().map_or(self.key.id.as_str(), |person| &person.id)
     }
 
+    /// Gives the id within which the caller's idempotency keys count.
+    ///
+    /// A sandbox's key, a person and a developer must not use up the organization's, nor get the replies that others were given.
+    pub fn idempotency_namespace(&self) -> &str {
+        match &self.key.sandbox {
+            Some(sandbox) => sandbox.as_str(),
+            None if self.is_developer() || self.person.is_some() => self.key.id.as_str(),
+            None => self.org.id.as_str(),
+        }
+    }
+
     /// Whether a thing was made by this key, or belongs to this key's person.
     pub fn has_made(&self, made_by: &KeyId, owner: &str) -> bool {
         self.key.id == *made_by || self.person.as_ref().is_some_and(|person| person.name == owner)

@@ -16,6 +16,14 @@ use crate::service::tenancy::Tenancy;
 const DEFAULT_LATEST: u64 = 100;
 const MOST_LATEST: u64 = 1000;
 
+/// Checks a search of the log, and gives the size of its page.
+pub fn latest_limit(filter: &LatestEventFilter) -> Result<u64, Error> {
+    let limit = filter.limit.unwrap_or(DEFAULT_LATEST);
+    limits::within("limit", limit, 1..=MOST_LATEST)?;
+    limits::text("search", filter.search.as_deref().unwrap_or_default(), limits::RESOURCE_NAME_BYTES)?;
+    Ok(limit)
+}
+
 /// Who is acting, for which organization, and when.
 #[derive(Debug, Clone)]
 pub struct Act {
@@ -105,11 +113,9 @@ impl Tenancy {
 
     /// Gives one page of an organization's events, newest first.
     pub async fn latest_events(&self, caller: &Caller, filter: LatestEventFilter) -> Result<Vec<NamedEvent>, Error> {
-        let org = self.org_for(caller, filter.org).await?.id;
-        let limit = filter.limit.unwrap_or(DEFAULT_LATEST);
-        limits::within("limit", limit, 1..=MOST_LATEST)?;
+        let org = self.org_for(caller, filter.org.clone()).await?.id;
+        let limit = latest_limit(&filter)?;
         let search = filter.search.unwrap_or_default();
-        limits::text("search", &search, limits::RESOURCE_NAME_BYTES)?;
         let before = filter.before.unwrap_or(u64::MAX);
 
         // A search may read the whole log, so it waits its turn as a report does.

@@ -96,12 +96,7 @@ impl Tenancy {
     /// all that makes two requests the same.
     pub async fn attempt(&self, caller: &Caller, key: &str, request: &[u8]) -> Result<Attempt> {
         limits::filled("Idempotency-Key", key, limits::IDEMPOTENCY_KEY_BYTES)?;
-        // These keys must not use up the organization's idempotency keys, nor get the replies that others were given.
-        let namespace = match &caller.key.sandbox {
-            Some(sandbox) => sandbox.as_str(),
-            None if caller.is_developer() || caller.person.is_some() => caller.key.id.as_str(),
-            None => caller.org.id.as_str(),
-        };
+        let namespace = caller.idempotency_namespace();
         let name = format!("reply:{namespace}:{key}");
         let fingerprint = self.vault.fingerprint(request);
         let in_flight = self.in_flight.lock(&name).await;

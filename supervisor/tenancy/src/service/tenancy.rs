@@ -37,6 +37,14 @@ impl Tenancy {
         }
     }
 
+    /// Ends what depended on keys and shares that another host of the fleet has taken away.
+    pub fn announce_changes(&self, ended_keys: Vec<mayfly_types::KeyId>) {
+        for key in ended_keys {
+            self.revocations.announce(key);
+        }
+        self.share_changes.send_replace(());
+    }
+
     pub(super) fn now(&self) -> Timestamp {
         (self.clock)()
     }

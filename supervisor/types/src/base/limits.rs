@@ -26,6 +26,7 @@ pub const SECONDS: RangeInclusive<u64> = 1..=31_536_000;
 pub const NAME_BYTES: usize = 128;
 pub const PATH_BYTES: usize = 4095;
 pub const METADATA_ENTRIES: usize = 64;
+pub const HOST_LABELS: usize = 32;
 pub const METADATA_VALUE_BYTES: usize = 4096;
 pub const ENV_ENTRIES: usize = 1024;
 /// The kernel's limit on one argument or variable.
@@ -152,6 +153,15 @@ pub fn page(limit: Option<u64>) -> Result<usize> {
     let Some(limit) = limit else { return Ok(usize::MAX) };
     within("limit", limit, PAGE)?;
     Ok(limit as usize)
+}
+
+pub fn host_labels(field: &str, labels: &BTreeMap<String, String>) -> Result<()> {
+    at_most(field, labels.len(), HOST_LABELS, "entries")?;
+    for (name, value) in labels {
+        filled(field, name, NAME_BYTES)?;
+        text(field, value, NAME_BYTES)?;
+    }
+    Ok(())
 }
 
 pub fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Result<()> {

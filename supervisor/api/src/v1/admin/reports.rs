@@ -44,13 +44,18 @@ async fn org_of_usage(scope: &Scope<Review>, named: Option<String>) -> Result<Op
     responses((status = 200, description = "A row for each group", content((Vec<UsageRow> = "application/json"), ("text/csv")))))]
 pub async fn usage(scope: Scope<Review>, headers: HeaderMap, Query(filter): Query<UsageFilter>) -> Result<Response> {
     let org = org_of_usage(&scope, filter.org.clone()).await?;
-    let accepts_csv = headers.get("accept").is_some_and(|accept| accept.as_bytes().starts_with(b"text/csv"));
-    let wants_csv = filter.format.map_or(accepts_csv, |format| format == Format::Csv);
+    let format = filter.format;
     let rows = scope.host.reports.usage(&scope.caller, org, filter).await?;
-    if wants_csv {
-        return Ok(reply::streamed("text/csv; charset=utf-8", stream::iter([csv(&rows).map_err(Error::internal)])));
+    Ok(usage_reply(rows, format, &headers))
+}
+
+/// Gives usage in the format that the request names, or else in the one that it accepts.
+pub fn usage_reply(rows: Vec<UsageRow>, format: Option<Format>, headers: &HeaderMap) -> Response {
+    let accepts_csv = headers.get("accept").is_some_and(|accept| accept.as_bytes().starts_with(b"text/csv"));
+    if format.map_or(accepts_csv, |format| format == Format::Csv) {
+        return reply::streamed("text/csv; charset=utf-8", stream::iter([csv(&rows).map_err(Error::internal)]));
     }
-    Ok(axum::Json(rows).into_response())
+    axum::Json(rows).into_response()
 }
 
 /// Sum usage by period and by group, as of one time.

@@ -16,7 +16,7 @@ use crate::http::reply::{self, Result};
 pub struct Options {
     /// `keep` by default.
     #[param(inline)]
-    snapshots: Option<Snapshots>,
+    pub snapshots: Option<Snapshots>,
 }
 
 /// Destroy a sandbox. Repeating it gives the same receipt, or tries again if something survived.
@@ -26,15 +26,20 @@ pub struct Options {
 ))]
 pub async fn destroy(scope: Scope<Use>, Query(options): Query<Options>) -> Result<Response> {
     let receipt = scope.host.sandboxes.destroy(&scope.caller, &scope.id, options.snapshots.unwrap_or_default()).await?;
+    Ok(destroy_reply(receipt))
+}
+
+/// Answers a destroy, which has succeeded only if nothing has survived.
+pub fn destroy_reply(receipt: Receipt) -> Response {
     if receipt.status == Status::Destroyed {
-        return Ok(Json(receipt).into_response());
+        return Json(receipt).into_response();
     }
     let survivors = receipt.resources.iter().filter(|resource| resource.outcome == Outcome::Failed);
     let survivors: Vec<_> = survivors.map(|resource| format!("{} {}", resource.kind, resource.name)).collect();
     let message =
         format!("sandbox {} is draining, and will be tried again: not gone: {}", receipt.id, survivors.join(", "));
-    Ok((reply::status(Code::Draining), Json(PartialDestroy { error: Code::Draining.with(message), receipt }))
-        .into_response())
+    (reply::status(Code::Draining), Json(PartialDestroy { error: Code::Draining.with(message), receipt }))
+        .into_response()
 }
 
 /// Read the receipt of a sandbox that has ended.

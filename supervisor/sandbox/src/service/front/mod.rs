@@ -1,6 +1,7 @@
 //! [`Sandboxes`], the one type that the rest of the supervisor calls. Its methods find the sandbox, make a few
 //! checks, and pass the call on to the part that owns the work.
 
+pub mod fleet;
 mod host;
 mod internal;
 mod lifecycle;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use mayfly_catalog::Catalog;
 use mayfly_tenancy::{Caller, Tenancy};
-use mayfly_types::{Code, Error, Mib, Org, OrgId, Quota, Result, Sandbox, Shape};
+use mayfly_types::{Code, Error, Mib, Org, OrgId, Quota, Result, Sandbox, Shape, Status};
 
 use crate::host::capacity::Capacity;
 use crate::host::context::Host;
+use crate::host::fleet::{Claim, MachineClaim};
 use crate::model::admission::{self, Held, Holder, Promised, THE_ORGANIZATION, Ticket};
 use crate::model::footprint::footprint;
 use crate::model::record::Record;
@@ -22,6 +23,19 @@ struct Quotas<'a> {
 }
 
 impl Quotas<'_> {
+    fn claim_for(&self, sandbox: &Sandbox) -> Claim {
+        let is_waking = sandbox.status == Status::Hibernated;
+        let machine = MachineClaim {
+            is_waking,
+            org_quota: self.org.quota,
+            owner_quota: self.of_owner,
+            ..MachineClaim::of(sandbox)
+        };
+        // A fork shares the budget of its source.
+        let budget = sandbox.max_cost_micros.filter(|_| !is_waking && sandbox.forked_from.is_none());
+        Claim { budget, ..Claim::of_machine(&self.org.id, sandbox, machine) }
+    }
+
     fn check(&self, owner: &str, held: Held, shape: Shape) -> Result<()> {
         let with_kept = |held: Promised, kept: Mib| Promised { disk: Mib(held.disk.0 + kept.0), ..held };
         admission::check_quota(THE_ORGANIZATION, self.org.quota, with_kept(held.by_org, self.kept_by_org), shape)?;
@@ -102,6 +116,8 @@ impl Admitter {
             self.pools.give_up(None).await;
         }
 
-        self.capacity.reserve(holder, shape, scratch, check_quota)
+        let ticket = self.capacity.reserve(holder, shape, scratch, check_quota)?;
+        let Some(fleet) = &self.host.fleet else { return Ok(ticket) };
+        Ok(ticket.with_claim(fleet.claim(quotas.claim_for(sandbox)).await?))
     }
 }

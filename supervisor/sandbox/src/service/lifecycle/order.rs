@@ -6,7 +6,7 @@ use std::time::Instant;
 use mayfly_catalog::Environment;
 use mayfly_chunks::Digest;
 use mayfly_tenancy::{Caller, IdempotencyKey};
-use mayfly_types::{CreateSandbox, OnIdle, Result, Sandbox, UseDatabase};
+use mayfly_types::{Code, CreateSandbox, OnIdle, Result, Sandbox, UseDatabase};
 
 use crate::host::context::Host;
 use crate::images::built_in::Template;
@@ -65,5 +65,18 @@ pub fn draft(host: &Host, caller: &Caller, request: CreateSandbox, inherited: In
     if request.on_idle()? == OnIdle::Hibernate {
         host.catalog.require_durable("hibernated sandboxes")?;
     }
-    Draft::new(request, inherited, CallerDefaults::of(caller), host.now())
+    require_labels(host, &request)?;
+    let mut draft = Draft::new(request, inherited, CallerDefaults::of(caller), host.now())?;
+    draft.sandbox.host = host.fleet.as_ref().map(|fleet| fleet.host_name().to_owned());
+    Ok(draft)
+}
+
+/// Refuses labels that a host which stands alone lacks. In a fleet, the control plane has chosen the host by them.
+fn require_labels(host: &Host, request: &CreateSandbox) -> Result<()> {
+    let own = host.config.host_labels()?;
+    let lacking = request.host_labels.iter().find(|(name, value)| own.get(*name) != Some(value));
+    match lacking.filter(|_| host.fleet.is_none()) {
+        Some((name, value)) => Err(Code::Unsupported.with(format!("this host has no label {name}={value}"))),
+        None => Ok(()),
+    }
 }

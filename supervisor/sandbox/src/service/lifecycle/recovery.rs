@@ -24,8 +24,7 @@ use crate::instance::disposal::{Disposal, writes_volumes};
 use crate::instance::driver::{DriverContext, InitialState, StateDriver};
 use crate::machine::Machine;
 use crate::machine::lazy::loader::Loader;
-use crate::model::admission::Holder;
-use crate::model::footprint::footprint;
+
 use crate::model::record::Record;
 use crate::model::recovery::{Evidence, Fate};
 use crate::model::redact::Redactor;
@@ -134,10 +133,7 @@ impl Recovery<'_> {
         let redactor = Redactor::new(&secrets)?;
         let ticket = match record.sandbox.status {
             Status::Hibernated => None,
-            _ => {
-                let holder = Holder { org: org.clone(), owner: record.sandbox.owner.clone() };
-                Some(self.capacity.reserve_unchecked(holder, footprint(&record.sandbox))?)
-            }
+            _ => Some(self.capacity.reserve_unchecked(&org, &record.sandbox)?),
         };
 
         let span = tracing::info_span!("sandbox", sandbox = %id);

@@ -12,7 +12,7 @@ use crate::db::usage_sums::{self, Grouping, Selection};
 ///
 /// The report waits its turn among those of the caller's organization.
 pub async fn sum(ledger: &Ledger, caller: &Caller, org: Option<OrgId>, filter: UsageFilter) -> Result<Vec<UsageRow>> {
-    let grouping = parse_grouping(filter.group_by.as_deref().unwrap_or("sandbox"))?;
+    let grouping = parse_grouping(filter.group_by.as_deref())?;
     let selection = Selection {
         org,
         owner: owner_for(caller, filter.owner)?,
@@ -30,13 +30,9 @@ pub async fn report(
     org: Option<OrgId>,
     filter: UsageReportFilter,
 ) -> Result<UsageReport> {
-    let grouping = parse_grouping(filter.group_by.as_deref().unwrap_or("sandbox"))?;
+    let grouping = parse_grouping(filter.group_by.as_deref())?;
     let starts = filter.start;
-    limits::at_most("`start`", starts.len(), limits::USAGE_PERIODS, "times")?;
-    let since = *starts.first().ok_or_else(|| Error::invalid("give `start` at least once"))?;
-    if !starts.is_sorted_by(|earlier, later| earlier < later) {
-        return Err(Error::invalid("each `start` must be later than the one before it"));
-    }
+    let since = check_starts(&starts)?;
     let whole = Selection { org, owner: owner_for(caller, filter.owner)?, since, until: Timestamp::MAX };
 
     let read = move |db: &Connection| {
@@ -53,8 +49,17 @@ pub async fn report(
     Ok(ledger.report(&caller.org.id, read).await?)
 }
 
+/// Checks the starts of a report's periods, and gives the first.
+pub fn check_starts(starts: &[Timestamp]) -> Result<Timestamp> {
+    limits::at_most("`start`", starts.len(), limits::USAGE_PERIODS, "times")?;
+    if !starts.is_sorted_by(|earlier, later| earlier < later) {
+        return Err(Error::invalid("each `start` must be later than the one before it"));
+    }
+    starts.first().copied().ok_or_else(|| Error::invalid("give `start` at least once"))
+}
+
 /// Gives the one owner whose usage is summed, if there is one. A developer gets only their own.
-fn owner_for(caller: &Caller, asked: Option<String>) -> Result<Option<String>> {
+pub fn owner_for(caller: &Caller, asked: Option<String>) -> Result<Option<String>> {
     limits::owner(asked.as_deref())?;
     if let Some(owner) = &asked {
         caller.require_owner(owner, "that usage")?;
@@ -64,14 +69,20 @@ fn owner_for(caller: &Caller, asked: Option<String>) -> Result<Option<String>> {
 
 fn groups(db: &Connection, selection: &Selection, grouping: &Grouping) -> mayfly_ledger::Result<Vec<UsageRow>> {
     let groups = usage_sums::by_group(db, selection, grouping, limits::USAGE_ROWS + 1)?;
-    if groups.len() > limits::USAGE_ROWS {
-        let why = format!("there are over {} groups: ask for a shorter time, or group by less", limits::USAGE_ROWS);
-        return Err(Error::invalid(why).into());
-    }
+    check_group_count(&groups)?;
     Ok(groups)
 }
 
-fn parse_grouping(text: &str) -> Result<Grouping> {
+pub fn check_group_count(groups: &[UsageRow]) -> Result<()> {
+    if groups.len() > limits::USAGE_ROWS {
+        let why = format!("there are over {} groups: ask for a shorter time, or group by less", limits::USAGE_ROWS);
+        return Err(Error::invalid(why));
+    }
+    Ok(())
+}
+
+pub fn parse_grouping(text: Option<&str>) -> Result<Grouping> {
+    let text = text.unwrap_or("sandbox");
     limits::text("group_by", text, 2 * limits::NAME_BYTES)?;
     if let Some(key) = text.strip_prefix("metadata.") {
         return Ok(Grouping::Label(key.into()));
@@ -98,9 +109,9 @@ mod tests {
 
     #[test]
     fn a_grouping_is_a_known_word_or_a_key_of_the_metadata() {
-        assert!(matches!(parse_grouping("sandbox"), Ok(Grouping::Subject)));
-        assert!(matches!(parse_grouping("metadata.team"), Ok(Grouping::Label(key)) if key == "team"));
-        assert_eq!(parse_grouping("team").err().unwrap().code, Code::InvalidRequest);
+        assert!(matches!(parse_grouping(Some("sandbox")), Ok(Grouping::Subject)));
+        assert!(matches!(parse_grouping(Some("metadata.team")), Ok(Grouping::Label(key)) if key == "team"));
+        assert_eq!(parse_grouping(Some("team")).err().unwrap().code, Code::InvalidRequest);
     }
 }
 

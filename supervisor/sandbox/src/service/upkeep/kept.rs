@@ -19,7 +19,7 @@ impl Upkeep {
     /// Lists what one organization keeps, or what all do.
     pub async fn kept(&self, org: Option<OrgId>) -> Result<Vec<Durable>> {
         let items = self.host.catalog.items(org).await?;
-        Ok(items.into_iter().map(|item| self.describe(item)).collect())
+        Ok(items.into_iter().filter(|item| !item.is_copy).map(|item| self.describe(item)).collect())
     }
 
     fn describe(&self, item: Item) -> Durable {

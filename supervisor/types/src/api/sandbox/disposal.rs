@@ -202,6 +202,9 @@ pub struct Receipt {
     pub console_tail: String,
     /// What else went wrong, such as a figure that could not be read at the end.
     pub notes: Vec<String>,
+    /// In a fleet, the host that had it last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 /// What a destroy does with the sandbox's snapshots.

@@ -82,6 +82,9 @@ pub struct CreateSandbox {
     /// The database that its `DATABASE_URL` leads to, whatever its network policy. A string is a database's name.
     #[serde(deserialize_with = "optional_name_or_object", skip_serializing_if = "Option::is_none")]
     pub database: Option<UseDatabase>,
+    /// The labels that its host must have. In a fleet, each host also has the labels `host` and `processor`.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_labels: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -141,6 +144,7 @@ impl CreateSandbox {
             None => {}
         }
         limits::owner(self.owner.as_deref())?;
+        limits::host_labels("host_labels", &self.host_labels)?;
         Grant::validate_all(&self.connections)?;
         if let Some(host) = &self.preview_host {
             limits::filled("preview_host", host, limits::NAME_BYTES)?;
@@ -284,6 +288,15 @@ pub struct Sandbox {
     pub stall: Option<Stall>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub database: Option<SandboxDatabase>,
+    /// In a fleet, the host that has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// The labels that any host of it must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_labels: BTreeMap<String, String>,
+    /// In a fleet, whether it is hibernated in the bucket, and so can wake on another host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub survives_host_loss: Option<bool>,
 }
 
 impl Sandbox {

@@ -43,6 +43,9 @@ pub struct Snapshot {
     pub volumes: Vec<Mount>,
     /// Why this host cannot resume its memory. It can still be booted `cold`.
     pub cannot_resume: Option<String>,
+    /// In a fleet, whether it is in the bucket yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub survives_host_loss: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]

@@ -44,6 +44,7 @@ impl Config {
             ("vm_disk_mb_per_second", self.vm_disk_mb_per_second, 0..=1_000_000),
             ("vm_disk_iops", self.vm_disk_iops, 0..=100_000_000),
             ("meter_seconds", self.meter_seconds, 1..=300),
+            ("lease_seconds", self.lease_seconds, 3..=600),
             ("reconcile_seconds", self.reconcile_seconds, 1..=86_400),
             ("price_cpu_hour", self.price_cpu_hour.0, PRICES),
             ("price_memory_gib_hour", self.price_memory_gib_hour.0, PRICES),
@@ -70,6 +71,7 @@ impl Config {
         }
         self.check_combinations()?;
         self.check_domains()?;
+        self.check_fleet()?;
         self.admin_key_hash()?;
         self.bucket()?;
         self.dns_servers()?;
@@ -91,6 +93,38 @@ impl Config {
         address
             .map(Some)
             .ok_or_else(|| Error::invalid(format!("`database_address` is {text:?}, and must be HOST:PORT")))
+    }
+
+    /// Gives the labels of `host_label`.
+    pub fn host_labels(&self) -> Result<BTreeMap<String, String>> {
+        let mut labels = BTreeMap::new();
+        for label in &self.host_label {
+            let Some((name, value)) = label.split_once('=') else {
+                return Err(Error::invalid(format!("`host_label` takes KEY=VALUE, not {label:?}")));
+            };
+            labels.insert(name.to_owned(), value.to_owned());
+        }
+        limits::host_labels("host_label", &labels)?;
+        Ok(labels)
+    }
+
+    fn check_fleet(&self) -> Result<()> {
+        if self.join_token.is_some() && self.join_address.is_none() {
+            return Err(Error::invalid("`join_token` needs `join_address`"));
+        }
+        for (key, address) in [("join_address", &self.join_address), ("fleet_address", &self.fleet_address)] {
+            if let Some(address) = address.as_ref().filter(|address| !is_host_and_port(address)) {
+                return Err(Error::invalid(format!("`{key}` is {address:?}; it must be like HOST:PORT")));
+            }
+        }
+        if let Some(name) = &self.host_name {
+            limits::filled("host_name", name, limits::NAME_BYTES)?;
+            if !is_made_of(name, ".-") {
+                return Err(Error::invalid("`host_name` may have only letters, digits, dots and hyphens"));
+            }
+        }
+        self.host_labels()?;
+        Ok(())
     }
 
     fn check_fractions(&self) -> Result<()> {
@@ -222,6 +256,11 @@ fn without_scheme(url: &str) -> Option<&str> {
 /// Whether `text` has only ASCII letters, digits and the characters of `others`.
 fn is_made_of(text: &str, others: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+}
+
+fn is_host_and_port(address: &str) -> bool {
+    let Some((host, port)) = address.rsplit_once(':') else { return false };
+    is_made_of(host, ".-:[]") && port.parse::<u16>().is_ok()
 }
 
 fn is_origin(url: &str) -> bool {

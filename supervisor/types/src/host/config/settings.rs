@@ -252,6 +252,31 @@ pub struct Config {
     /// How long a run is kept after its end, with its events and files
     #[arg(long, value_name = "DAYS", default_value = "30")]
     pub keep_runs_days: f64,
+
+    /// Joins the fleet whose control planes have their `fleet_listen` here
+    #[arg(long, value_name = "HOST:PORT")]
+    pub join_address: Option<String>,
+    /// A token from `mayfly fleet token`. Others can read a flag, so prefer the file
+    #[arg(long, value_name = "TOKEN")]
+    pub join_token: Option<String>,
+    /// In a fleet, where a host listens for control planes, and a control plane for hosts
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:7880")]
+    pub fleet_listen: SocketAddr,
+    /// Where control planes reach this host [default: its address on the route to `join_address`]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub fleet_address: Option<String>,
+    /// The name under which this host joins [default: the machine's own]
+    #[arg(long, value_name = "NAME")]
+    pub host_name: Option<String>,
+    /// A label of this host, which a create can ask for (repeatable)
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub host_label: Vec<String>,
+    /// A control plane's database, as postgresql://USER:PASSWORD@SERVER/NAME. Others can read a flag, so prefer the file
+    #[arg(long, value_name = "URL")]
+    pub postgres_url: Option<String>,
+    /// After how long without a word a control plane counts a host as unreachable
+    #[arg(long, value_name = "SECONDS", default_value = "15")]
+    pub lease_seconds: u64,
 }
 
 impl Default for Config {

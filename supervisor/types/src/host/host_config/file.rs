@@ -12,8 +12,9 @@ fn hide_credentials(url: &str) -> Option<String> {
     Some(format!("{scheme}://{}@{server}", check::HIDDEN))
 }
 
-fn is_bucket_secret(key: &str) -> bool {
-    key.replace('-', "_") == "s3_secret_access_key"
+/// Tells whether a key of the table `supervisor` has a secret for its value.
+fn is_secret(key: &str) -> bool {
+    ["s3_secret_access_key", "join_token", "postgres_url"].contains(&key.replace('-', "_").as_str())
 }
 
 impl HostConfig {
@@ -27,13 +28,18 @@ impl HostConfig {
         Ok(config)
     }
 
+    fn has_setting(&self, name: &str) -> bool {
+        self.supervisor.keys().any(|key| key.replace('-', "_") == name)
+    }
+
     /// The keys that a file from an untrusted network may not set: secrets, ways to them, and wiping a disk.
     pub fn privileged_keys(&self) -> Vec<&'static str> {
         let keys = [
             ("ssh_authorized_keys", !self.ssh_authorized_keys.is_empty()),
             ("tls.key", self.tls.key.is_some()),
             ("network.proxy", self.network.proxy.as_deref().and_then(hide_credentials).is_some()),
-            ("supervisor.s3_secret_access_key", self.supervisor.keys().any(|key| is_bucket_secret(key))),
+            ("supervisor.s3_secret_access_key", self.has_setting("s3_secret_access_key")),
+            ("supervisor.join_token", self.has_setting("join_token")),
             ("install.wipe", self.install.as_ref().is_some_and(|install| install.wipe)),
             ("data.wipe", self.data.wipe),
         ];
@@ -55,7 +61,7 @@ impl HostConfig {
         if let Some(proxy) = self.network.proxy.as_deref().and_then(hide_credentials) {
             shown.network.proxy = Some(proxy);
         }
-        for (_, secret) in shown.supervisor.iter_mut().filter(|(key, _)| is_bucket_secret(key)) {
+        for (_, secret) in shown.supervisor.iter_mut().filter(|(key, _)| is_secret(key)) {
             *secret = check::HIDDEN.into();
         }
         toml::to_string(&shown).map_err(Error::internal)

@@ -47,5 +47,6 @@ fn without_value(why: &str) -> String {
 }
 
 fn may_be_secret(section: &str, line: &str) -> bool {
-    section.contains("tls") || ["tls", "key", "KEY", "proxy", "@"].iter().any(|word| line.contains(word))
+    section.contains("tls")
+        || ["tls", "key", "KEY", "proxy", "token", "mfj_", "@"].iter().any(|word| line.contains(word))
 }

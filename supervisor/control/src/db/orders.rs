@@ -1,0 +1,70 @@
+//! The table `orders`. A host has at most one order about each subject.
+
+use mayfly_fleet::protocol::calls::{Order, Task};
+use mayfly_types::{OrgId, Result};
+use serde_json::json;
+
+use crate::db::connection::{Db, change, parsed, rows, texts};
+
+/// The most orders that a host is given at a time.
+const AT_ONCE: i64 = 64;
+
+/// Gives a host an order about a thing in the directory. It replaces an earlier one, unless it is the less urgent.
+pub async fn give(db: &impl Db, host: &str, subject: &str, task: &Task) -> Result<()> {
+    let replaces = !matches!(task, Task::Touch | Task::Hibernate);
+    let sql = "INSERT INTO orders (host, subject, verb, task, fences, org, name)
+               SELECT host.id, things.id, $3::text::jsonb ->> 'do', $3,
+                   NOT is_reachable AND $3::text::jsonb ->> 'do' IN ('forget', 'destroy'), org, things.name
+               FROM known_hosts AS host, things WHERE host.id = $1 AND things.id = $2 AND standing != 'removed'
+               ON CONFLICT (host, subject) DO UPDATE
+               SET id = excluded.id, verb = excluded.verb, task = excluded.task, fences = excluded.fences
+               WHERE $4";
+    change(db, sql, &[&host, &subject, &json!(task).to_string(), &replaces]).await.map(drop)
+}
+
+/// Gives an order to each host that has a copy of a thing, or is making one.
+pub async fn give_to_copies(db: &impl Db, subject: &str, task: &Task) -> Result<()> {
+    let sql =
+        "SELECT host FROM copies WHERE thing = $1 UNION SELECT host FROM orders WHERE subject = $1 AND verb = 'copy'";
+    for host in texts(db, sql, &[&subject]).await? {
+        give(db, &host, subject, task).await?;
+    }
+    Ok(())
+}
+
+/// Lists the orders that a host should carry out next. Those that a request may be waiting for come first.
+pub async fn waiting(db: &impl Db, host: &str) -> Result<Vec<Order>> {
+    let sql = "SELECT id, subject, task FROM orders WHERE host = $1 ORDER BY verb = 'hibernate', id LIMIT $2";
+    let found = rows(db, sql, &[&host, &AT_ONCE]).await?;
+    found
+        .iter()
+        .map(|row| Ok(Order { id: row.get("id"), subject: row.get("subject"), task: parsed(row, "task")? }))
+        .collect()
+}
+
+pub async fn delete_done(db: &impl Db, host: &str, done: &[i64]) -> Result<()> {
+    if done.is_empty() {
+        return Ok(());
+    }
+    change(db, "DELETE FROM orders WHERE host = $1 AND id = ANY($2)", &[&host, &done]).await.map(drop)
+}
+
+/// Lists the subjects of the orders that change what a host understands by a name or an id.
+pub async fn about(db: &impl Db, host: &str, org: &OrgId, name: &str) -> Result<Vec<String>> {
+    let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND (name = $3 OR subject = $3)
+               AND verb NOT IN ('touch', 'hibernate')";
+    texts(db, sql, &[&host, &org.as_str(), &name]).await
+}
+
+/// Lists the subjects of the orders that change which templates of an organization a host has.
+pub async fn about_templates(db: &impl Db, host: &str, org: &OrgId) -> Result<Vec<String>> {
+    let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND subject LIKE 'tpl%' AND verb != 'touch'";
+    texts(db, sql, &[&host, &org.as_str()]).await
+}
+
+/// Withdraws all orders of a host but those to remove something.
+pub async fn keep_only_removals(db: &impl Db, host: &str) -> Result<()> {
+    change(db, "DELETE FROM orders WHERE host = $1 AND verb IN ('copy', 'touch', 'hibernate')", &[&host])
+        .await
+        .map(drop)
+}

@@ -1,0 +1,154 @@
+//! Carries out the control planes' orders. Each is safe to repeat, and stays on their list until it is reported done.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use mayfly_catalog::{Catalog, Standing};
+use mayfly_ledger::Connection;
+use mayfly_types::{Error, Reference, Result, SandboxId};
+use mayfly_util::lock;
+
+use crate::db::membership::{is_foreign, set_foreign};
+use crate::member::state::{Begun, Member};
+use crate::protocol::calls::{Fetch, Fetched, Order, Task};
+
+/// How long an order that has failed is left alone.
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+impl Begun {
+    fn is_done(&self) -> bool {
+        self.outcome.peek().is_some_and(Result::is_ok)
+    }
+
+    fn is_due_again(&self) -> bool {
+        self.outcome.peek().is_some_and(Result::is_err) && self.at.elapsed() >= RETRY_PAUSE
+    }
+}
+
+impl Member {
+    pub(crate) fn done_orders(&self) -> Vec<i64> {
+        lock(&self.orders).iter().filter(|(_, begun)| begun.is_done()).map(|(id, _)| *id).collect()
+    }
+
+    /// Begins those of the waiting orders that are new, or have failed a while ago.
+    pub(crate) fn take_orders(self: &Arc<Self>, waiting: Vec<Order>) {
+        let mut begun = lock(&self.orders);
+        begun.retain(|id, known| !known.is_due_again() && waiting.iter().any(|order| order.id == *id));
+        for order in waiting {
+            begun.entry(order.id).or_insert_with(|| self.begin(order));
+        }
+    }
+
+    fn begin(self: &Arc<Self>, Order { subject, task, .. }: Order) -> Begun {
+        let member = self.clone();
+        let id = subject.clone();
+        let work = async move {
+            let _only_order = member.lock_per_subject.lock(&id).await;
+            member.carry_out(&id, task).await.inspect_err(|error| tracing::warn!("an order about {id} failed: {error}"))
+        };
+        let outcome = work.boxed().shared();
+
+        let member = self.clone();
+        let watched = outcome.clone();
+        tokio::spawn(async move {
+            if watched.await.is_ok() {
+                member.order_ended.notify_one();
+            }
+        });
+        Begun { subject, at: Instant::now(), outcome }
+    }
+
+    /// Waits for the orders about these subjects that have been begun.
+    pub(crate) async fn await_orders(&self, subjects: &[String]) -> Result<()> {
+        let wanted = |begun: &Begun| subjects.contains(&begun.subject).then(|| begun.outcome.clone());
+        let outcomes: Vec<_> = lock(&self.orders).values().filter_map(wanted).collect();
+        futures_util::future::try_join_all(outcomes).await.map(drop)
+    }
+
+    async fn carry_out(&self, subject: &str, task: Task) -> Result<()> {
+        let sandboxes = &self.parts.sandboxes;
+        let sandbox = SandboxId::from(subject.to_owned());
+        let is_sandbox = Reference::of_sandbox(subject) == Reference::Id;
+        match task {
+            Task::Adopt { wake, .. } if is_sandbox => self.adopt_sandbox(sandbox, wake).await,
+            Task::Adopt { has_source, .. } => self.take_in(subject, Standing::Owner { has_source }).await,
+            Task::Copy => self.take_in(subject, Standing::Copy).await,
+            Task::Forget if is_sandbox => {
+                self.mark_foreign(subject).await?;
+                sandboxes.give_up(&sandbox).await
+            }
+            Task::Forget => self.forget_item(subject).await,
+            Task::Destroy { actor, snapshots } => {
+                sandboxes.destroy_as_ordered(&sandbox, actor, snapshots).await;
+                Ok(())
+            }
+            Task::Hibernate => sandboxes.hibernate_as_ordered(&sandbox).await,
+            Task::Touch => {
+                let catalog = self.parts.catalog.clone();
+                let id = subject.to_owned();
+                Ok(self.parts.ledger.write_even_if_full("touch", move |db| catalog.note_use_elsewhere(db, &id)).await?)
+            }
+        }
+    }
+
+    async fn mark_foreign(&self, id: &str) -> Result<()> {
+        let id = id.to_owned();
+        Ok(self.parts.ledger.write_even_if_full("foreign", move |db| set_foreign(db, &id, true)).await?)
+    }
+
+    async fn forget_item(&self, id: &str) -> Result<()> {
+        self.mark_foreign(id).await?;
+        let id = id.to_owned();
+        match self.parts.ledger.read(move |db| Catalog::ready_item(db, &id)).await? {
+            Some(item) => self.parts.sandboxes.give_up_item(item).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn adopt_sandbox(&self, id: SandboxId, wake: bool) -> Result<()> {
+        let sandboxes = self.parts.sandboxes.clone();
+        let wanted = id.clone();
+        let look =
+            move |db: &Connection| Ok(sandboxes.describe(db, &wanted)?.is_some() && !is_foreign(db, wanted.as_str())?);
+        if !self.parts.ledger.read(look).await? {
+            self.take_in(id.as_str(), Standing::Owner { has_source: true }).await?;
+        }
+
+        // It has moved either way, and its next use tries again to wake it.
+        if wake && let Err(error) = self.parts.sandboxes.wake_as_ordered(&id).await {
+            tracing::warn!("{error}");
+        }
+        Ok(())
+    }
+
+    /// Fetches something from the bucket and records it. There is nothing to do if it has been deleted meanwhile.
+    async fn take_in(&self, subject: &str, standing: Standing) -> Result<()> {
+        let parts = &self.parts;
+        let Some(Fetched { portable, parcel }) = parts.link.control.call(&Fetch { subject: subject.into() }).await?
+        else {
+            return Ok(());
+        };
+        if standing != Standing::Copy {
+            parts.catalog.require_durable("what other hosts have had")?;
+        }
+        let writing = parts.catalog.writing(&portable.saved.item.org);
+        let files = portable.saved.files();
+        let item = portable.saved.item.id.clone();
+        parts.catalog.pin_unnamed(&writing.hold, &files).await;
+        let is_here = parts.ledger.read(move |db| Catalog::ready_item(db, &item)).await?.is_some();
+        if !is_here {
+            parts.shared_states.fetch(&parts.catalog, &parts.outbound, &writing.hold, files, parcel).await?;
+        }
+
+        let id = subject.to_owned();
+        let item = portable.saved.item.id.clone();
+        let mark = move |db: &Connection| {
+            if is_here && Catalog::ready_item(db, &item)?.is_none() {
+                return Err(Error::internal("this host's copy of it has just been deleted").into());
+            }
+            set_foreign(db, &id, standing == Standing::Copy)
+        };
+        parts.sandboxes.take_in(portable, standing, mark).await
+    }
+}

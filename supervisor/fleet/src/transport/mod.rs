@@ -1,0 +1,4 @@
+//! How hosts and control planes reach each other.
+
+pub mod peer;
+pub mod tls;
