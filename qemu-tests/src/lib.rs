@@ -26,6 +26,7 @@ pub use client::api::{Api, Reply, URL};
 pub use client::events::Events;
 pub use client::sandbox::Sandbox;
 pub use client::state::guest_endings;
+pub use fleet::centre::{Centre, JOIN_PORT};
 pub use fleet::hosts::{Cut, Fleet};
 pub use host::census::Census;
 pub use host::rig::Rig;

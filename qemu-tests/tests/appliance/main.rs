@@ -4,6 +4,7 @@
 mod configuration;
 mod databases;
 mod drivers;
+mod fleet;
 mod install;
 mod netboot;
 mod packs;

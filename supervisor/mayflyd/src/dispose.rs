@@ -68,6 +68,7 @@ pub async fn run(config: Config, scope: Scope) -> Result<()> {
         clock,
         kinds: database_kinds.all(),
         fleet: None,
+        shared_states: None,
     };
     if let Some(link) = link {
         Joined::new(link).add_to(&mut parts);

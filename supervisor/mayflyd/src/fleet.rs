@@ -24,7 +24,7 @@ impl Joined {
     /// Has the host ask the fleet for its claims, and release what it has in the fleet's bucket.
     pub fn add_to(&self, parts: &mut HostParts) {
         parts.fleet = Some(self.link.clone());
-        parts.kinds.push(self.shared_states.clone());
+        parts.shared_states = Some(self.shared_states.clone());
     }
 
     /// Starts the exchanges with the control planes, which go on until `stop`.

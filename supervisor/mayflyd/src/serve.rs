@@ -110,7 +110,16 @@ async fn serve(mut config: Config) -> Result<()> {
     let database_kinds = DatabaseKinds::default();
     let kinds = database_kinds.all();
     let instance = data.instance.clone();
-    let mut parts = HostParts { config: Arc::new(config.clone()), instance, ledger, vault, clock, kinds, fleet: None };
+    let mut parts = HostParts {
+        config: Arc::new(config.clone()),
+        instance,
+        ledger,
+        vault,
+        clock,
+        kinds,
+        fleet: None,
+        shared_states: None,
+    };
     if let Some(joined) = &joined {
         joined.add_to(&mut parts);
     }

@@ -126,6 +126,7 @@ fn no_route_shows_or_changes_anything_of_another_organization() {
             _ => (&sandbox.id, org),
         };
         let path = template.replace("{id}", id).replace("/processes/{process}", &process).replace("{name}", name);
+        let path = path.replace("{host}", "host-1");
         assert!(!path.contains('{'), "this test does not know how to fill in {template}");
         let path = if takes("path") {
             format!("{path}?path=/file")

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use mayfly_chunks::{Root, Store};
-use mayfly_ledger::resource::Row;
+use mayfly_ledger::resource::{Kind, Row};
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Ledger};
 use mayfly_types::config::Config;
@@ -31,6 +31,7 @@ pub struct Catalog {
     pub(super) vault: Vault,
     pub(super) clock: Clock,
     pub(super) bucket: Option<Bucket>,
+    pub(super) shared_states: Option<Arc<dyn Kind>>,
     pub(super) system_roots: SystemRoots,
     /// An item's or a pack's lock is held while it is being made or deleted.
     pub(super) locks: KeyedMutex,

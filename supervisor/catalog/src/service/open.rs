@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Context;
 use mayfly_chunks::Store;
 use mayfly_ledger::Ledger;
-use mayfly_ledger::resource::Kinds;
+use mayfly_ledger::resource::{Kind, Kinds};
 use mayfly_ledger::vault::Vault;
 use mayfly_outbound::Outbound;
 use mayfly_types::InstanceId;
@@ -35,11 +35,13 @@ pub struct Parts {
     pub system_roots: SystemRoots,
     /// The directory under which machines have their disks.
     pub machines: PathBuf,
+    /// In a fleet, the kind of resource for what an item has in the fleet's bucket.
+    pub shared_states: Option<Arc<dyn Kind>>,
 }
 
 impl Catalog {
     pub async fn open(parts: Parts, instance: &InstanceId, outbound: &Outbound) -> anyhow::Result<Arc<Self>> {
-        let Parts { config, ledger, vault, clock, system_roots, machines } = parts;
+        let Parts { config, ledger, vault, clock, system_roots, machines, shared_states } = parts;
         let store = Store::open(&config.data_dir.join("store"), config.image_cache_mb.bytes())?;
         let volumes = config.data_dir.join(volume_file::DIRECTORY);
         std::fs::create_dir_all(&volumes).context("cannot make room for volumes")?;
@@ -60,6 +62,7 @@ impl Catalog {
             vault,
             clock,
             bucket,
+            shared_states,
             system_roots,
             locks: KeyedMutex::default(),
             collecting: tokio::sync::Mutex::default(),
@@ -78,12 +81,14 @@ impl Catalog {
 
     /// Lists this crate's kinds of resource, in the order in which orphans are removed.
     pub fn kinds(self: &Arc<Self>) -> Kinds {
-        Kinds(vec![
+        let mut kinds: Vec<Arc<dyn Kind>> = vec![
             Arc::new(Attachments(self.clone())),
             Arc::new(VolumeFiles(self.config.data_dir.clone())),
             Arc::new(References { catalog: self.clone(), kind: kind::STORE_REFERENCE }),
             Arc::new(References { catalog: self.clone(), kind: kind::SAVED_STATE }),
             Arc::new(RemoteObjects(self.clone())),
-        ])
+        ];
+        kinds.extend(self.shared_states.clone());
+        Kinds(kinds)
     }
 }

@@ -38,6 +38,8 @@ pub struct HostParts {
     pub kinds: Vec<Arc<dyn Kind>>,
     /// This is set on a host that has joined a fleet.
     pub fleet: Option<Arc<dyn Fleet>>,
+    /// On such a host, the kind of resource for what is in the fleet's bucket.
+    pub shared_states: Option<Arc<dyn Kind>>,
 }
 
 /// An open host, and the parts of it that the other services are handed.
@@ -49,7 +51,7 @@ pub struct OpenedHost {
 
 /// Opens the host without starting or adopting any machine. [`Host::close`] must follow.
 pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
-    let HostParts { config, instance, ledger, vault, clock, mut kinds, fleet } = parts;
+    let HostParts { config, instance, ledger, vault, clock, mut kinds, fleet, shared_states } = parts;
     let lookup = lookup(&config)?;
     let authorities = site::authorities(&config)?;
     let outbound = Arc::new(Outbound::new(&config, authorities.as_deref(), lookup)?);
@@ -64,6 +66,7 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     std::fs::create_dir_all(&machines).with_context(|| format!("cannot create {machines:?}"))?;
     let catalog_parts = Parts {
         machines,
+        shared_states,
         config: config.clone(),
         ledger: ledger.clone(),
         vault: vault.clone(),
