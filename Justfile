@@ -155,7 +155,7 @@ postgres-tests:
 # Run the tests of a fleet, its fault test, and the tests of the front doors through a fleet's address
 fleet-tests: (check "--include-ignored" "fleet::")
     MAYFLY_TEST_THROUGH_FLEET=1 just vm-tests --test vm -- front::e2b front::clients front::names front::previews \
-      front::ssh front::console front::shares sandbox::exec sandbox::files agent::mcp agent::budgets
+      front::ssh front::console front::shares sandbox::exec sandbox::files agent::mcp agent::budgets::of_fifty
 
 # Run Docker Engine, systemd, Chromium and iptables in guests
 guest-tests: build-for-tests

@@ -66,9 +66,10 @@ CREATE TABLE orders (
 );
 
 CREATE VIEW known_hosts AS
-SELECT *, is_reachable AND NOT is_draining AND NOT refuses_work
-       AND NOT EXISTS (SELECT 1 FROM orders WHERE orders.host = leased.id AND fences) AS is_open
-FROM (SELECT *, standing = 'member' AND lease_until > now() AS is_reachable FROM hosts) AS leased;
+SELECT *, is_reachable AND NOT is_draining AND NOT refuses_work AND NOT is_fenced AS is_open
+FROM (SELECT *, standing = 'member' AND lease_until > now() AS is_reachable,
+             EXISTS (SELECT 1 FROM orders WHERE orders.host = hosts.id AND fences) AS is_fenced
+      FROM hosts) AS leased;
 
 -- Each organization's counters, credits and home. A transaction that needs several locks them in the order of `id`.
 CREATE TABLE orgs (

@@ -72,6 +72,17 @@ fn quotas_credits_names_and_idempotency_keys_hold_across_hosts_and_an_outage_of_
     api.send("PUT", &format!("/v1/shares/{}", sandbox.id), json!({"people": ["*"]})).expect(200);
     assert_eq!(developer.sandbox(sandbox.created.clone()).sh("echo shared"), "shared");
     developer.get("/v1/hosts").expect(403);
+
+    // Only the control plane can tell that a snapshot on another host has the name.
+    sandbox.post("/snapshots", json!({"name": "prod"})).expect(201);
+    let other_host = usize::from(sandbox.created["host"] == Fleet::name_of(0));
+    admin.send("PUT", "/v1/orgs/team/quota", json!({"sandboxes": 4})).expect(200);
+    let own = developer.create(on_host(other_host, json!({})));
+    let shadowing =
+        developer.request("POST", &format!("/sandboxes/{}/snapshots", own.id)).header("X-API-Key", &developer.key);
+    assert_eq!(shadowing.json(&json!({"name": "prod"})).send().unwrap().status(), 409);
+    api.delete("/v1/snapshots/prod").expect(204);
+
     api.delete(&format!("/v1/keys/{}", key["id"].as_str().unwrap())).expect(200);
     for _ in 0..2 {
         developer.get(&sandbox.path("")).refused(401, "unauthorized", "revoked");
@@ -85,7 +96,7 @@ fn quotas_credits_names_and_idempotency_keys_hold_across_hosts_and_an_outage_of_
     assert_eq!(billed, cost(api.list("/v1/receipts"), |receipt| &receipt["usage"]["cost_micros"]));
     let actions = column(&api.get("/v1/events").expect(200), "action");
     let count = |action: &str| actions.iter().filter(|one| *one == action).count();
-    assert_eq!([count("sandbox.created"), count("sandbox.destroyed")], [6, 6]);
+    assert_eq!([count("sandbox.created"), count("sandbox.destroyed")], [7, 7]);
 }
 
 #[test]

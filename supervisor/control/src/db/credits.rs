@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mayfly_fleet::protocol::changes::{Leg, Transfer};
 use mayfly_types::{Account, Credits, Error, Micros, OrgId, Posting, Result, wire_name};
 
-use crate::db::connection::{Db, Row, change, figure, row, rows, signed, the_row, time};
+use crate::db::connection::{Db, Row, change, figure, row, rows, signed, texts, the_row, time};
 
 /// A budget that has been set aside.
 pub struct Reservation {
@@ -117,6 +117,11 @@ pub async fn refund_unrecorded(db: &impl Db, subjects: &[String], at: Timestamp)
 pub async fn open_on(db: &impl Db, host: &str) -> Result<Vec<Reservation>> {
     let found = rows(db, "SELECT * FROM reservations WHERE host = $1 AND stage != 'abandoned'", &[&host]).await?;
     Ok(found.iter().map(read_reservation).collect())
+}
+
+/// Lists the runs and sandboxes of a host whose whole budgets were charged when it was declared lost.
+pub async fn abandoned_on(db: &impl Db, host: &str) -> Result<Vec<String>> {
+    texts(db, "SELECT subject FROM reservations WHERE host = $1 AND stage = 'abandoned'", &[&host]).await
 }
 
 /// Settles a budget of a lost host as if all of it had gone to models.

@@ -52,7 +52,12 @@ pub async fn members(db: &impl Db) -> Result<Vec<Host>> {
 
 /// Lists the first few reachable hosts, in an order that all control planes agree on.
 pub async fn eldest(db: &impl Db) -> Result<Vec<Host>> {
-    select(db, "is_reachable ORDER BY joined_at, id LIMIT 3", &[]).await
+    select(db, "is_reachable AND NOT is_fenced ORDER BY joined_at, id LIMIT 3", &[]).await
+}
+
+/// Lists the hosts that may be asked about any of their sandboxes.
+pub async fn serving(db: &impl Db) -> Result<Vec<Host>> {
+    select(db, "is_reachable AND NOT is_fenced", &[]).await
 }
 
 /// Lists the hosts that have things of a kind, of one organization or of any.

@@ -4,22 +4,31 @@ use mayfly_fleet::protocol::calls::{Order, Task};
 use mayfly_types::{OrgId, Result};
 use serde_json::json;
 
-use crate::db::connection::{Db, change, parsed, rows, texts};
+use crate::db::connection::{Db, change, parsed, row, rows, texts};
 
 /// The most orders that a host is given at a time.
 const AT_ONCE: i64 = 64;
 
 /// Gives a host an order about a thing in the directory. It replaces an earlier one, unless it is the less urgent.
+///
+/// The thing's own host is never told to copy it.
 pub async fn give(db: &impl Db, host: &str, subject: &str, task: &Task) -> Result<()> {
     let replaces = !matches!(task, Task::Touch | Task::Hibernate);
     let sql = "INSERT INTO orders (host, subject, verb, task, fences, org, name)
                SELECT host.id, things.id, $3::text::jsonb ->> 'do', $3,
                    NOT is_reachable AND $3::text::jsonb ->> 'do' IN ('forget', 'destroy'), org, things.name
                FROM known_hosts AS host, things WHERE host.id = $1 AND things.id = $2 AND standing != 'removed'
+               AND ($3::text::jsonb ->> 'do' != 'copy' OR things.host IS DISTINCT FROM host.id)
                ON CONFLICT (host, subject) DO UPDATE
                SET id = excluded.id, verb = excluded.verb, task = excluded.task, fences = excluded.fences
                WHERE $4";
     change(db, sql, &[&host, &subject, &json!(task).to_string(), &replaces]).await.map(drop)
+}
+
+/// Tells whether a host has an order with this verb about a thing.
+pub async fn is_waiting(db: &impl Db, host: &str, subject: &str, verb: &str) -> Result<bool> {
+    let sql = "SELECT 1 FROM orders WHERE host = $1 AND subject = $2 AND verb = $3";
+    Ok(row(db, sql, &[&host, &subject, &verb]).await?.is_some())
 }
 
 /// Gives an order to each host that has a copy of a thing, or is making one.

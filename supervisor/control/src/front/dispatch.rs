@@ -71,6 +71,7 @@ async fn answer_caller(head: &Head<'_>, caller: &Caller, route: Keyed<'_>, body:
         Keyed::Sandbox(name, action) => sandboxes::call(head, caller, name, action, body).await,
         Keyed::Stored(kind, name) => stored::call(head, caller, kind, name, body).await,
         Keyed::CreateNamed(kind) => stored::create_named(head, caller, kind, body).await,
+        Keyed::Branch(source) => stored::branch(head, caller, source, body).await,
         Keyed::Shares(name) => stored::shares(head, caller, name, body).await,
         Keyed::E2bTemplate(name) => stored::e2b_template(head, caller, name, body).await,
         Keyed::Home => stored::to_home(head, caller, body).await,

@@ -6,9 +6,22 @@ use mayfly_catalog::versions;
 use mayfly_fleet::protocol::changes::Kind;
 use mayfly_tenancy::Caller;
 use mayfly_types::{Reference, Result, complete_id};
+use serde::Deserialize;
 
 use crate::db::directory::{self, Located};
 use crate::state::control::Control;
+
+/// The part of a request that names a new thing. The `pandastack` client calls the name `label`.
+#[derive(Deserialize)]
+struct Naming {
+    #[serde(alias = "label")]
+    name: Option<String>,
+}
+
+/// Gives the name that a request's body has for a new thing. A malformed body is left for the host to refuse.
+pub fn name_in(body: &[u8]) -> Option<String> {
+    mayfly_body::parse_json::<Naming>(body).ok()?.name
+}
 
 fn is_visible(caller: &Caller, thing: &Located) -> bool {
     match thing.kind {

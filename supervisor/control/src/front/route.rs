@@ -69,8 +69,9 @@ pub enum Keyed<'a> {
     Sandbox(&'a str, Action),
     /// It goes to the host that has the thing, or to the organization's home if none has.
     Stored(Kind, &'a str),
-    /// It makes a volume or a database, whose name is in its body or its query.
+    /// It makes a volume, a database or an imported snapshot, whose name is in its body or its query.
     CreateNamed(Kind),
+    Branch(&'a str),
     Shares(&'a str),
     /// E2B's SDKs use the name of a snapshot as that of a template.
     E2bTemplate(&'a str),
@@ -133,12 +134,14 @@ impl<'a> Keyed<'a> {
             ("GET", ["receipts"]) => Self::Listed(Listed::Receipts),
 
             ("GET", ["snapshots"]) => Self::Listed(Listed::Snapshots),
+            ("POST", ["imports", "snapshot"]) => Self::CreateNamed(Kind::Snapshot),
             (_, ["snapshots", id, ..]) => Self::Stored(Kind::Snapshot, id),
             ("GET", ["volumes"]) => Self::Merged(Merged::Volumes),
             ("POST", ["volumes"] | ["imports", "volume"]) => Self::CreateNamed(Kind::Volume),
             (_, ["volumes", name, ..]) => Self::Stored(Kind::Volume, name),
             ("GET", ["databases"]) => Self::Merged(Merged::Databases),
             ("POST", ["databases"]) => Self::CreateNamed(Kind::Database),
+            ("POST", ["databases", id, "clone"]) => Self::Branch(id),
             (_, ["databases", id, ..]) => Self::Stored(Kind::Database, id),
             ("GET", ["kept"]) => Self::Merged(Merged::Kept),
             (_, ["shares", id]) => Self::Shares(id),

@@ -14,6 +14,7 @@ use mayfly_types::{Code, Error, Result, Sandbox, Snapshots, Status, TakeSnapshot
 use crate::db::directory::{self, Located};
 use crate::db::things::SandboxRow;
 use crate::db::{attempts, things};
+use crate::front::creates::untagged;
 use crate::front::finding;
 use crate::front::head::{Head, amend};
 use crate::front::route::Action;
@@ -32,10 +33,13 @@ pub async fn call(head: &Head<'_>, caller: &Caller, name: &str, action: Action, 
     };
     let is_reachable = thing.host.as_ref().is_some_and(|host| host.is_reachable);
     let is_lost = thing.host.as_ref().is_some_and(|host| host.is_lost);
+    let is_moving = thing.has_order && thing.is_saved;
     match action {
         Action::Receipt => return receipt(control, &thing).await,
         Action::Describe if !is_reachable || thing.has_order => return describe(control, &thing).await,
-        Action::Destroy if !is_reachable && !is_lost => return destroy_in_absence(head, caller, &thing).await,
+        Action::Destroy if !is_reachable && !is_lost && !is_moving => {
+            return destroy_in_absence(head, caller, &thing).await;
+        }
         _ => {}
     }
 
@@ -116,6 +120,17 @@ async fn destroy_in_absence(head: &Head<'_>, caller: &Caller, thing: &Located) -
     }
 }
 
+/// In E2B's API a new snapshot takes over a name, which it may do only from the caller's own.
+async fn require_name_not_anothers(control: &Control, caller: &Caller, body: &[u8]) -> Result<()> {
+    let Some(name) = finding::name_in(body) else { return Ok(()) };
+    let name = untagged(&name);
+    let same = directory::named(&control.db().await?, &caller.org.id, Kind::Snapshot, name).await?;
+    if same.iter().any(|other| !caller.may_own(&other.owner)) {
+        return Err(Code::Conflict.with(format!("somebody else has a snapshot {name:?} already")));
+    }
+    Ok(())
+}
+
 /// Keeps a snapshot from a name that one on another host has, or is about to get.
 async fn take_snapshot(
     head: &Head<'_>,
@@ -124,11 +139,12 @@ async fn take_snapshot(
     host: &Host,
     body: Body,
 ) -> Result<Response> {
-    if !head.is_v1() {
-        return head.send_storing(caller, host, body).await;
-    }
     caller.require(Need::Manage)?;
     let body = mayfly_body::whole(body, limits::JSON_BODY_BYTES).await?;
+    if !head.is_v1() {
+        require_name_not_anothers(head.control, caller, &body).await?;
+        return head.send_storing(caller, host, body.into()).await;
+    }
     let TakeSnapshot { name, .. } = mayfly_body::parse_json(&body)?;
     let Some(name) = name else { return head.send_storing(caller, host, body.into()).await };
     mayfly_types::check_name(&name)?;

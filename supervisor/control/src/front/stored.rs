@@ -4,11 +4,10 @@ use axum::body::Body;
 use axum::http::Method;
 use axum::response::Response;
 use mayfly_fleet::protocol::changes::Kind;
-use mayfly_tenancy::Caller;
+use mayfly_tenancy::{Caller, Need};
 use mayfly_types::{Code, Result, SharedKind, Snapshot, limits, wire_name};
-use serde::Deserialize;
 
-use crate::db::directory::Located;
+use crate::db::directory::{self, Located};
 use crate::db::orders;
 use crate::front::creates::untagged;
 use crate::front::finding;
@@ -58,20 +57,12 @@ pub async fn call(head: &Head<'_>, caller: &Caller, kind: Kind, name: &str, body
     amend(response, add_standing).await
 }
 
-/// The part of a request that names a new volume or database. The `pandastack` client calls the name `label`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Naming {
-    #[serde(alias = "label")]
-    name: Option<String>,
-}
-
-/// Makes a volume or a database at the organization's home. If another host has one of that name, it is asked, and refuses.
+/// Makes a named thing at the organization's home. If another host has one of that name, it is asked, and refuses.
 pub async fn create_named(head: &Head<'_>, caller: &Caller, kind: Kind, mut body: Body) -> Result<Response> {
     let mut name = head.parameter("name");
     if !head.parts.uri.path().starts_with("/v1/imports/") {
         let bytes = mayfly_body::whole(body, limits::JSON_BODY_BYTES).await?;
-        name = mayfly_body::parse_json::<Naming>(&bytes).unwrap_or_default().name;
+        name = finding::name_in(&bytes);
         body = bytes.into();
     }
     let mut existing = None;
@@ -83,6 +74,22 @@ pub async fn create_named(head: &Head<'_>, caller: &Caller, kind: Kind, mut body
         Some(host) => head.send_once(caller, host, body).await,
         None => to_home(head, caller, body).await,
     }
+}
+
+/// Branches a database on its own host, unless another host has one of the new name.
+pub async fn branch(head: &Head<'_>, caller: &Caller, source: &str, body: Body) -> Result<Response> {
+    let control = head.control;
+    let body = mayfly_body::whole(body, limits::JSON_BODY_BYTES).await?;
+    let found = finding::find(control, caller, Kind::Database, source).await?;
+    if let (Some(name), Some(source)) = (finding::name_in(&body), found) {
+        let host_id = |thing: &Located| thing.host.as_ref().map(|host| host.id.clone());
+        let same = directory::named(&control.db().await?, &caller.org.id, Kind::Database, &name).await?;
+        if same.iter().any(|other| host_id(other) != host_id(&source)) {
+            caller.require(Need::Manage)?;
+            return Err(Code::Conflict.with(format!("there is a database {name:?} already")));
+        }
+    }
+    call(head, caller, Kind::Database, source, body.into()).await
 }
 
 pub async fn shares(head: &Head<'_>, caller: &Caller, name: &str, body: Body) -> Result<Response> {

@@ -63,8 +63,7 @@ pub async fn signed_file(head: &Head<'_>, body: Body) -> Result<Response> {
         return head.send_to_eldest(None, body).await;
     }
     let call = FindSigned { is_read: head.parts.method == Method::GET, uri: head.parts.uri.to_string() };
-    let mut hosts = hosts::having(&control.db().await?, None, Some("sandbox")).await?;
-    hosts.retain(|host| host.is_reachable);
+    let hosts = hosts::serving(&control.db().await?).await?;
     let answers = join_all(Vec::from_iter(hosts.iter().map(|host| find_signed(control, host, &call)))).await;
 
     if let Some(place) = answers.iter().position(|answer| *answer == Ok(true)) {

@@ -82,6 +82,8 @@ async fn apply(control: &Control, db: &Transaction<'_>, host: &Host, entries: Ve
     // What a host says of a thing that has moved away, or that ended while the host was lost, is out of date.
     let is_anothers = |id: &str| known.get(id).is_some_and(|thing| thing.host.as_ref() != Some(&host.id));
     changes.retain(|change| !subject_of(change).is_some_and(is_anothers));
+    let charged_whole = credits::abandoned_on(db, &host.id).await?;
+    changes.retain(|change| !matches!(change, Change::Usage(entry) if charged_whole.contains(&entry.subject)));
     // A sandbox that has ended frees its name for a later one.
     changes.sort_by_key(
         |change| !matches!(change, Change::Thing(thing) if thing.life.as_ref().is_some_and(|life| life.has_ended)),

@@ -32,6 +32,10 @@ pub async fn destroy_later(control: &Control, caller: &Caller, id: &str, snapsho
         return Err(Code::Forbidden.with(format!("sandbox {id} is the machine of {purpose}")));
     }
 
+    if orders::is_waiting(&db, &host.id, id, "adopt").await? {
+        return Err(Code::NotReady.with(format!("sandbox {id} is moving, and {}", host.absence())));
+    }
+
     let actor = caller.key.id.clone();
     receipts::destroy_in_absence(&mut receipt, &host.absence(), control.now());
     things::end(&db, sandbox, &receipt).await?;

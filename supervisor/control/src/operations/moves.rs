@@ -68,6 +68,10 @@ pub async fn move_to(control: &Control, thing: &Located, to: &Host) -> Result<()
 
 async fn hand_over(db: &Transaction<'_>, id: &str, from: &str, to: &str, has_source: bool) -> Result<bool> {
     things::lock(db, &[id]).await?;
+    // A host that is still removing the thing would release its objects in the bucket.
+    if orders::is_waiting(db, to, id, "forget").await? {
+        return Ok(false);
+    }
     let Some(wake) = things::hand_over(db, id, from, to).await? else { return Ok(false) };
     orders::give(db, from, id, &Task::Forget).await?;
     orders::give(db, to, id, &Task::Adopt { wake, has_source }).await?;

@@ -134,6 +134,8 @@ fn must_tell_first(method: &Method, path: &str) -> bool {
     let segments: Vec<_> = path.split('/').skip(1).collect();
     match segments[..] {
         ["sign-in" | "oauth", ..] => true,
+        // Whoever has seen a run or a build end must then find its credits, its receipt and its template.
+        ["v1", "runs", _] | ["v1", "templates", "builds", _] => true,
         _ if method.is_safe() => false,
         ["v1", "host", ..] => false,
         ["v1", "sandboxes", _, "exec" | "processes" | "fs" | "repl" | "heartbeat", ..] => false,

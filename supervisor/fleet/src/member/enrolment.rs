@@ -21,6 +21,8 @@ use crate::transport::tls::{self, CONTROL_NAME, Identity};
 
 /// The setting that has a [`Stored`], and the owner of the key that it is sealed under.
 const SETTING: &str = "fleet_enrolment";
+/// The setting that a backup of a member has.
+const RESTORED: &str = "restored_from_fleet";
 const JOIN_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -147,6 +149,10 @@ impl Joiner<'_> {
         };
         let vault = self.vault.clone();
         let prepare = move |db: &Connection| {
+            if setting(db, RESTORED)?.is_some() {
+                let why = "this data is a backup of a fleet's host, whose credits and usage would be counted twice";
+                return Err(Error::invalid(format!("{why}: serve it alone, and export what you need")).into());
+            }
             let stored = match load(db, &vault)? {
                 Some(known) if known.enrolment.is_some() && known.authority != fresh.authority => {
                     return Err(Error::invalid("`join_token` is of another fleet than the one this host is in").into());

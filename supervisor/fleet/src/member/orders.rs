@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use mayfly_catalog::{Catalog, Standing};
-use mayfly_ledger::Connection;
-use mayfly_types::{Error, Reference, Result, SandboxId};
+use mayfly_catalog::{Catalog, Standing, kind};
+use mayfly_ledger::{Connection, resource};
+use mayfly_types::{Code, Error, Reference, Result, SandboxId};
 use mayfly_util::lock;
 
 use crate::db::membership::{is_foreign, set_foreign};
@@ -99,11 +99,19 @@ impl Member {
 
     async fn forget_item(&self, id: &str) -> Result<()> {
         self.mark_foreign(id).await?;
-        let id = id.to_owned();
-        match self.parts.ledger.read(move |db| Catalog::ready_item(db, &id)).await? {
-            Some(item) => self.parts.sandboxes.give_up_item(item).await,
-            None => Ok(()),
+        let ledger = &self.parts.ledger;
+        let wanted = id.to_owned();
+        if let Some(item) = ledger.read(move |db| Catalog::ready_item(db, &wanted)).await? {
+            self.parts.sandboxes.give_up_item(item).await?;
         }
+
+        // An earlier deletion may have failed, and still be due to release what is in the bucket.
+        let holder = id.to_owned();
+        let left = ledger.read(move |db| resource::open(db, &holder)).await?;
+        if left.iter().any(|row| row.resource.kind == kind::SHARED_STATE) {
+            return Err(Code::Draining.with(format!("{id} is still being deleted")));
+        }
+        Ok(())
     }
 
     async fn adopt_sandbox(&self, id: SandboxId, wake: bool) -> Result<()> {

@@ -11,6 +11,7 @@ DELETE FROM files WHERE is_once;
 DELETE FROM file_contents WHERE id IN deleted_files;
 DELETE FROM deleted_files;
 -- A host that is restored from a backup stands alone, since the one that was backed up may still be in its fleet.
+INSERT OR IGNORE INTO settings SELECT 'restored_from_fleet', 'true' FROM fleet_membership;
 DELETE FROM fleet_membership;
 DELETE FROM fleet_outbox;
 DELETE FROM settings WHERE name = 'fleet_enrolment';

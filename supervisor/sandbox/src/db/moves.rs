@@ -25,7 +25,7 @@ pub fn is_self_contained(db: &Connection, sandbox: &Sandbox) -> Result<bool> {
     let uses_host = sandbox.purpose.is_some()
         || sandbox.database.is_some()
         || !sandbox.connections.is_empty()
-        || sandbox.volumes.iter().any(|mount| !mount.copy);
+        || !sandbox.volumes.is_empty();
     let has_header_rules =
         db.prepare_cached("SELECT 1 FROM header_rules WHERE sandbox = ?")?.exists([sandbox.id.as_str()])?;
     if uses_host || has_header_rules || accounts::spending(db, &sandbox.id)?.is_some() {
