@@ -40,7 +40,9 @@ assert asyncio.run(query_and_time_out(url)) == 100_000
 
 clone = databases.clone(source["id"], label="copy")
 assert clone["cloned_from"] == source["id"] and clone["password"] != source["password"]
-assert query(clone["connection_url"], "WITH gone AS (DELETE FROM notes RETURNING 1) SELECT count(*) FROM gone") == 100_000
+assert (
+    query(clone["connection_url"], "WITH gone AS (DELETE FROM notes RETURNING 1) SELECT count(*) FROM gone") == 100_000
+)
 assert query(url, "SELECT count(*) FROM notes") == 100_000
 assert [(one["label"], one["password"]) for one in databases.list()] == [("shop", None), ("copy", None)]
 
