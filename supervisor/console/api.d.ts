@@ -18,6 +18,7 @@ declare namespace Api {
   type Durable = Reply<Schemas["Durable"]>;
   /** The schema leaves `detail` open, since each action has fields of its own. */
   type Event = Omit<Reply<Schemas["NamedEvent"]>, "detail"> & { detail: Record<string, unknown> };
+  type FleetHost = Reply<Schemas["FleetHost"]>;
   type ExternalResource = Reply<Schemas["ExternalResource"]>;
   type FileInfo = Reply<Schemas["FileInfo"]>;
   type GuestUsage = Reply<Schemas["GuestUsage"]>;
