@@ -17,4 +17,4 @@ pub use tools::{AdminKey, script, tool_file};
 pub use crate::support::process::Owned;
 
 /// The templates that an appliance has by default.
-pub const ALL_TEMPLATES: [&str; 4] = ["base", "containers", "code-interpreter", "postgresql"];
+pub const ALL_TEMPLATES: [&str; 3] = ["base", "containers", "code-interpreter"];

@@ -15,6 +15,7 @@ fn pgbench_loses_no_commit_when_the_power_is_cut() {
     server.configure(&lab.config("[supervisor]\npool = 'off'"));
     server.power_on();
     let mut host = server.login(&lab.key);
+    host.run(&["host", "add-pack", Lab::image("1").join("packs/postgresql.pack").to_str().unwrap()]);
     let url = host.run(&["db", "create", "shop", "--storage", "1G"]);
     host.api().send("PATCH", "/v1/databases/shop", json!({"always_on": true})).expect(200);
     // A client finds out that the host is gone only by asking.

@@ -132,7 +132,7 @@ fn the_released_image_takes_the_update_keeps_its_templates_and_rolls_back() {
     host.run(&["host", "update", &bundle("1")]);
     assert_eq!(versions(&host), (json!("1"), vec!["1 good".into(), "0 good".into()]));
     assert_eq!(host.templates(), ALL_TEMPLATES);
-    assert!(host.api().list("/v1/templates").starts_with(&templates));
+    assert_eq!(host.api().list("/v1/templates"), templates);
     assert_eq!(persistent.count(), 2);
     let from_pack = host.api().create(json!({"template": "containers"}));
     assert!(from_pack.succeeds("command -v podman"));
@@ -140,7 +140,7 @@ fn the_released_image_takes_the_update_keeps_its_templates_and_rolls_back() {
 
     host.run(&["host", "rollback"]);
     assert_eq!(versions(&host), (json!("0"), vec!["1 bad".into(), "0 good".into()]));
-    assert_eq!(host.templates(), ALL_TEMPLATES[..templates.len()]);
+    assert_eq!(host.templates(), ALL_TEMPLATES);
     assert_eq!(persistent.count(), 3);
     persistent.destroy();
     assert_contains(&host.run(&["audit"]), "Clean");
