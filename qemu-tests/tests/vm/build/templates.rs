@@ -43,9 +43,10 @@ fn a_warm_template_has_its_server_up_and_a_rebuild_disturbs_nothing() {
     assert_eq!(newer.created["boot_mode"], "bake");
     assert!(ask(&newer).starts_with("second"));
     assert_eq!(ask(&older), answer);
-    let versions = api.list("/v1/templates?versions=1");
-    assert!(versions[3]["expires_at"].is_null(), "{versions:?}");
-    assert!(versions[4]["expires_at"].is_string(), "{versions:?}");
+    let mut versions = api.list("/v1/templates?versions=1");
+    versions.retain(|version| version["name"] == "warm");
+    assert!(versions[0]["expires_at"].is_null(), "{versions:?}");
+    assert!(versions[1]["expires_at"].is_string(), "{versions:?}");
     let newest = format!("/v1/templates/warm@{}", api.build(warm("third"), &[])["digest"].as_str().unwrap());
     api.delete(&newest).expect(204);
     assert_eq!(api.get("/v1/templates/warm").expect(200)["expires_at"], Value::Null, "going back left it to expire");
