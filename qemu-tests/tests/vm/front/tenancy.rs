@@ -249,7 +249,7 @@ fn roles_expiry_and_revocation_hold() {
     let sandbox = member.create(json!({}));
     for (method, path, operation) in operations(&reader) {
         let enters =
-            ["/fs", "/processes", "/export", "/backup", "/ports", "/tunnel", "/ssh", "/diff", "/files/", "/repl"]
+            ["/fs", "/processes", "/export", "/v1/backup", "/ports", "/tunnel", "/ssh", "/diff", "/files/", "/repl"]
                 .iter()
                 .any(|part| path.contains(part));
         if (method != "GET" || enters) && !["/v1/hooks/{id}", "/v1/schedules/preview"].contains(&&*path) {
@@ -367,9 +367,11 @@ fn a_repeated_request_creates_one_thing() {
     let again = send().unwrap().expect(201);
     assert_eq!(api.built(&build["id"])["id"], again["id"]);
     assert_eq!(api.list("/v1/templates/builds").len(), 1);
-    // These need an upload, a git server or the interpreter.
+    // These need an upload, a git server, the interpreter or a database.
     let is_plain = |path: &str| {
-        !["imports", "templates", "prebuilds", "repositories", "repl"].iter().any(|kind| path.contains(kind))
+        !["imports", "templates", "prebuilds", "repositories", "repl", "databases"]
+            .iter()
+            .any(|kind| path.contains(kind))
     };
     let creates = operations(&api)
         .into_iter()
