@@ -37,6 +37,7 @@ pub use api::storage::kept::*;
 pub use api::storage::volume::*;
 pub use base::error::*;
 pub use base::id::*;
+pub use base::outcome::*;
 pub use base::units::*;
 pub use base::wire::{name_or_object, switch, wire_name};
 pub use base::{limits, media, text, tls};

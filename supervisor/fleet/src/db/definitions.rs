@@ -10,14 +10,8 @@ use rusqlite::types::Value as Stored;
 use serde_json::{Value, json};
 
 use crate::db::outbox::Pending;
-use crate::db::tables::{TABLES, Table, array_of};
+use crate::db::tables::{TABLES, Table, array_of, shared_columns};
 use crate::protocol::changes::{Definition, Definitions, Proposal, Row};
-
-pub(super) fn shared_columns(db: &Connection, table: &Table) -> Result<Vec<String>> {
-    let mut columns: Vec<String> = rows(db, "SELECT name FROM pragma_table_info(?)", [table.name], |row| row.get(0))?;
-    columns.retain(|column| !table.local.contains(&column.as_str()));
-    Ok(columns)
-}
 
 fn to_json(stored: Stored) -> Value {
     match stored {

@@ -2,8 +2,7 @@
 
 use mayfly_ledger::{Connection, Result, change, rows};
 
-use crate::db::definitions::shared_columns;
-use crate::db::tables::{TABLES, array_of};
+use crate::db::tables::{TABLES, array_of, shared_columns};
 
 /// One row of the outbox.
 pub struct Pending {

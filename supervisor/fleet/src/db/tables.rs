@@ -1,5 +1,7 @@
 //! The tables of which every host has a copy, and whose rows the control planes keep.
 
+use mayfly_ledger::{Connection, Result, rows};
+
 pub struct Table {
     pub name: &'static str,
     pub key: &'static [&'static str],
@@ -54,4 +56,10 @@ impl Table {
 pub fn array_of(row: &str, columns: &[&str]) -> String {
     let each: Vec<_> = columns.iter().map(|column| format!("{row}{column}")).collect();
     format!("json_array({})", each.join(", "))
+}
+
+pub(super) fn shared_columns(db: &Connection, table: &Table) -> Result<Vec<String>> {
+    let mut columns: Vec<String> = rows(db, "SELECT name FROM pragma_table_info(?)", [table.name], |row| row.get(0))?;
+    columns.retain(|column| !table.local.contains(&column.as_str()));
+    Ok(columns)
 }

@@ -4,6 +4,7 @@ pub mod error;
 pub mod id;
 pub mod limits;
 pub mod media;
+pub mod outcome;
 pub mod text;
 pub mod tls;
 pub mod units;

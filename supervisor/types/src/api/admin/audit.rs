@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::sandbox::disposal::ResourceOutcome;
 use crate::api::sandbox::lifecycle::Shape;
 use crate::base::id::{OrgId, SandboxId};
+use crate::base::outcome::ResourceOutcome;
 use crate::base::units::{ByteCount, Micros};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

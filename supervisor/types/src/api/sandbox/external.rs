@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::sandbox::disposal::Outcome;
+use crate::base::outcome::Outcome;
 use crate::base::wire::or_default;
 
 /// Stored encrypted. Only its method and server are ever shown.

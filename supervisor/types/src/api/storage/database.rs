@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::api::sandbox::disposal::ResourceOutcome;
 use crate::api::storage::kept::Location;
 use crate::base::error::Result;
 use crate::base::id::SandboxId;
 use crate::base::limits;
+use crate::base::outcome::ResourceOutcome;
 use crate::base::units::{ByteCount, Mib, Micros};
 use crate::base::wire::{or_default, present, time_or_never};
 
