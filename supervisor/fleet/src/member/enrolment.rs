@@ -100,6 +100,9 @@ pub async fn enrol(
                 }
             }
         }
+        None if config.join_address.is_none() && config.join_token.is_some() => {
+            bail!("`join_token` needs `join_address`")
+        }
         None if config.join_address.is_none() => return Ok(None),
         None => stop.run_until_cancelled(joiner.join_when_reachable()).await.context("stopped before the join")??,
     }

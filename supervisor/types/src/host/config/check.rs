@@ -109,9 +109,6 @@ impl Config {
     }
 
     fn check_fleet(&self) -> Result<()> {
-        if self.join_token.is_some() && self.join_address.is_none() {
-            return Err(Error::invalid("`join_token` needs `join_address`"));
-        }
         for (key, address) in [("join_address", &self.join_address), ("fleet_address", &self.fleet_address)] {
             if let Some(address) = address.as_ref().filter(|address| !is_host_and_port(address)) {
                 return Err(Error::invalid(format!("`{key}` is {address:?}; it must be like HOST:PORT")));
