@@ -75,6 +75,7 @@ impl Centre {
             "--encoding=UTF8",
             "--no-sync",
         ]));
+        fs::write(centre.directory.join("postgres/pg_hba.conf"), "host all all samenet trust\n").unwrap();
         centre.start_postgres();
         for number in 0..CONTROL_PLANES {
             centre.start_control_plane(number);
@@ -102,7 +103,7 @@ impl Centre {
 
     pub fn start_postgres(&mut self) {
         let mut command = self.as_other_user("postgres");
-        command.args(["-h", "127.0.0.1", "-k", ""]).stderr(self.log_file("postgres"));
+        command.args(["-h", "*", "-k", ""]).stderr(self.log_file("postgres"));
         self.server = Some(Owned::start(&mut command));
         eventually("PostgreSQL answers", || self.postgres.try_sql(POSTGRES_URL, "SELECT 1"));
     }
@@ -176,6 +177,10 @@ impl Centre {
             Owned::start(command.stdin(also_on.map_or(Stdio::null(), |listener| OwnedFd::from(listener).into())));
         eventually("HAProxy listens", || TcpStream::connect(("127.0.0.1", JOIN_PORT)));
         balancer
+    }
+
+    pub fn master_key(&self) -> String {
+        fs::read_to_string(self.directory.join("master.key")).unwrap().trim().into()
     }
 
     /// A client of one control plane, past HAProxy.

@@ -2,9 +2,8 @@
 
 use std::process::{Command, Output};
 
-use mayfly_qemu_tests::appliance::{Bus, Lab, Netboot};
-
-use mayfly_qemu_tests::{Api, Centre, JOIN_PORT, URL, assert_contains, program, until};
+use mayfly_qemu_tests::appliance::{Bus, Lab, Login, Netboot};
+use mayfly_qemu_tests::{Api, Bucket, Centre, JOIN_PORT, URL, assert_contains, program, until};
 use serde_json::{Value, json};
 
 /// The configuration with which a host of this name joins.
@@ -31,17 +30,19 @@ fn status_of(api: &Api, host: &str) -> Value {
 
 #[test]
 #[ignore = "boots the appliance"]
-fn a_blank_machine_netboots_joins_and_runs_a_sandbox_that_was_asked_of_the_fleet() {
+fn a_blank_machine_netboots_joins_and_runs_a_sandbox_that_was_asked_of_the_fleet_and_can_be_a_control_plane() {
     let mut lab = Lab::open();
     let Some(centre) = Centre::start(&lab.path(""), Lab::ADDRESS, &[], None) else { return };
     let api = Api::new(&centre.key, None);
     lab.serve_pxe(&Lab::image("1").join("netboot"));
-    lab.offer("default", &joining(&api, "blank"));
+    let joined = joining(&api, "blank");
+    lab.offer("default", &joined);
     lab.sign("default");
 
     let mut server = lab.server("SN-1", Netboot::Pxe, Vec::new());
     server.power_on();
-    server.login(&lab.key).refused(&["ls"], "key");
+    let login = server.login(&lab.key);
+    login.refused(&["ls"], "key");
     await_ready(&api, 1);
 
     let sandbox = api.create(json!({}));
@@ -50,6 +51,26 @@ fn a_blank_machine_netboots_joins_and_runs_a_sandbox_that_was_asked_of_the_fleet
     assert_eq!(sandbox.destroy()["status"], "destroyed");
     assert_eq!(status_of(&api, "blank")["booted_from"], "network");
     until("the audit is clean", || mayfly(&api, &["audit"]).status.success());
+
+    // The same machine becomes a control plane too. Its admin key is then an operator's of the fleet.
+    let control = format!(
+        "[control]\nmaster_key = '{}'\npostgres_url = 'postgresql://mayfly@{address}/postgres'\n\
+         s3_url = 'http://{address}:8333/cold/tier'\ns3_access_key_id = 'mayfly'\ns3_secret_access_key = '{}'",
+        centre.master_key(),
+        Bucket::SECRET,
+        address = Lab::ADDRESS,
+    );
+    let config = lab.config(&format!("{joined}\n{control}"));
+    let as_operator = Login {
+        key: api.key.clone(),
+        url: login.url.clone(),
+        fingerprint: login.fingerprint.clone(),
+        home: login.home.clone(),
+    };
+    as_operator.run(&["host", "config", login.file("control.toml", &config)]);
+    let on_appliance = Login { url: format!("{}:8443", login.url), ..login };
+    until("its control plane answers", || on_appliance.cli(&["fleet", "ls"]).output().unwrap().status.success());
+    assert_eq!(on_appliance.run(&["run", "--", "echo", "through it"]), "through it");
 }
 
 #[test]

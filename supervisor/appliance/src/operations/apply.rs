@@ -12,6 +12,9 @@ use crate::operations::tls;
 use crate::system::{files, state, tool};
 
 const SITE_CA: &str = "site-ca.pem";
+const CONTROL_KEY: &str = "control.key";
+/// The `RuntimeDirectory` of the control plane's unit.
+const CONTROL_DATA: &str = "/run/mayfly-control";
 
 pub fn all(settings: &Settings) -> Result<()> {
     let config = &settings.config;
@@ -21,6 +24,7 @@ pub fn all(settings: &Settings) -> Result<()> {
         tool::systemctl(["try-restart", "--no-block", "mayflyd.service"])?;
     }
     network::apply(config)?;
+    control_plane(config, has_new_ca)?;
     ssh(config)?;
     journal(config, has_new_ca)
 }
@@ -32,11 +36,31 @@ fn supervisor(settings: &Settings) -> Result<String> {
         launcher: LauncherChoice::Systemd,
         data_dir: data::SUPERVISOR.into(),
         guest_dir: Some("/usr/lib/mayfly/guest".into()),
+        ..with_certificates(&settings.config, settings.supervisor()?)
+    })?)
+}
+
+fn with_certificates(config: &HostConfig, settings: Config) -> Config {
+    Config {
         tls_cert: Some(tls::SERVER.into()),
         tls_key: Some(tls::SERVER.into()),
-        ca_file: settings.config.network.ca.as_ref().map(|_| files::in_run(SITE_CA)),
-        ..settings.supervisor()?
-    })?)
+        ca_file: config.network.ca.as_ref().map(|_| files::in_run(SITE_CA)),
+        ..settings
+    }
+}
+
+fn control_plane(config: &HostConfig, has_new_ca: bool) -> Result<()> {
+    let with_paths = |settings| Config {
+        data_dir: CONTROL_DATA.into(),
+        master_key_file: Some(files::in_run(CONTROL_KEY)),
+        ..with_certificates(config, settings)
+    };
+    let text = config.control_settings()?.map(|settings| toml::to_string(&with_paths(settings))).transpose()?;
+    let has_new_key = files::set(files::in_run(CONTROL_KEY), config.control_master_key(), 0o600)?;
+    if files::set(files::in_run("control.toml"), text.as_deref(), 0o600)? || has_new_key || has_new_ca {
+        switch("mayfly-control.service", text.is_some())?;
+    }
+    Ok(())
 }
 
 fn switch(unit: &str, is_on: bool) -> Result<()> {

@@ -36,7 +36,8 @@ enum Wanted {
 
 fn wanted() -> Result<Wanted> {
     let config = Settings::current()?.config;
-    let previews = config.supervisor_settings()?.preview_suffix;
+    let of_fleet = config.control_settings()?.and_then(|control| control.preview_suffix);
+    let previews = config.supervisor_settings()?.preview_suffix.into_iter().chain(of_fleet);
     let tls = config.tls;
     if let (Some(chain), Some(key)) = (tls.cert, tls.key) {
         return Ok(Wanted::Given { chain, key });

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use super::disk::DiskSelector;
-use super::schema::{HostConfig, Link, Network, mac_address};
-use crate::base::error::Result;
+use super::schema::{HostConfig, Link, MASTER_KEY, Network, mac_address};
+use crate::base::error::{Error, Result};
 use crate::base::{limits, tls};
 use crate::host::config::file::UNKNOWN_KEY;
 use crate::host::config::settings::Config;
@@ -111,7 +111,9 @@ pub fn all(config: &HostConfig) -> Checked {
     check_disks(config)?;
     let receiver = config.journal.forward_to.as_deref().is_none_or(|url| is_url(url) && !url.contains(['@', '%']));
     require(receiver, "journal.forward_to", "`forward_to` must be a URL such as https://logs.example.com:19532")?;
-    check_supervisor(config)
+    check_settings("supervisor", &config.supervisor)?;
+    blame("supervisor", config.supervisor_settings())?;
+    check_control(config)
 }
 
 fn check_network(network: &Network) -> Checked {
@@ -225,17 +227,43 @@ fn check_disks(config: &HostConfig) -> Checked {
 }
 
 /// Checks the `[supervisor]` section. Each setting is first tried alone, so that a fault has a line.
-fn check_supervisor(config: &HostConfig) -> Checked {
-    for (name, value) in &config.supervisor {
-        let key = format!("supervisor.{name}");
+/// Checks each setting of the table `section` by itself.
+fn check_settings(section: &str, table: &toml::Table) -> Checked {
+    for (name, value) in table {
+        let key = format!("{section}.{name}");
         let plain = name.replace('-', "_");
         require(!RESERVED.contains(&&*plain), &key, format!("the appliance sets `{plain}` itself"))?;
-        require(plain == *name || !config.supervisor.contains_key(&plain), &key, "the key is given twice")?;
+        require(plain == *name || !table.contains_key(&plain), &key, "the key is given twice")?;
         require(value.as_str() != Some(HIDDEN), &key, "put the real secret in place of HIDDEN")?;
         require(Config::has_key(&plain), &key, UNKNOWN_KEY)?;
         let alone =
             HostConfig { supervisor: toml::Table::from_iter([(plain, value.clone())]), ..HostConfig::default() };
         blame(&key, alone.supervisor_settings())?;
     }
-    blame("supervisor", config.supervisor_settings())
+    Ok(())
+}
+
+fn check_control(config: &HostConfig) -> Checked {
+    let mut table = config.control.clone();
+    table.remove(MASTER_KEY);
+    check_settings("control", &table)?;
+    let fault = |error: Error| Fault { key: "control".into(), why: error.error };
+    let Some(control) = config.control_settings().map_err(fault)? else { return Ok(()) };
+
+    let master_key = config.control_master_key().unwrap_or_default();
+    require(master_key != HIDDEN, "control.master_key", "put the real secret in place of HIDDEN")?;
+    let is_key = master_key.len() == 64 && master_key.bytes().all(|byte| byte.is_ascii_hexdigit());
+    require(is_key, "control.master_key", "`master_key` must be 64 hexadecimal digits: run `openssl rand -hex 32`")?;
+    let has_services = control.postgres_url.is_some() && control.s3_url.is_some();
+    require(has_services, "control", "a control plane needs `postgres_url` and `s3_url`")?;
+    let why = "a control plane needs `admin_key_sha256`, since the console cannot show the fleet's admin key";
+    require(config.admin_key_sha256.is_some(), "control", why)?;
+
+    let supervisor = config.supervisor_settings().map_err(fault)?;
+    let taken = [supervisor.listen.port(), supervisor.fleet_listen.port()];
+    for (name, address) in [("listen", control.listen), ("fleet_listen", control.fleet_listen)] {
+        let why = format!("`{name}` has a port of the supervisor's: give one of them another");
+        require(!taken.contains(&address.port()), &format!("control.{name}"), why)?;
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Reads an appliance's configuration from its file, and writes it out again without its secrets.
 
-use super::schema::HostConfig;
+use super::schema::{HostConfig, MASTER_KEY};
 use super::{check, lines};
 use crate::base::error::{Error, Result};
 use crate::host::config::file::toml_text;
@@ -12,9 +12,9 @@ fn hide_credentials(url: &str) -> Option<String> {
     Some(format!("{scheme}://{}@{server}", check::HIDDEN))
 }
 
-/// Tells whether a key of the table `supervisor` has a secret for its value.
+/// Tells whether a key of the table `supervisor` or `control` has a secret for its value.
 fn is_secret(key: &str) -> bool {
-    ["s3_secret_access_key", "join_token", "postgres_url"].contains(&key.replace('-', "_").as_str())
+    ["s3_secret_access_key", "join_token", "postgres_url", MASTER_KEY].contains(&key.replace('-', "_").as_str())
 }
 
 impl HostConfig {
@@ -40,6 +40,7 @@ impl HostConfig {
             ("network.proxy", self.network.proxy.as_deref().and_then(hide_credentials).is_some()),
             ("supervisor.s3_secret_access_key", self.has_setting("s3_secret_access_key")),
             ("supervisor.join_token", self.has_setting("join_token")),
+            ("control", !self.control.is_empty()),
             ("install.wipe", self.install.as_ref().is_some_and(|install| install.wipe)),
             ("data.wipe", self.data.wipe),
         ];
@@ -48,7 +49,7 @@ impl HostConfig {
 
     /// The privileged keys by which someone could read or erase any of the machine's disks.
     pub fn keys_that_reach_disks(&self) -> Vec<&'static str> {
-        let secrets = ["tls.key", "network.proxy", "supervisor.s3_secret_access_key"];
+        let secrets = ["tls.key", "network.proxy", "supervisor.s3_secret_access_key", "control"];
         self.privileged_keys().into_iter().filter(|key| !secrets.contains(key)).collect()
     }
 
@@ -61,7 +62,7 @@ impl HostConfig {
         if let Some(proxy) = self.network.proxy.as_deref().and_then(hide_credentials) {
             shown.network.proxy = Some(proxy);
         }
-        for (_, secret) in shown.supervisor.iter_mut().filter(|(key, _)| is_secret(key)) {
+        for (_, secret) in shown.supervisor.iter_mut().chain(&mut shown.control).filter(|(key, _)| is_secret(key)) {
             *secret = check::HIDDEN.into();
         }
         toml::to_string(&shown).map_err(Error::internal)
@@ -124,6 +125,31 @@ mod tests {
         assert_eq!(config.privileged_keys(), ["network.proxy"]);
         let shown = config.without_secrets().unwrap();
         assert!(!shown.contains("hunter2") && refusal(&shown).contains("secret"));
+    }
+
+    #[test]
+    fn a_control_plane_needs_its_services_and_keys_and_shows_none_of_them() {
+        let digits = "ab".repeat(32);
+        let lines = [
+            format!("admin_key_sha256 = '{}'", "cd".repeat(32)),
+            "[control]".into(),
+            format!("master_key = '{digits}'"),
+            "postgres_url = 'postgresql://mayfly:hunter2@db/mayfly'".into(),
+            "s3_url = 'https://s3/fleet'".into(),
+        ];
+        let whole = lines.join("\n");
+        let config = HostConfig::parse(whole.as_bytes()).unwrap();
+        assert_eq!(config.control_settings().unwrap().unwrap().listen.port(), 8443);
+        assert_eq!(config.privileged_keys(), ["control"]);
+        let shown = config.without_secrets().unwrap();
+        assert!(!shown.contains("hunter2") && !shown.contains(&digits) && refusal(&shown).contains("secret"));
+
+        for (left_out, cause) in [(0, "admin_key_sha256"), (2, "master_key"), (3, "postgres_url"), (4, "s3_url")] {
+            let refused = refusal(&whole.replace(&lines[left_out], ""));
+            assert!(refused.starts_with("line ") && refused.contains(cause), "{refused}");
+        }
+        assert!(refusal(&format!("{whole}\nlisten = '0.0.0.0:443'")).contains("a port of the supervisor's"));
+        assert!(!refusal(&whole.replace(&digits, "hunter2")).contains("hunter2"));
     }
 
     proptest! {

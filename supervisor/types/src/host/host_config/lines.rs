@@ -48,5 +48,5 @@ fn without_value(why: &str) -> String {
 
 fn may_be_secret(section: &str, line: &str) -> bool {
     section.contains("tls")
-        || ["tls", "key", "KEY", "proxy", "token", "mfj_", "@"].iter().any(|word| line.contains(word))
+        || ["tls", "key", "KEY", "proxy", "token", "password", "mfj_", "@"].iter().any(|word| line.contains(word))
 }

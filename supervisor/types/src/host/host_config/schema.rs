@@ -9,6 +9,9 @@ use crate::base::error::{Error, Result};
 use crate::host::config::settings::Config;
 use crate::host::host_config::disk::DiskSelector;
 
+/// The one key of the table `control` that is not a setting.
+pub(super) const MASTER_KEY: &str = "master_key";
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HostConfig {
@@ -25,6 +28,9 @@ pub struct HostConfig {
     pub journal: Journal,
     /// Any of the supervisor's settings but those that the appliance makes.
     pub supervisor: toml::Table,
+    /// `master_key`, and the settings of a fleet's control plane. If there are any, one runs beside the supervisor.
+    #[serde(skip_serializing_if = "toml::Table::is_empty")]
+    pub control: toml::Table,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -118,8 +124,28 @@ impl HostConfig {
     /// Derives the supervisor's settings, except for its paths.
     pub fn supervisor_settings(&self) -> Result<Config> {
         // Emulation is no security boundary, so the appliance uses it only when told to.
-        let mut table = toml::toml! { listen = "[::]:443" accelerator = "kvm" kvm_probe_seconds = 60 };
-        table.extend(self.supervisor.iter().map(|(key, value)| (key.replace('-', "_"), value.clone())));
+        let defaults = toml::toml! { listen = "[::]:443" accelerator = "kvm" kvm_probe_seconds = 60 };
+        self.settings(defaults, &self.supervisor)
+    }
+
+    /// Derives the control plane's settings, except for its paths. Gives `None` if there is to be no control plane.
+    pub fn control_settings(&self) -> Result<Option<Config>> {
+        if self.control.is_empty() {
+            return Ok(None);
+        }
+        let mut given = self.control.clone();
+        given.remove(MASTER_KEY);
+        let defaults = toml::toml! { listen = "[::]:8443" fleet_listen = "[::]:7881" };
+        self.settings(defaults, &given).map(Some)
+    }
+
+    /// Gives the fleet's master key, in hexadecimal.
+    pub fn control_master_key(&self) -> Option<&str> {
+        self.control.get(MASTER_KEY)?.as_str()
+    }
+
+    fn settings(&self, mut table: toml::Table, given: &toml::Table) -> Result<Config> {
+        table.extend(given.iter().map(|(key, value)| (key.replace('-', "_"), value.clone())));
         let given: Config = table.try_into().map_err(|error: toml::de::Error| Error::invalid(error.message()))?;
         let Network { search, proxy, no_proxy, .. } = self.network.clone();
         let config =
