@@ -21,6 +21,8 @@ pub enum Cut {
     ToHost,
     FromHost,
     Both,
+    /// Only the bucket is out of its reach.
+    Bucket,
 }
 
 pub struct Fleet {
@@ -145,10 +147,24 @@ impl Fleet {
             Cut::ToHost => format!("tcp dport {JOIN_PORT}"),
             Cut::FromHost => format!("tcp sport {JOIN_PORT}"),
             Cut::Both => String::new(),
+            Cut::Bucket => "tcp sport 8333".into(),
         };
         self.host(number).sh(&format!(
             "nft 'table inet cut {{ chain in {{ type filter hook input priority -10; iifname eth0 {rule} drop; }}; }}'"
         ));
+    }
+
+    /// Gives how many bytes a host has got from the rest of the fleet.
+    pub fn bytes_received(&self, number: usize) -> u64 {
+        let links: Value = serde_json::from_str(&self.host(number).sh("ip -json -statistics link show eth0")).unwrap();
+        links[0]["stats64"]["rx"]["bytes"].as_u64().unwrap()
+    }
+
+    /// Begins or ends a host's drain.
+    #[track_caller]
+    pub fn drain(&self, number: usize, draining: bool) {
+        let path = format!("/v1/hosts/{}/drain", Self::name_of(number));
+        self.api().send("PUT", &path, json!({"draining": draining})).expect(200);
     }
 
     pub fn mend(&self, number: usize) {

@@ -7,6 +7,7 @@
 
 pub mod index;
 pub mod objects;
+pub mod source;
 mod transport;
 
 use std::collections::BTreeSet;

@@ -21,6 +21,7 @@ mod model;
 mod service;
 
 pub use bucket::objects::Objects;
+pub use bucket::source::{ChunkSource, FleetBucket};
 pub use disk::account::{Claim, DiskAccount, Promise, UploadShare};
 pub use model::blueprint::{Blueprint, Settings, WarmUp, Workspace};
 pub use model::contents::{Contents, Environment, SavedVolume};

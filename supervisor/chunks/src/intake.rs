@@ -111,7 +111,7 @@ impl Intake<'_> {
         Ok(digest)
     }
 
-    /// Adds a manifest. Its chunks must be in the store, or be added before [`Self::finish`].
+    /// Adds a manifest. Its chunks must be in the store before a root that is not remote names it.
     pub fn manifest(&mut self, manifest: &Manifest) -> Digest {
         let encoded = manifest.encode();
         let digest = Digest::of(&encoded);

@@ -47,6 +47,6 @@ pub use error::{Error, Result};
 pub use hold::Hold;
 pub use images::Image;
 pub use intake::Intake;
-pub use manifest::{InvalidManifest, Manifest};
+pub use manifest::{Extent, InvalidManifest, Manifest};
 pub use sparse::CHUNK_BYTES;
 pub use store::Store;

@@ -65,7 +65,7 @@ impl Manifest {
         self.chunks.iter().map(|(_, digest)| *digest)
     }
 
-    pub(crate) fn extents(&self) -> impl Iterator<Item = Extent> {
+    pub fn extents(&self) -> impl Iterator<Item = Extent> {
         self.chunks.iter().map(|&(offset, chunk)| {
             let length = self.chunk_bytes.min(self.size.saturating_sub(offset));
             Extent { offset, length: length as usize, chunk }

@@ -68,10 +68,10 @@ pub async fn run(config: Config, scope: Scope) -> Result<()> {
         clock,
         kinds: database_kinds.all(),
         fleet: None,
-        shared_states: None,
+        fleet_bucket: None,
     };
     if let Some(link) = link {
-        Joined::new(link).add_to(&mut parts);
+        Joined::new(link, &parts.config)?.add_to(&mut parts);
     }
     let opened = open_host(parts.clone()).await?;
     let mut problems = empty(&parts, &opened, &tenancy, &database_kinds, scope).await?;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-
 use mayfly_fleet::{Link, Member, MemberParts, SharedStates};
-use mayfly_sandbox::{HostParts, OpenedHost};
+use mayfly_sandbox::{HostParts, OpenedHost, open_outbound};
 use mayfly_tenancy::Tenancy;
+use mayfly_types::config::Config;
 use tokio_util::sync::CancellationToken;
 
 use crate::services::Started;
@@ -17,14 +17,14 @@ pub struct Joined {
 }
 
 impl Joined {
-    pub fn new(link: Arc<Link>) -> Self {
-        Self { shared_states: SharedStates::new(link.clone()), link }
+    pub fn new(link: Arc<Link>, config: &Config) -> Result<Self> {
+        Ok(Self { shared_states: SharedStates::new(link.clone(), open_outbound(config)?), link })
     }
 
     /// Has the host ask the fleet for its claims, and release what it has in the fleet's bucket.
     pub fn add_to(&self, parts: &mut HostParts) {
         parts.fleet = Some(self.link.clone());
-        parts.shared_states = Some(self.shared_states.clone());
+        parts.fleet_bucket = Some(self.shared_states.clone());
     }
 
     /// Starts the exchanges with the control planes, which go on until `stop`.
@@ -42,7 +42,7 @@ impl Joined {
             shared_states: self.shared_states.clone(),
             ledger: parts.ledger.clone(),
             vault: parts.vault.clone(),
-            outbound: opened.outbound.clone(),
+
             catalog: opened.catalog.clone(),
             tenancy: tenancy.clone(),
             sandboxes: started.sandboxes.clone(),

@@ -75,7 +75,8 @@ async fn serve(mut config: Config) -> Result<()> {
     }
     tokio::spawn(report::feed_watchdog(ledger.clone()));
     let mut vault = credentials::vault(&config, &ledger).await?;
-    let joined = mayfly_fleet::enrol(&config, &ledger, &vault, &data.instance, &stop).await?.map(Joined::new);
+    let link = mayfly_fleet::enrol(&config, &ledger, &vault, &data.instance, &stop).await?;
+    let joined = link.map(|link| Joined::new(link, &config)).transpose()?;
     let mut door = None;
     if let Some(Joined { link, .. }) = &joined {
         vault = vault.signing_with(link.enrolment.signing_key);
@@ -118,7 +119,7 @@ async fn serve(mut config: Config) -> Result<()> {
         clock,
         kinds,
         fleet: None,
-        shared_states: None,
+        fleet_bucket: None,
     };
     if let Some(joined) = &joined {
         joined.add_to(&mut parts);

@@ -57,13 +57,10 @@ fn a_hibernated_sandbox_outlives_its_host_and_a_running_one_is_never_said_to_be_
 fn a_host_that_comes_back_carries_out_destroys_and_one_that_was_declared_lost_cleans_up() {
     let Some(mut fleet) = Fleet::start(2, &SHORT_LEASE, &["--host-label", "rack=a"]) else { return };
     let api = fleet.api();
-    let drain = |name: &str, draining| {
-        api.send("PUT", &format!("/v1/hosts/{name}/drain"), json!({"draining": draining})).expect(200)
-    };
-    drain("host-2", true);
+    fleet.drain(1, true);
     api.create_volume("data", 16);
     let [destroyed, abandoned, moved] = [(); 3].map(|()| api.create(json!({"host_labels": {"rack": "a"}})));
-    drain("host-2", false);
+    fleet.drain(1, false);
     moved.start_counter("/root/log");
     moved.hibernate();
     await_saved(&fleet, &moved.path(""));
@@ -95,7 +92,7 @@ fn a_host_that_comes_back_carries_out_destroys_and_one_that_was_declared_lost_cl
 
     api.delete("/v1/hosts/host-1").refused(409, "conflict", "drain it");
     api.delete("/v1/volumes/data").expect(204);
-    drain("host-1", true);
+    fleet.drain(0, true);
     api.delete("/v1/hosts/host-1").expect(204);
     until("it is refused", || fleet.host(0).log().contains("removed from the fleet"));
     fleet.host_mut(0).kill();

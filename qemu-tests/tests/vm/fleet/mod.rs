@@ -3,7 +3,9 @@
 mod clients;
 mod faults;
 mod hosts;
+mod lazy;
 mod limits;
+mod volumes;
 
 use mayfly_qemu_tests::{Fleet, Sandbox, until};
 
@@ -12,6 +14,12 @@ const SHORT_LEASE: [&str; 2] = ["--lease-seconds", "8"];
 
 fn await_saved(fleet: &Fleet, path: &str) {
     until("it is in the bucket", || fleet.api().get(path).expect(200)["survives_host_loss"] == true);
+}
+
+/// Waits until the audit is clean, and the bucket has only chunks of built-in templates.
+fn await_empty_bucket(fleet: &Fleet) {
+    fleet.await_clean();
+    until("the bucket is empty", || fleet.centre.bucket.objects().iter().all(|path| path.contains("/system/")));
 }
 
 fn host_of(sandbox: &Sandbox) -> String {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use async_trait::async_trait;
 use chacha20::XChaCha20;
 use chacha20::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use mayfly_chunks::Digest;
@@ -10,6 +11,7 @@ use mayfly_types::{Error, Result};
 use mayfly_util::{failpoint, run_blocking};
 use object_store::ObjectStoreExt;
 
+use super::source::ChunkSource;
 use super::{Bucket, Key, PART_BYTES, Pack, Upload, failed, nonce};
 use crate::archive;
 
@@ -48,9 +50,10 @@ impl Bucket {
     }
 }
 
-impl IndexedPack {
-    /// Fetches a chunk. A part's tag covers only the whole part, so it is the chunk's digest that verifies it.
-    pub async fn chunk(&self, digest: Digest) -> Result<Vec<u8>> {
+#[async_trait]
+impl ChunkSource for IndexedPack {
+    /// A part's tag covers only the whole part, so it is the chunk's digest that verifies it.
+    async fn fetch(&self, digest: Digest) -> Result<Vec<u8>> {
         let range = self.index.get(&digest).ok_or_else(|| failed(format!("{} lacks {digest}", self.pack.path)))?;
         let part_bytes = PART_BYTES as u64;
         let mut frame = Vec::new();
@@ -66,7 +69,9 @@ impl IndexedPack {
         })
         .await
     }
+}
 
+impl IndexedPack {
     async fn read(&self, part: u64, range: Range<u64>) -> Result<Vec<u8>> {
         failpoint::step("download").await?;
         let mut cipher = XChaCha20::new(&self.key.into(), &nonce(part));

@@ -148,6 +148,11 @@ impl DiskAccount {
         self.require_unpromised(&mut lock(&self.books), size.bytes())
     }
 
+    /// Gives what can certainly still be promised, without measuring guests' files.
+    pub fn least_unpromised(&self) -> Result<Mib> {
+        Ok(self.unpromised(&mut lock(&self.books), ByteCount(0))?.whole_mib())
+    }
+
     /// Gives the size for one of the supervisor's own drives: `wanted`, or a quarter of what can still be promised.
     pub fn modest_size(&self, wanted: Mib) -> Result<Mib> {
         const PARTS: u64 = 4;

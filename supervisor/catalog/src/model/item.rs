@@ -20,6 +20,9 @@ const REPLACED_SECONDS: u64 = 7 * 24 * 3600;
 /// A replaced prebuild is kept for less, since each push replaces one.
 const REPLACED_PREBUILD_SECONDS: u64 = 24 * 3600;
 
+/// What the name of a loan begins with.
+pub(crate) const LOAN_PREFIX: &str = "loan";
+
 /// The layer cache of a directory's prebuild is a volume with this name, followed by the prebuild's.
 pub const PRIVATE_CACHE_PREFIX: &str = "mayfly-private-cache.";
 
@@ -49,15 +52,28 @@ pub struct Space {
     /// How many times a machine has opened it for writing.
     pub writes: u64,
     pub attached_at: Option<Timestamp>,
+    /// This is set while it may move to another host of a fleet. Nothing can attach or change it meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<Frozen>,
 }
 
-/// Where an item's pack is in the bucket.
+/// A volume's contents, as they go through a fleet's bucket.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Frozen {
+    /// What the bucket knows them by: the volume's id, a dot, and a part that is new at each freeze.
+    pub name: String,
+    pub file: Digest,
+}
+
+/// Where a saved guest's chunks are while they are not on this host: in its own pack, or on loan from a fleet's bucket.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Remote {
+    /// The pack's URL, or the loan's name.
     pub url: String,
     pub bytes: ByteCount,
     /// The pack's key. A release destroys that first, so the pack is unreadable even if the bucket is down.
-    pub key: Sealed,
+    /// A loan has none.
+    pub key: Option<Sealed>,
     /// Whether the pack has an index, by which single chunks can be fetched.
     #[serde(default)]
     pub is_indexed: bool,
@@ -110,6 +126,17 @@ pub struct Allowance {
     pub of_org: StorageQuota,
     pub owner: String,
     pub of_owner: StorageQuota,
+}
+
+impl Remote {
+    /// Describes a new loan of chunks that take this much room.
+    pub fn loan(bytes: ByteCount) -> Self {
+        Self { url: new_id(LOAN_PREFIX), bytes, key: None, is_indexed: true }
+    }
+
+    pub fn is_loan(&self) -> bool {
+        self.key.is_none()
+    }
 }
 
 impl Space {
@@ -296,6 +323,17 @@ impl Item {
 
 // Volumes.
 impl Item {
+    pub fn is_frozen(&self) -> bool {
+        self.space.frozen.is_some()
+    }
+
+    pub(crate) fn require_not_frozen(&self) -> Result<()> {
+        if self.is_frozen() {
+            return Err(Code::NotReady.with(format!("volume {:?} is moving to another host", self.name)));
+        }
+        Ok(())
+    }
+
     pub(crate) fn volume(
         caller: &Caller,
         org: &Org,

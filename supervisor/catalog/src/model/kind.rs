@@ -8,5 +8,5 @@ pub const STORE_REFERENCE: &str = "store_reference";
 pub const REMOTE_OBJECT: &str = "remote_object";
 pub const VOLUME: &str = "volume";
 pub const ATTACHMENT: &str = "volume_attachment";
-/// The files of an item in a fleet's bucket.
+/// The files of an item in a fleet's bucket, or a loan of them.
 pub const SHARED_STATE: &str = "shared_state";

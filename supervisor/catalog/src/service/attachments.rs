@@ -72,7 +72,7 @@ pub fn as_if_detached(db: &Connection, sandbox: &SandboxId, now: Timestamp) -> R
 }
 
 /// Takes the lock if it is free, and tells whether it was.
-fn try_lock(file: &File, exclusive: bool) -> std::io::Result<bool> {
+pub(super) fn try_lock(file: &File, exclusive: bool) -> std::io::Result<bool> {
     match if exclusive { file.try_lock() } else { file.try_lock_shared() } {
         Ok(()) => Ok(true),
         Err(TryLockError::WouldBlock) => Ok(false),
@@ -101,6 +101,7 @@ impl Catalog {
         for mount in mounts.iter_mut().filter(|mount| !mount.copy) {
             let mut item = find(db, &act.org, Class::Volume, &mount.name)?.seen_by(caller)?;
             item.require_open_to(caller)?;
+            item.require_not_frozen()?;
             for other in attachments::of_volume(db, &item.id)? {
                 if !(other.read_only && mount.read_only) {
                     let taken = format!("volume {:?} is attached to sandbox {}", item.name, other.sandbox);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use mayfly_chunks::{Root, Store};
-use mayfly_ledger::resource::{Kind, Row};
+use mayfly_ledger::resource::Row;
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Ledger};
 use mayfly_types::config::Config;
@@ -14,6 +14,7 @@ use mayfly_util::{Clock, KeyedMutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::bucket::Bucket;
+use crate::bucket::source::FleetBucket;
 use crate::disk::account::{DiskAccount, Promise};
 use crate::model::kind;
 use crate::model::sweeps::{Holdings, Sweeps};
@@ -31,7 +32,7 @@ pub struct Catalog {
     pub(super) vault: Vault,
     pub(super) clock: Clock,
     pub(super) bucket: Option<Bucket>,
-    pub(super) shared_states: Option<Arc<dyn Kind>>,
+    pub(super) fleet_bucket: Option<Arc<dyn FleetBucket>>,
     pub(super) system_roots: SystemRoots,
     /// An item's or a pack's lock is held while it is being made or deleted.
     pub(super) locks: KeyedMutex,
@@ -68,6 +69,11 @@ impl Catalog {
             && row.error.is_none()
             && is_free(&row.holder)
             && is_free(&row.resource.name)
+    }
+
+    /// Gives `survives_host_loss` for what is only ever on this host. Outside a fleet there is no such field.
+    pub fn survival_of_local(&self) -> Option<bool> {
+        self.fleet_bucket.as_ref().map(|_| false)
     }
 
     pub(super) fn now(&self) -> Timestamp {

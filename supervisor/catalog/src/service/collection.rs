@@ -174,10 +174,10 @@ impl Catalog {
     }
 
     /// Pins the files of `roots`. The caller must have held `collecting` since before it read them.
-    pub(super) fn hold_all(&self, roots: &[Root]) -> HashMap<OrgId, Hold> {
+    pub(super) fn hold_all(&self, roots: &[Root]) -> HashMap<OrgId, Arc<Hold>> {
         let mut holds = HashMap::new();
         for Root { scope, files, .. } in roots {
-            holds.entry(scope.clone()).or_insert_with(|| self.store.hold(scope)).pin(files);
+            holds.entry(scope.clone()).or_insert_with(|| Arc::new(self.store.hold(scope))).pin(files);
         }
         holds
     }

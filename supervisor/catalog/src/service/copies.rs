@@ -131,7 +131,7 @@ fn successor(old: &Item, formatted_mb: Mib, act: &Act) -> Item {
         created_at: act.at,
         used_at: act.at,
         held: ByteCount(0),
-        space: Space { size_mb, formatted_mb, writes: old.space.writes + 1, ..old.space },
+        space: Space { size_mb, formatted_mb, writes: old.space.writes + 1, frozen: None, ..old.space },
         ..old.clone()
     }
 }

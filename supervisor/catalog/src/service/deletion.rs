@@ -124,8 +124,8 @@ impl Catalog {
     /// Deletes the snapshots in the bucket, which nothing else would remove once this host has been erased.
     pub async fn delete_remote(self: &Arc<Self>, caller: &Caller) -> Result<()> {
         let mut outcome = Ok(());
-        for item in self.items(None).await?.iter().filter(|item| item.class == Class::Snapshot && item.remote.is_some())
-        {
+        let has_pack = |item: &Item| item.remote.as_ref().is_some_and(|remote| !remote.is_loan());
+        for item in self.items(None).await?.iter().filter(|item| item.class == Class::Snapshot && has_pack(item)) {
             outcome = outcome.and(self.remove(&item.id, Act::by(caller, self.now()), "reset", |_| true).await);
         }
         outcome

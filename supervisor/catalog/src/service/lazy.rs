@@ -1,34 +1,32 @@
 //! A saved guest's memory as the source of a lazy restore, which starts before that memory has been fetched or unpacked.
 //!
 //! While its chunks are only in a pack, the machine has a reference to the memory that is marked as remote. That keeps
-//! the pack of a sandbox that has woken. A snapshot's pack is kept by the snapshot.
+//! the pack of a sandbox that has woken. A snapshot's pack is kept by the snapshot. A loan from a fleet's
+//! bucket counts as a pack here.
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use mayfly_chunks::partial::ChunkNumber;
 use mayfly_chunks::{Digest, Hold};
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::Resource;
-use mayfly_types::{ByteCount, Code, Describe, Error, MachineId, Mib, OrgId, Result};
+use mayfly_types::{Describe, MachineId, Mib, OrgId, Result};
 use mayfly_util::{lock, run_blocking};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::bucket::index::IndexedPack;
+use crate::bucket::source::ChunkSource;
 use crate::db::{items, references};
 use crate::model::item::{Class, Item, Remote};
 use crate::model::kind;
 use crate::service::catalog::Catalog;
 use crate::service::collection::Writing;
+use crate::service::fetching::missing_chunks;
 use crate::service::tier::{mark_local, retire};
 
 /// Less memory than this is fetched and unpacked sooner than its pages would be asked for one by one.
 const LEAST_LAZY: Mib = Mib(256);
-const FETCHES_AT_ONCE: usize = 8;
-/// How many fetched chunks are made durable together.
-const BATCH: usize = 64;
 
 /// Says where a lazy restore gets its memory. With this, a later supervisor can go on with it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,7 +45,7 @@ pub struct LazyMemory {
     pub origin: MemoryOrigin,
     catalog: Arc<Catalog>,
     writing: Writing,
-    pack: OnceCell<IndexedPack>,
+    source: OnceCell<Arc<dyn ChunkSource>>,
     is_dropped: CancellationToken,
 }
 
@@ -95,7 +93,12 @@ impl Catalog {
             read_first: contents.read_first,
         });
         lazy.hold().pin(&others);
-        lazy.fetch(others).await.describe_with(|| format!("cannot fetch {} from the bucket", item.name))?;
+        let failed = || format!("cannot fetch {} from the bucket", item.name);
+        // The loan must be made before a guest depends on it, even if no chunk is missing yet.
+        if let Some(loan) = item.remote.as_ref().filter(|remote| remote.is_loan()) {
+            lazy.source(loan).await.describe_with(failed)?;
+        }
+        lazy.fetch(others).await.describe_with(failed)?;
         Ok(OpenedSaved { item, hold, lazy: Some(lazy) })
     }
 
@@ -116,7 +119,7 @@ impl Catalog {
             origin,
             catalog: self.clone(),
             writing,
-            pack: OnceCell::new(),
+            source: OnceCell::new(),
             is_dropped: CancellationToken::new(),
         })
     }
@@ -162,44 +165,23 @@ impl LazyMemory {
         if here.is_ok() {
             return here;
         }
-        let Some(remote) = self.origin.pack.clone() else { return here };
-        let open = async {
-            let vault = self.catalog.vault.clone();
-            let url = remote.url.clone();
-            let key = self.catalog.ledger.read(move |db| vault.open(db, &remote.url, &remote.key)).await?;
-            self.catalog.bucket()?.open_indexed(&url, key).await.map_err(|error| Code::BucketFailed.with(error))
-        };
-        self.pack.get_or_try_init(|| open).await?.chunk(digest).await
+        let Some(remote) = &self.origin.pack else { return here };
+        self.source(remote).await?.fetch(digest).await
+    }
+
+    async fn source(&self, remote: &Remote) -> Result<&dyn ChunkSource> {
+        let open = || self.catalog.open_remote(&self.origin.item, remote);
+        Ok(self.source.get_or_try_init(open).await?.as_ref())
     }
 
     /// Brings the chunks of these files that are only in the pack to this host.
-    async fn fetch(self: &Arc<Self>, files: Vec<Digest>) -> Result<()> {
-        if self.origin.pack.is_none() {
+    async fn fetch(&self, files: Vec<Digest>) -> Result<()> {
+        let Some(remote) = &self.origin.pack else { return Ok(()) };
+        let missing = missing_chunks(self.hold(), files).await?;
+        if missing.is_empty() {
             return Ok(());
         }
-        let hold = self.hold().clone();
-        let list_missing = move || {
-            let mut chunks = hold.chunks_of(&files)?;
-            chunks.retain(|chunk| !hold.keep_if_sound(*chunk));
-            Ok::<_, Error>(chunks)
-        };
-        for batch in run_blocking(list_missing).await?.chunks(BATCH) {
-            let fetches = stream::iter(batch.to_vec()).map(|digest| self.chunk(digest));
-            let chunks: Vec<_> = fetches.buffer_unordered(FETCHES_AT_ONCE).try_collect().await?;
-            let lazy = self.clone();
-            run_blocking(move || lazy.store(&chunks)).await?;
-        }
-        Ok(())
-    }
-
-    fn store(&self, chunks: &[Vec<u8>]) -> Result<()> {
-        self.catalog.disk.require_room(ByteCount(chunks.iter().map(|bytes| bytes.len() as u64).sum()))?;
-        let mut intake = self.hold().intake();
-        for bytes in chunks {
-            intake.chunk(bytes)?;
-        }
-        intake.finish()?;
-        Ok(())
+        self.catalog.fetch_chunks(self.hold(), missing, self.source(remote).await?).await
     }
 
     /// Brings all the memory to this host, records that, and retires the pack. A snapshot keeps `read_first`.

@@ -8,15 +8,15 @@ pub mod copies;
 pub mod databases;
 mod deletion;
 mod expiry;
-
+mod fetching;
 mod items;
 pub mod lazy;
 pub mod open;
-
 pub mod sharing;
 mod snapshots;
 mod tags;
 pub mod templates;
 mod tier;
 pub mod volume_file;
+mod volume_moves;
 mod volumes;

@@ -15,12 +15,14 @@ use mayfly_types::config::Config;
 use mayfly_util::{Clock, KeyedMutex};
 
 use crate::bucket::Bucket;
+use crate::bucket::source::FleetBucket;
 use crate::db::items;
 use crate::disk::account::DiskAccount;
 use crate::model::kind;
 use crate::service::attachments::Attachments;
 use crate::service::catalog::{Catalog, SystemRoots};
 use crate::service::collection::References;
+use crate::service::sharing::SharedStates;
 use crate::service::tier::{self, RemoteObjects};
 use crate::service::volume_file::{self, VolumeFiles};
 
@@ -35,13 +37,12 @@ pub struct Parts {
     pub system_roots: SystemRoots,
     /// The directory under which machines have their disks.
     pub machines: PathBuf,
-    /// In a fleet, the kind of resource for what an item has in the fleet's bucket.
-    pub shared_states: Option<Arc<dyn Kind>>,
+    pub fleet_bucket: Option<Arc<dyn FleetBucket>>,
 }
 
 impl Catalog {
     pub async fn open(parts: Parts, instance: &InstanceId, outbound: &Outbound) -> anyhow::Result<Arc<Self>> {
-        let Parts { config, ledger, vault, clock, system_roots, machines, shared_states } = parts;
+        let Parts { config, ledger, vault, clock, system_roots, machines, fleet_bucket } = parts;
         let store = Store::open(&config.data_dir.join("store"), config.image_cache_mb.bytes())?;
         let volumes = config.data_dir.join(volume_file::DIRECTORY);
         std::fs::create_dir_all(&volumes).context("cannot make room for volumes")?;
@@ -62,7 +63,7 @@ impl Catalog {
             vault,
             clock,
             bucket,
-            shared_states,
+            fleet_bucket,
             system_roots,
             locks: KeyedMutex::default(),
             collecting: tokio::sync::Mutex::default(),
@@ -88,7 +89,9 @@ impl Catalog {
             Arc::new(References { catalog: self.clone(), kind: kind::SAVED_STATE }),
             Arc::new(RemoteObjects(self.clone())),
         ];
-        kinds.extend(self.shared_states.clone());
+        if let Some(bucket) = self.fleet_bucket.clone() {
+            kinds.push(Arc::new(SharedStates { catalog: self.clone(), bucket }));
+        }
         Kinds(kinds)
     }
 }

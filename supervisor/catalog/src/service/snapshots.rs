@@ -19,6 +19,7 @@ use crate::model::kind;
 use crate::model::term::Rule;
 use crate::service::attachments;
 use crate::service::catalog::Catalog;
+use crate::service::tier::is_pack_or_loan;
 
 impl Item {
     /// Inserts a saved guest. Its files must be held until this has committed.
@@ -142,9 +143,11 @@ impl Catalog {
     pub fn end_hibernation(db: &Connection, sandbox: &SandboxId) -> Result<()> {
         let Some(item) = items::hibernated_state_of(db, sandbox)? else { return Ok(()) };
         let needs_pack = references::is_fetching(db, sandbox.as_str())?;
-        let is_saved_state = |Resource { kind, .. }: &Resource| {
-            [kind::SAVED_STATE, kind::SHARED_STATE].contains(&kind.as_str())
-                || kind == kind::REMOTE_OBJECT && !needs_pack
+        let is_saved_state = |resource: &Resource| {
+            if is_pack_or_loan(resource) {
+                return !needs_pack;
+            }
+            [kind::SAVED_STATE, kind::SHARED_STATE].contains(&resource.kind.as_str())
         };
         resource::retire(db, sandbox.as_str(), is_saved_state)?;
         item.remove(db)

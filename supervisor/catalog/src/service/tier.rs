@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use async_trait::async_trait;
 use jiff::Timestamp;
+use mayfly_chunks::Hold;
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Gone, Kind, Resource};
 use mayfly_ledger::vault::Vault;
@@ -22,7 +23,7 @@ use crate::archive::{self, Header};
 use crate::bucket::index::Index;
 use crate::bucket::{Bucket, Download};
 use crate::db::{items, references};
-use crate::model::item::{Item, Remote, not_found};
+use crate::model::item::{Item, LOAN_PREFIX, Remote, not_found};
 use crate::model::kind;
 use crate::service::catalog::Catalog;
 
@@ -30,8 +31,12 @@ use crate::service::catalog::Catalog;
 /// that chunk, in every round.
 const RETRY_AFTER: Duration = Duration::from_secs(6 * 3600);
 
+pub(super) fn is_pack_or_loan(Resource { kind, name, .. }: &Resource) -> bool {
+    kind == kind::REMOTE_OBJECT || kind == kind::SHARED_STATE && name.starts_with(LOAN_PREFIX)
+}
+
 pub(super) fn retire(db: &Connection, holder: &str, url: &str) -> mayfly_ledger::Result<()> {
-    resource::retire(db, holder, |resource| resource.kind == kind::REMOTE_OBJECT && resource.name == url)
+    resource::retire(db, holder, |resource| is_pack_or_loan(resource) && resource.name == url)
 }
 
 /// Retires the packs whose upload a crash cut short. This runs at start-up.
@@ -67,6 +72,11 @@ fn still_ready(db: &Connection, item: &Item) -> mayfly_ledger::Result<Item> {
 impl Catalog {
     pub fn has_bucket(&self) -> bool {
         self.bucket.is_some()
+    }
+
+    pub(super) fn require_not_restoring_from(&self, pack: &str) -> anyhow::Result<()> {
+        ensure!(!lock(&self.packs_in_use).contains(pack), "a sandbox is still being restored from it");
+        Ok(())
     }
 
     pub(crate) fn bucket(&self) -> Result<&Bucket> {
@@ -153,7 +163,8 @@ impl Catalog {
                 return Ok(None);
             }
             resource::record(db, &item.org, item.holder(), &[Resource::new(kind::REMOTE_OBJECT, &name)])?;
-            Ok(Some(Remote { key: vault.seal(db, &name, &key)?, url: name, bytes: ByteCount(0), is_indexed: false }))
+            let sealed = vault.seal(db, &name, &key)?;
+            Ok(Some(Remote { key: Some(sealed), url: name, bytes: ByteCount(0), is_indexed: false }))
         };
         let Some(remote) = self.ledger.write_even_if_full("pack_plan", plan).await? else { return Ok(false) };
 
@@ -186,7 +197,8 @@ impl Catalog {
     }
 
     pub(crate) fn download(&self, db: &Connection, remote: &Remote) -> mayfly_ledger::Result<Download> {
-        let key = self.vault.open(db, &remote.url, &remote.key)?;
+        let sealed = remote.key.as_ref().ok_or_else(|| Error::internal("a loan cannot be read as a pack"))?;
+        let key = self.vault.open(db, &remote.url, sealed)?;
         Ok(self.bucket()?.download(&remote.url, key).map_err(|error| Code::BucketFailed.with(error))?)
     }
 
@@ -202,39 +214,51 @@ impl Catalog {
 
     async fn fetch(self: &Arc<Self>, seen: Item) -> Result<Item> {
         let _only_move = self.locks.lock(&format!("move {}", seen.id)).await;
-        let catalog = self.clone();
-        let open = move |db: &Connection| {
-            let item = still_ready(db, &seen)?;
-            Ok((item.remote.as_ref().map(|remote| catalog.download(db, remote)).transpose()?, item))
-        };
-        let (download, item) = self.ledger.read(open).await?;
-        let (Some(download), Some(url)) = (download, item.remote_url()) else { return Ok(item) };
+        let item = self.ledger.read(move |db| still_ready(db, &seen)).await?;
+        let Some(remote) = item.remote.clone() else { return Ok(item) };
         let _permit = self.recalls.acquire().await.map_err(Error::internal)?;
-        let catalog = self.clone();
 
         let writing = self.writing(&item.org);
         let files = item.saved()?.files();
         writing.hold.pin(&files);
-        let take_in = move || {
-            let mut intake = writing.hold.intake();
+        if remote.is_loan() {
+            self.fetch_loan(&writing.hold, &item, &remote).await?;
+        } else {
+            self.fetch_pack(writing.hold.clone(), item.clone(), remote.clone()).await?;
+        }
+        // This fails if a chunk is missing.
+        let hold = writing.hold.clone();
+        run_blocking(move || hold.size(&files)).await?;
+
+        let now = self.now();
+        let back = move |db: &Connection| mark_local(db, still_ready(db, &item)?, now);
+        let item = self.ledger.write("recalled", back).await?;
+        lock(&self.packs_in_use).remove(&remote.url);
+        self.kinds().release_retired(&self.ledger, item.holder(), || self.now()).await?;
+        Ok(item)
+    }
+
+    async fn fetch_pack(self: &Arc<Self>, hold: Arc<Hold>, item: Item, remote: Remote) -> Result<()> {
+        let catalog = self.clone();
+        let open = move |db: &Connection| {
+            still_ready(db, &item)?;
+            catalog.download(db, &remote)
+        };
+        let download = self.ledger.read(open).await?;
+        let disk = self.disk.clone();
+        run_blocking(move || {
+            let mut intake = hold.intake();
             archive::read(download, |_, entries| {
                 while let Some(bytes) = entries.take_chunk()? {
-                    catalog.disk.require_room(ByteCount(bytes.len() as u64))?;
+                    disk.require_room(ByteCount(bytes.len() as u64))?;
                     intake.chunk(&bytes)?;
                 }
                 Ok::<_, Error>(())
             })?;
             intake.finish()?;
-            writing.hold.size(&files)?;
-            Ok::<_, Error>(writing)
-        };
-        let _held = run_blocking(take_in).await?;
-        let now = self.now();
-        let back = move |db: &Connection| mark_local(db, still_ready(db, &item)?, now);
-        let item = self.ledger.write("recalled", back).await?;
-        lock(&self.packs_in_use).remove(&url);
-        self.kinds().release_retired(&self.ledger, item.holder(), || self.now()).await?;
-        Ok(item)
+            Ok::<_, Error>(())
+        })
+        .await
     }
 }
 
@@ -253,7 +277,7 @@ impl Kind for RemoteObjects {
 
     async fn release(&self, Resource { name, .. }: &Resource) -> anyhow::Result<Gone> {
         let Self(catalog) = self;
-        ensure!(!lock(&catalog.packs_in_use).contains(name), "a sandbox is still being restored from it");
+        catalog.require_not_restoring_from(name)?;
         let owner = name.clone();
         if let Some(upload) = lock(&catalog.uploads).get(name) {
             upload.cancel();

@@ -28,6 +28,12 @@ pub fn measured(data: &Path, mut item: Item) -> Item {
     item
 }
 
+/// Flushes a new file, and its name.
+pub fn make_durable(path: &Path, file: &File) -> std::io::Result<()> {
+    file.sync_all()?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
 /// Makes an empty filesystem. Without an owner, its top directory is root's, and open to everybody. It is not
 /// sticky, since root could then not follow a user's links in it.
 pub fn format(path: &Path, file: &File, size: Mib, ownership: Option<Ownership>) -> anyhow::Result<()> {

@@ -28,6 +28,7 @@ fn take_place_of(db: &Connection, item: &mut Item, replaced: &str) -> mayfly_led
         return Err(Code::NotFound.with("the volume has been deleted").into());
     };
     require_detached(db, &replaced)?;
+    replaced.require_not_frozen()?;
     replaced.state = State::Deleting;
     replaced.update(db)?;
 
@@ -53,6 +54,7 @@ impl Catalog {
             expires_at: item.expires_at(),
             owner: item.owner,
             name: item.name,
+            survives_host_loss: self.survival_of_local(),
         })
     }
 
@@ -135,10 +137,7 @@ impl Catalog {
                 let file = File::options().read(true).write(true).create_new(true).open(&own)?;
                 fill(file.try_clone()?).await?;
                 item.space.cover(&file.metadata()?);
-                run_blocking(move || {
-                    file.sync_all().and_then(|()| File::open(own.parent().unwrap_or(&own))?.sync_all())
-                })
-                .await?;
+                run_blocking(move || volume_file::make_durable(&own, &file)).await?;
                 let ready = move |db: &Connection| {
                     item.state = State::Ready;
                     item.update(db)?;
@@ -152,14 +151,19 @@ impl Catalog {
                 Ok::<_, Error>(catalog.ledger.write("volume_ready", ready).await?)
             };
             let made = made.await.map_err(|error| catalog.disk.explain(error));
-            if made.is_err()
-                && let Err(error) = catalog.release(&id).await
-            {
-                tracing::error!(volume = id, "cannot remove a volume that was not finished: {error}");
+            if made.is_err() {
+                catalog.release_half_made(&id).await;
             }
             made
         })
         .await
+    }
+
+    /// Removes a volume whose making has failed. The caller must hold its lock.
+    pub(super) async fn release_half_made(self: &Arc<Self>, id: &str) {
+        if let Err(error) = self.release(id).await {
+            tracing::error!(volume = id, "cannot remove a volume that was not finished: {error}");
+        }
     }
 
     pub async fn volume(self: &Arc<Self>, caller: &Caller, name: String) -> Result<Volume> {
@@ -202,6 +206,7 @@ impl Catalog {
         let change = move |db: &Connection| {
             let mut item = find(db, &act.org, Class::Volume, &name)?.seen_by(&caller)?;
             caller.check_change_of_owner(&item.owner, keep.owner.as_deref(), &name)?;
+            item.require_not_frozen()?;
             let mut promise = None;
             if let Some(size) = size_mb.filter(|size| *size != item.space.size_mb) {
                 // The room counts against the owner's quota, and the allowance is the caller's.

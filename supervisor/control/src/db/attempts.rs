@@ -36,6 +36,17 @@ pub async fn take_single(db: &impl Db, name: &str, time: Duration) -> Result<boo
     change(db, sql, &[&name, &time.as_secs_f64()]).await
 }
 
+/// Takes a name for a while, whether or not it is free.
+pub async fn hold_single(db: &impl Db, name: &str, time: Duration) -> Result<()> {
+    let sql = "INSERT INTO singles VALUES ($1, now() + make_interval(secs => $2))
+               ON CONFLICT (name) DO UPDATE SET until = excluded.until";
+    change(db, sql, &[&name, &time.as_secs_f64()]).await.map(drop)
+}
+
+pub async fn is_single_taken(db: &impl Db, name: &str) -> Result<bool> {
+    Ok(row(db, "SELECT 1 FROM singles WHERE name = $1 AND until >= now()", &[&name]).await?.is_some())
+}
+
 pub async fn free_single(db: &impl Db, name: &str) -> Result<()> {
     change(db, "DELETE FROM singles WHERE name = $1", &[&name]).await.map(drop)
 }

@@ -35,6 +35,9 @@ pub struct Located {
     pub is_saved: bool,
     /// Whether its host has yet to take it in, or to destroy it.
     pub has_order: bool,
+    /// Whether it is a volume that no sandbox has.
+    pub is_detached: bool,
+    pub stored: Mib,
 }
 
 fn read(row: &Row) -> Result<Located> {
@@ -50,13 +53,15 @@ fn read(row: &Row) -> Result<Located> {
         is_at_rest: row.get("is_at_rest"),
         is_saved: row.get("is_saved"),
         has_order: row.get("has_order"),
+        is_detached: row.get("is_detached"),
+        stored: Mib(figure(row, "stored_mb")),
     })
 }
 
 async fn select(db: &impl Db, rest: &str, values: Values<'_>) -> Result<Vec<Located>> {
     let sql = format!(
         "SELECT thing.id, org, kind, thing.name, owner, ended_at IS NOT NULL AS has_ended, is_at_rest, is_saved, {COLUMNS},
-             kind = 'sandbox' AND view IS NULL AS is_unmade,
+             kind = 'sandbox' AND view IS NULL AS is_unmade, kind = 'volume' AND moves_on_drain AS is_detached, stored_mb,
              EXISTS (SELECT 1 FROM orders WHERE orders.host = thing.host AND subject = thing.id
                      AND verb IN ('adopt', 'destroy')) AS has_order
          FROM directory AS thing LEFT JOIN known_hosts AS host ON host.id = thing.host WHERE {rest}"
@@ -99,6 +104,19 @@ pub async fn stranded(db: &impl Db) -> Result<Vec<Located>> {
                                 AND sandbox.ended_at IS NULL)
                 ORDER BY random() LIMIT 16";
     select(db, rest, &[]).await
+}
+
+/// Lists some of the volumes that a drain should freeze now.
+pub async fn volumes_to_drain(db: &impl Db) -> Result<Vec<Located>> {
+    let rest = "kind = 'volume' AND moves_on_drain AND item IS NULL AND host.is_draining AND host.is_reachable
+                AND NOT EXISTS (SELECT 1 FROM orders WHERE orders.host = thing.host AND subject = thing.id)
+                ORDER BY random() LIMIT 16";
+    select(db, rest, &[]).await
+}
+
+/// Lists the volumes that are frozen on hosts which take new work.
+pub async fn frozen_on_open_hosts(db: &impl Db) -> Result<Vec<Located>> {
+    select(db, "kind = 'volume' AND is_at_rest AND host.is_open", &[]).await
 }
 
 /// Lists the templates of one organization, or of all, that are not at its home.
@@ -171,6 +189,6 @@ pub async fn stored_elsewhere(db: &impl Db, org: &OrgId, owner: &str, host: &str
 
 /// Counts the sandboxes that a drain would move.
 pub async fn count_moving_on_drain(db: &impl Db) -> Result<u64> {
-    let sql = "SELECT count(*) FROM things WHERE moves_on_drain AND confirmed_at IS NULL";
+    let sql = "SELECT count(*) FROM things WHERE kind = 'sandbox' AND moves_on_drain AND confirmed_at IS NULL";
     Ok(figure(&the_row(db, sql, &[]).await?, "count"))
 }

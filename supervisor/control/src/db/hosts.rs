@@ -97,6 +97,21 @@ pub async fn sample(db: &impl Db, search: &Search<'_>, start: f64) -> Result<Vec
         .collect()
 }
 
+/// Gives another open host that has room for a volume, and none of the same name. `only` names the one that is wanted.
+///
+/// The organization's home comes first, and then the host with the most room.
+pub async fn for_volume(db: &impl Db, volume: &str, only: Option<&str>) -> Result<Option<Host>> {
+    let sql = format!(
+        "SELECT {COLUMNS} FROM known_hosts AS host, things AS volume,
+             LATERAL (SELECT (host.report::json #>> '{{load,volume_room_mb}}')::bigint AS room) AS disk
+         WHERE volume.id = $1 AND coalesce(host.id = $2, true) AND host.id != volume.host AND is_open AND room >= stored_mb
+         AND NOT EXISTS (SELECT 1 FROM things AS other WHERE other.host = host.id AND other.org = volume.org
+                         AND other.kind = 'volume' AND other.name = volume.name)
+         ORDER BY host.id IN (SELECT home FROM orgs WHERE orgs.id = volume.org AND home IS NOT NULL) DESC, room DESC LIMIT 1"
+    );
+    Ok(row(db, &sql, &[&volume, &only]).await?.as_ref().map(read))
+}
+
 /// Gives a reachable host, and an open one if there is any.
 pub async fn readiest(db: &impl Db) -> Result<Option<Candidate>> {
     let sql =

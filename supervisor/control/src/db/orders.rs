@@ -13,7 +13,7 @@ const AT_ONCE: i64 = 64;
 ///
 /// The thing's own host is never told to copy it.
 pub async fn give(db: &impl Db, host: &str, subject: &str, task: &Task) -> Result<()> {
-    let replaces = !matches!(task, Task::Touch | Task::Hibernate);
+    let replaces = !matches!(task, Task::Touch | Task::Hibernate | Task::Freeze | Task::Thaw);
     let sql = "INSERT INTO orders (host, subject, verb, task, fences, org, name)
                SELECT host.id, things.id, $3::text::jsonb ->> 'do', $3,
                    NOT is_reachable AND $3::text::jsonb ->> 'do' IN ('forget', 'destroy'), org, things.name
@@ -61,19 +61,20 @@ pub async fn delete_done(db: &impl Db, host: &str, done: &[i64]) -> Result<()> {
 /// Lists the subjects of the orders that change what a host understands by a name or an id.
 pub async fn about(db: &impl Db, host: &str, org: &OrgId, name: &str) -> Result<Vec<String>> {
     let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND (name = $3 OR subject = $3)
-               AND verb NOT IN ('touch', 'hibernate')";
+               AND verb IN ('adopt', 'copy', 'forget', 'destroy')";
     texts(db, sql, &[&host, &org.as_str(), &name]).await
 }
 
-/// Lists the subjects of the orders that change which templates of an organization a host has.
-pub async fn about_templates(db: &impl Db, host: &str, org: &OrgId) -> Result<Vec<String>> {
-    let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND subject LIKE 'tpl%' AND verb != 'touch'";
-    texts(db, sql, &[&host, &org.as_str()]).await
+/// Lists the subjects of the orders that change what a host has of an organization's things whose ids begin so.
+pub async fn about_all(db: &impl Db, host: &str, org: &OrgId, id_prefix: &str) -> Result<Vec<String>> {
+    let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND starts_with(subject, $3)
+               AND verb IN ('adopt', 'copy', 'forget')";
+    texts(db, sql, &[&host, &org.as_str(), &id_prefix]).await
 }
 
 /// Withdraws all orders of a host but those to remove something.
 pub async fn keep_only_removals(db: &impl Db, host: &str) -> Result<()> {
-    change(db, "DELETE FROM orders WHERE host = $1 AND verb IN ('copy', 'touch', 'hibernate')", &[&host])
+    change(db, "DELETE FROM orders WHERE host = $1 AND verb NOT IN ('adopt', 'forget', 'destroy')", &[&host])
         .await
         .map(drop)
 }

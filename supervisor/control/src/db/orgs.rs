@@ -26,7 +26,8 @@ pub async fn home(db: &impl Db, org: &OrgId) -> Result<Option<Host>> {
 /// Gives a home to each organization, or to one, whose own is drained, lost or unreachable, or that has none.
 ///
 /// An unreachable home is replaced only by a host that has kept its own lease meanwhile, since otherwise the control
-/// planes may be what was away. The host that has most of the organization's things comes first.
+/// planes may be what was away. A host with a disk comes first, and then the one that has most of the
+/// organization's things.
 pub async fn replace_homes(db: &impl Db, only: Option<&OrgId>) -> Result<()> {
     let sql = "WITH homeless AS (
                    SELECT orgs.id, old.id IS NULL OR old.is_draining OR old.standing != 'member' AS is_urgent
@@ -35,7 +36,8 @@ pub async fn replace_homes(db: &impl Db, only: Option<&OrgId>) -> Result<()> {
                    ORDER BY orgs.id FOR UPDATE OF orgs)
                UPDATE orgs SET home = coalesce((
                    SELECT new.id FROM known_hosts AS new WHERE is_open AND (is_urgent OR steady_from <= now())
-                   ORDER BY (SELECT count(*) FROM things WHERE things.host = new.id AND org = orgs.id AND confirmed_at IS NULL
+                   ORDER BY report::json #>> '{load,is_volatile}' = 'true' IS TRUE,
+                            (SELECT count(*) FROM things WHERE things.host = new.id AND org = orgs.id AND confirmed_at IS NULL
                              AND kind IN ('volume', 'database', 'template')) DESC, md5(orgs.id || new.id)
                    LIMIT 1), home)
                FROM homeless WHERE homeless.id = orgs.id";

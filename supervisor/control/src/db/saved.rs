@@ -4,7 +4,7 @@
 //! garbage gets another, and no deletion can take it.
 
 use jiff::Timestamp;
-use mayfly_fleet::protocol::calls::{BeginUpload, Object};
+use mayfly_fleet::protocol::calls::{BeginUpload, Borrow, Object};
 use mayfly_types::{Error, OrgId, Result};
 
 use crate::db::connection::{Db, Row, Transaction, change, row, rows, texts};
@@ -38,6 +38,27 @@ pub async fn begin(db: &Transaction<'_>, host: &str, upload: &BeginUpload, now: 
         let sql = "INSERT INTO saved_chunks SELECT $1, $2, unnest($3::text[]) ON CONFLICT DO NOTHING";
         change(db, sql, &[item, &scope, &digests]).await?;
     }
+    Ok(Some(org.into()))
+}
+
+/// Keeps a loan from being made and released at once, until the transaction ends.
+pub async fn lock_loan(db: &Transaction<'_>, loan: &str) -> Result<()> {
+    rows(db, "SELECT pg_advisory_xact_lock(hashtext('loans'), hashtext($1))", &[&loan]).await.map(drop)
+}
+
+/// Makes a loan, which needs the same chunks as the item, unless it has been made. Gives its organization.
+///
+/// Gives `None` if the item is no longer all in the bucket.
+pub async fn lend(db: &Transaction<'_>, host: &str, Borrow { item, loan }: &Borrow) -> Result<Option<OrgId>> {
+    if let Some(org) = texts(db, "SELECT org FROM saved WHERE item = $1 AND host = $2", &[loan, &host]).await?.pop() {
+        return Ok(Some(org.into()));
+    }
+    // The lock on the item's row keeps its release waiting.
+    let sql = "SELECT org FROM saved WHERE item = $1 AND is_complete FOR SHARE";
+    let Some(org) = texts(db, sql, &[item]).await?.pop() else { return Ok(None) };
+    change(db, "INSERT INTO saved VALUES ($1, $2, $3, true)", &[loan, &org, &host]).await?;
+    change(db, "INSERT INTO saved_chunks SELECT $1, scope, digest FROM saved_chunks WHERE item = $2", &[loan, item])
+        .await?;
     Ok(Some(org.into()))
 }
 

@@ -4,7 +4,7 @@ use mayfly_types::Result;
 
 use crate::db::connection::{Db, Transaction, change, failed, row, rows, the_row};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/0001.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("../../migrations/0001.sql"), include_str!("../../migrations/0002.sql")];
 
 /// Waits for other control planes that are starting. The lock lasts until the transaction ends.
 pub async fn lock_for_start(db: &Transaction<'_>) -> Result<()> {

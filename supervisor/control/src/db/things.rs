@@ -83,7 +83,7 @@ pub async fn put(db: &impl Db, vault: &Vault, host: &str, thing: &Thing) -> Resu
         &life.map(|life| json!(life.receipt).to_string()),
         &ended.map(|receipt| receipt.ended_at.as_millisecond()),
         &ended.and_then(|receipt| receipt.confirmed_at).map(Timestamp::as_millisecond),
-        &life.is_some_and(|life| life.moves_on_drain),
+        &life.map_or(thing.is_detached, |life| life.moves_on_drain),
         &movable.map(|movable| &movable.item),
         &movable.map(|movable| &movable.revision),
         &portable,

@@ -7,13 +7,14 @@ use axum::response::Response;
 use mayfly_catalog::versions;
 use mayfly_fleet::protocol::changes::Kind;
 use mayfly_tenancy::{Caller, Need};
-use mayfly_types::{Code, CreateSandbox, DEFAULT_TAG, Error, Mib, Result, limits};
+use mayfly_types::{CreateSandbox, DEFAULT_TAG, Error, Mib, Result, limits};
 use serde::Deserialize;
 
 use crate::db::directory::{self, Located};
 use crate::db::{attempts, hosts, orders};
 use crate::front::finding;
 use crate::front::head::{Head, was_not_started};
+use crate::front::storage::Storage;
 use crate::model::host::{Demand, Host};
 use crate::operations::moves;
 use crate::operations::placement::Placement;
@@ -32,8 +33,7 @@ struct Wishes {
     is_cold: bool,
     cpu: Option<u64>,
     memory_mb: Option<Mib>,
-    volumes: Vec<String>,
-    database: Option<String>,
+    storage: Storage,
     labels: BTreeMap<String, String>,
 }
 
@@ -56,8 +56,10 @@ pub async fn create(head: &Head<'_>, caller: &Caller, body: Body) -> Result<Resp
         is_cold: request.cold == Some(true),
         cpu: request.cpu,
         memory_mb: request.memory_mb,
-        volumes: request.volumes.into_iter().map(|volume| volume.name).collect(),
-        database: request.database.map(|database| database.name),
+        storage: Storage {
+            volumes: request.volumes.into_iter().map(|volume| volume.name).collect(),
+            database: request.database.map(|database| database.name),
+        },
         labels: request.host_labels,
     };
     place(head, caller, wishes, body).await
@@ -98,32 +100,13 @@ pub async fn create_for_e2b(head: &Head<'_>, caller: &Caller, body: Body) -> Res
         source,
         cpu: request.cpu_count,
         memory_mb: request.memory_mb,
-        volumes: request.volume_mounts.into_iter().flatten().map(|mount| mount.name).collect(),
+        storage: Storage {
+            volumes: request.volume_mounts.into_iter().flatten().map(|mount| mount.name).collect(),
+            database: None,
+        },
         ..Wishes::default()
     };
     place(head, caller, wishes, body).await
-}
-
-/// Gives the host of the sandbox's volumes and its database, if it has any.
-async fn host_of_storage(control: &Control, caller: &Caller, wishes: &Wishes) -> Result<Option<Host>> {
-    limits::at_most("volumes", wishes.volumes.len(), limits::VOLUMES_PER_SANDBOX, "entries")?;
-    let volumes = wishes.volumes.iter().map(|name| (Kind::Volume, name.clone()));
-    let needed = Vec::from_iter(volumes.chain(wishes.database.iter().map(|name| (Kind::Database, name.clone()))));
-    let mut chosen: Option<Host> = None;
-    for (kind, name) in needed {
-        let Some(host) = finding::find(control, caller, kind, &name).await?.and_then(|thing| thing.host) else {
-            continue;
-        };
-        if let Some(other) = chosen.as_ref().filter(|other| other.id != host.id) {
-            let why =
-                format!("{name:?} is on host {}, and the sandbox's other storage is on {}", host.name, other.name);
-            return Err(
-                Code::Unsupported.with(format!("{why}: a fleet cannot give one sandbox storage from two hosts"))
-            );
-        }
-        chosen = Some(host);
-    }
-    Ok(chosen)
 }
 
 async fn demand_of(control: &Control, wishes: &Wishes) -> Result<Demand> {
@@ -131,7 +114,7 @@ async fn demand_of(control: &Control, wishes: &Wishes) -> Result<Demand> {
         template: versions::name_in(&wishes.source_name).into(),
         cpu: wishes.cpu.unwrap_or(1),
         memory_mb: wishes.memory_mb.unwrap_or_default(),
-        platform: None,
+        ..Demand::default()
     };
     if let Some(snapshot) = wishes.source.as_ref().filter(|source| source.kind == Kind::Snapshot && !wishes.is_cold) {
         let portable = directory::portable(&control.db().await?, &control.vault, &snapshot.id).await?;
@@ -155,8 +138,7 @@ async fn place(head: &Head<'_>, caller: &Caller, mut wishes: Wishes, body: Bytes
     if let Some(host) = host_of_earlier_attempt(head, caller).await? {
         return try_on(head, caller, &wishes, host, &body).await;
     }
-    if let Some(host) = host_of_storage(control, caller, &wishes).await? {
-        host.require_reachable()?;
+    if let Some(host) = wishes.storage.gather(control, caller).await? {
         if wishes.labels.is_empty() {
             return try_on(head, caller, &wishes, host, &body).await;
         }

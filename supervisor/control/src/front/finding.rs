@@ -16,11 +16,17 @@ use crate::state::control::Control;
 struct Naming {
     #[serde(alias = "label")]
     name: Option<String>,
+    from_volume: Option<String>,
 }
 
 /// Gives the name that a request's body has for a new thing. A malformed body is left for the host to refuse.
 pub fn name_in(body: &[u8]) -> Option<String> {
     mayfly_body::parse_json::<Naming>(body).ok()?.name
+}
+
+/// Gives the name of the volume that a request's body asks for a clone of.
+pub fn original_in(body: &[u8]) -> Option<String> {
+    mayfly_body::parse_json::<Naming>(body).ok()?.from_volume
 }
 
 fn is_visible(caller: &Caller, thing: &Located) -> bool {

@@ -14,10 +14,11 @@ use mayfly_tenancy::Caller;
 use mayfly_types::{Code, Error, Removal, Result, limits, wire_name};
 use serde_json::Value;
 
-use crate::db::{directory, hosts};
+use crate::db::{directory, hosts, orders};
 use crate::front::head::{Head, amend};
 use crate::front::route::Merged;
 use crate::model::host::Host;
+use crate::operations::moves;
 
 /// How the items of a list are ordered.
 enum Order {
@@ -88,8 +89,20 @@ async fn gather(head: &Head<'_>, hosts: &[Host]) -> Result<Gathered> {
     Ok(Gathered::Items { items, has_more })
 }
 
+/// Waits for the volumes that are arriving on these hosts or leaving them, so that each is listed exactly once.
+async fn await_moving_volumes(head: &Head<'_>, caller: &Caller, hosts: &[Host]) -> Result<()> {
+    for host in hosts {
+        let moving = orders::about_all(&head.control.db().await?, &host.id, &caller.org.id, "vol").await?;
+        moves::settle(head.control, host, moving).await?;
+    }
+    Ok(())
+}
+
 pub async fn list(head: &Head<'_>, caller: &Caller, merged: Merged) -> Result<Response> {
     let hosts = hosts_to_ask(head, caller, merged).await?;
+    if matches!(merged, Merged::Volumes | Merged::E2bVolumes) {
+        await_moving_volumes(head, caller, &hosts).await?;
+    }
     match &hosts[..] {
         [] => return head.send_to_eldest(None, Body::empty()).await,
         [only] => return head.send(only, Body::empty()).await,

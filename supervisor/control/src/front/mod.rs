@@ -5,6 +5,7 @@
 //! | [`route`] | tells from a request's method and path what must be done with it |
 //! | [`head`] | checks the caller, and sends a request to a host |
 //! | [`finding`] | finds what a name or an id means |
+//! | [`storage`] | brings a new sandbox's volumes together on one host |
 //! | [`creates`], [`sandboxes`], [`stored`], [`visitors`] | send a request to the right host |
 //! | [`lists`], [`merged`], [`reports`] | answer from PostgreSQL, or from several hosts |
 //! | [`hosts`], [`audit`] | serve the operator |
@@ -23,5 +24,6 @@ pub mod merged;
 pub mod reports;
 pub mod route;
 pub mod sandboxes;
+pub mod storage;
 pub mod stored;
 pub mod visitors;

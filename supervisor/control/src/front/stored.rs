@@ -57,12 +57,16 @@ pub async fn call(head: &Head<'_>, caller: &Caller, kind: Kind, name: &str, body
     amend(response, add_standing).await
 }
 
-/// Makes a named thing at the organization's home. If another host has one of that name, it is asked, and refuses.
+/// Makes a named thing at the organization's home, or a volume's clone beside its original.
+///
+/// If a host has a thing of that name, it is asked, and refuses.
 pub async fn create_named(head: &Head<'_>, caller: &Caller, kind: Kind, mut body: Body) -> Result<Response> {
     let mut name = head.parameter("name");
+    let mut original = None;
     if !head.parts.uri.path().starts_with("/v1/imports/") {
         let bytes = mayfly_body::whole(body, limits::JSON_BODY_BYTES).await?;
         name = finding::name_in(&bytes);
+        original = finding::original_in(&bytes).filter(|_| kind == Kind::Volume);
         body = bytes.into();
     }
     let mut existing = None;
@@ -70,8 +74,11 @@ pub async fn create_named(head: &Head<'_>, caller: &Caller, kind: Kind, mut body
         existing =
             finding::find(head.control, caller, kind, name).await?.filter(|thing| thing.name.as_ref() == Some(name));
     }
-    match existing.and_then(|thing| thing.host) {
-        Some(host) => head.send_once(caller, host, body).await,
+    if let (None, Some(original)) = (&existing, original) {
+        existing = finding::find(head.control, caller, kind, &original).await?;
+    }
+    match existing {
+        Some(thing) => head.send_once(caller, host_of(head.control, thing).await?, body).await,
         None => to_home(head, caller, body).await,
     }
 }

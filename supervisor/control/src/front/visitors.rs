@@ -89,8 +89,8 @@ async fn named_by(control: &Control, token: Option<&str>) -> Result<Option<Calle
 pub async fn volume_content(head: &Head<'_>, name: &str, body: Body) -> Result<Response> {
     let token = head.header("authorization").and_then(|value| value.strip_prefix("Bearer "));
     if let Some(caller) = named_by(head.control, token).await?
-        && let Some(host) =
-            finding::find(head.control, &caller, Kind::Volume, name).await?.and_then(|volume| volume.host)
+        && let Some(volume) = finding::find(head.control, &caller, Kind::Volume, name).await?
+        && let Some(host) = moves::reach(head.control, volume).await?.host
     {
         return head.send(&host, body).await;
     }

@@ -1,4 +1,4 @@
-//! Decides whether a host may make a sandbox, wake one, or start a run.
+//! Decides whether a host may make a sandbox, wake one, start a run, or thaw a volume.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use mayfly_types::{Code, Quota, Result};
 
 use crate::db::connection::{Transaction, begin, commit};
 use crate::db::{attempts, claims, credits, directory, hosts, orgs, things};
+use crate::model::host::Host;
 use crate::state::control::Control;
 
 /// How long a schedule's start is remembered. A host that has been away for longer could make it again.
@@ -17,10 +18,7 @@ pub async fn claim(control: &Control, host: &str, request: MakeClaim) -> Result<
     let claim = &request.claim;
     let mut connection = control.db().await?;
     let db = begin(&mut connection).await?;
-    let host = hosts::pin(&db, host).await?;
-    if host.is_lost {
-        return Err(Code::NotReady.with(host.absence()));
-    }
+    let host = pin_member(&db, host).await?;
     if host.is_draining {
         return Err(Code::HostDraining
             .with(format!("host {} is draining for maintenance, and takes no new sandboxes", host.name)));
@@ -51,6 +49,21 @@ pub async fn claim(control: &Control, host: &str, request: MakeClaim) -> Result<
     commit(db).await
 }
 
+pub async fn claim_volume(control: &Control, host: &str, request: MakeClaim) -> Result<()> {
+    let mut connection = control.db().await?;
+    let db = begin(&mut connection).await?;
+    pin_member(&db, host).await?;
+    require_owned(&db, host, &request.claim.subject).await?;
+    claims::insert(&db, host, &request).await?;
+    commit(db).await
+}
+
+/// Refuses a host that has been declared lost, and keeps that from happening until the transaction ends.
+async fn pin_member(db: &Transaction<'_>, id: &str) -> Result<Host> {
+    let host = hosts::pin(db, id).await?;
+    if host.is_lost { Err(Code::NotReady.with(host.absence())) } else { Ok(host) }
+}
+
 async fn check_quotas(db: &Transaction<'_>, claim: &Claim, machine: &MachineClaim) -> Result<()> {
     for (owner, quota) in [(None, machine.org_quota), (Some(machine.owner.as_str()), machine.owner_quota)] {
         if quota == Quota::default() {
@@ -64,7 +77,7 @@ async fn check_quotas(db: &Transaction<'_>, claim: &Claim, machine: &MachineClai
     Ok(())
 }
 
-/// Refuses the wake of a sandbox that has moved or ended. Its row stays locked, so it cannot move until the claim commits.
+/// Refuses a sandbox or a volume that has moved or ended. Its row stays locked, so it cannot move until the claim commits.
 async fn require_owned(db: &Transaction<'_>, host: &str, id: &str) -> Result<()> {
     things::lock(db, &[id]).await?;
     match directory::by_id(db, id).await? {

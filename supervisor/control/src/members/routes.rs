@@ -4,7 +4,7 @@ use axum::extract::Request;
 use axum::response::Response;
 use mayfly_api::PeerCertificate;
 use mayfly_fleet::protocol::calls::{
-    BeginUpload, Call, Exchange, Fetch, FinishUpload, Join, MakeClaim, Release, Renew,
+    BeginUpload, Borrow, Call, ClaimVolume, Exchange, Fetch, FinishUpload, Join, MakeClaim, Release, Renew,
 };
 use mayfly_fleet::transport::peer::{answer, answer_within};
 use mayfly_types::{Code, Error, Result};
@@ -46,12 +46,14 @@ pub async fn serve(control: &Control, Member { host, key }: Member, request: Req
         Renew::PATH => answer(body, async |Renew {}| enrolment::enrolment(control, &host, &HostKey(&key))).await,
         Exchange::PATH => answer(body, |call: Exchange| exchange::exchange(control, &host, call)).await,
         MakeClaim::PATH => answer(body, |call: MakeClaim| claims::claim(control, id, call)).await,
+        ClaimVolume::PATH => answer(body, |ClaimVolume(call)| claims::claim_volume(control, id, call)).await,
+        Borrow::PATH => answer(body, |call: Borrow| saved::lend(control, id, call)).await,
         BeginUpload::PATH => answer(body, |call: BeginUpload| saved::begin_upload(control, id, call)).await,
         FinishUpload::PATH => {
             answer(body, async |FinishUpload { item }| saved::finish_upload(control, id, &item).await).await
         }
         Fetch::PATH => answer(body, async |Fetch { subject }| saved::fetch(control, &subject).await).await,
-        Release::PATH => answer(body, async |Release { item }| saved::release(control, id, &item).await).await,
+        Release::PATH => answer(body, async |Release { item }| saved::release_for_good(control, id, &item).await).await,
         path => return Err(Code::NotFound.with(format!("this control plane does not know the call {path:.200}"))),
     })
 }

@@ -56,6 +56,8 @@ pub struct Demand {
     pub memory_mb: Mib,
     /// What its saved memory depends on.
     pub platform: Option<Platform>,
+    /// Whether the host must keep it across a reboot.
+    pub needs_disk: bool,
 }
 
 impl Demand {
@@ -69,6 +71,9 @@ impl Demand {
             return Some(
                 Code::ImpossibleSize.with(format!("`memory_mb` is {}, and no open host has so much", self.memory_mb)),
             );
+        }
+        if self.needs_disk && report.load.is_volatile {
+            return Some(Code::Unsupported.with("no open host has a disk"));
         }
         let why = self.platform.as_ref()?.obstacle(&report.platform)?;
         Some(
@@ -97,7 +102,14 @@ mod tests {
 
     fn load(sandboxes: u64, warm: &[&str]) -> Load {
         let warm = warm.iter().map(|name| name.to_string()).collect();
-        Load { processors: 16, memory_mb: Mib(65_536), promised_memory_mb: Mib(512 * sandboxes), sandboxes, warm }
+        Load {
+            processors: 16,
+            memory_mb: Mib(65_536),
+            promised_memory_mb: Mib(512 * sandboxes),
+            sandboxes,
+            warm,
+            ..Load::default()
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Gives a snapshot, a template or a hibernated sandbox to another host, or has a host copy it.
+//! Gives a snapshot, a template, a hibernated sandbox or a frozen volume to another host, or has a host copy it.
 //!
 //! A move is one transaction: it changes the owner in the directory, and orders one host to take the thing in and the
 //! other to remove it. The old host cannot wake a sandbox after that, since a wake needs a claim.
@@ -78,10 +78,22 @@ async fn hand_over(db: &Transaction<'_>, id: &str, from: &str, to: &str, has_sou
     Ok(true)
 }
 
-/// Moves a sandbox or a snapshot to the best host for it, if there is one.
+/// Moves a sandbox, a snapshot or a volume to the best host for it, if there is one.
 pub async fn move_away(control: &Control, thing: &Located) -> Result<()> {
+    let best = if thing.kind == Kind::Volume {
+        hosts::for_volume(&control.db().await?, &thing.id, None).await?
+    } else {
+        host_for_saved_guest(control, thing).await?
+    };
+    match best {
+        Some(host) => move_to(control, thing, &host).await,
+        None => Ok(()),
+    }
+}
+
+async fn host_for_saved_guest(control: &Control, thing: &Located) -> Result<Option<Host>> {
     let db = control.db().await?;
-    let mut demand = Demand::default();
+    let mut demand = Demand { needs_disk: true, ..Demand::default() };
     let mut labels = Default::default();
     if let Some(row) = things::sandbox(&db, &thing.id).await? {
         let portable = directory::portable(&db, &control.vault, &thing.id).await?;
@@ -95,10 +107,7 @@ pub async fn move_away(control: &Control, thing: &Located) -> Result<()> {
 
     let mut placement = Placement::new(demand, labels, Some(thing.id.clone()));
     thing.host.iter().for_each(|host| placement.rule_out(host));
-    match placement.next(control).await? {
-        Some(host) => move_to(control, thing, &host).await,
-        None => Ok(()),
-    }
+    placement.next(control).await
 }
 
 /// Gives a thing as it is once its host can be asked about it.

@@ -37,18 +37,21 @@ impl Placement {
 
     /// Gives the best host that has not been offered yet.
     pub async fn next(&mut self, control: &Control) -> Result<Option<Host>> {
+        let began = (self.samples == 0).then(Instant::now);
         while self.ranked.is_empty() && self.samples < MOST_SAMPLES {
             self.samples += 1;
             if !self.take_sample(control).await? {
                 break;
             }
         }
+        if let Some(began) = began {
+            control.stats.placement.observe(began.elapsed().as_secs_f64());
+        }
         Ok(self.ranked.pop())
     }
 
     /// Ranks a few more hosts, and tells whether there were any.
     async fn take_sample(&mut self, control: &Control) -> Result<bool> {
-        let began = Instant::now();
         let start = f64::from(u32::from_le_bytes(random_bytes())) / f64::from(u32::MAX);
         let search = Search { labels: &self.labels, thing: self.thing.as_deref(), not_these: &self.seen };
         let mut candidates = hosts::sample(&control.db().await?, &search, start).await?;
@@ -69,7 +72,6 @@ impl Placement {
                 None => self.ranked.push(candidate.host),
             }
         }
-        control.stats.placement.observe(began.elapsed().as_secs_f64());
         Ok(was_any)
     }
 

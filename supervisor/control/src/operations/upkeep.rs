@@ -9,7 +9,7 @@ use mayfly_types::Result;
 use crate::db::connection::{begin, commit};
 use crate::db::{attempts, directory, events, hosts, orders, saved, things, usage};
 use crate::members::saved::{delete_garbage, release};
-use crate::operations::{homes, moves};
+use crate::operations::{homes, moves, volumes};
 use crate::state::control::Control;
 
 /// How soon a revoked key loses what it has open here.
@@ -48,6 +48,7 @@ async fn repeat<F: Future<Output = Result<()>>>(what: &str, interval: Duration, 
 async fn empty_hosts(control: &Control) -> Result<()> {
     homes::follow_homes(control).await?;
     hibernate_for_drains(control).await?;
+    volumes::follow_drains(control).await?;
     let stranded = directory::stranded(&control.db().await?).await?;
     for thing in &stranded {
         moves::move_away(control, thing).await?;

@@ -3,7 +3,7 @@
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 pub struct Stats {
-    /// The seconds that it takes to compare some hosts for a sandbox.
+    /// The seconds that it takes to choose the first host for a sandbox.
     pub placement: Histogram,
     /// The seconds that it takes to find a sandbox in the directory.
     pub lookup: Histogram,

@@ -68,6 +68,7 @@ impl Databases {
             created_at: record.created_at,
             cloned_from: record.cloned_from,
             sandbox_id: record.sandbox,
+            survives_host_loss: self.catalog.survival_of_local(),
             connection_url: None,
             host: None,
             port: None,

@@ -98,6 +98,7 @@ pub fn location(db: &Connection, table: &str, kind: Kind, id: &str) -> Result<Ch
             snapshot: None,
             life: None,
             movable: None,
+            is_detached: false,
         })
     })?;
     Ok(found.pop().map_or_else(|| Change::Gone(id.into()), |thing| Change::Thing(thing.into())))

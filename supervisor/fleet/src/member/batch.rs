@@ -49,7 +49,11 @@ fn change_of(db: &Connection, parts: &MemberParts, pending: &Pending) -> Result<
 }
 
 fn movable(portable: Portable) -> Movable {
-    Movable { item: portable.saved.item.id.clone(), revision: portable.saved.revision(), portable: json!(portable) }
+    Movable {
+        item: portable.saved.shared_name().into(),
+        revision: portable.saved.revision(),
+        portable: json!(portable),
+    }
 }
 
 fn sandbox(db: &Connection, parts: &MemberParts, id: &str) -> Result<Option<Change>> {
@@ -72,6 +76,7 @@ fn sandbox(db: &Connection, parts: &MemberParts, id: &str) -> Result<Option<Chan
         snapshot: None,
         life: Some(Life { sandbox, receipt, has_ended: described.has_ended, moves_on_drain }),
         movable: described.portable.map(movable),
+        is_detached: false,
     }))))
 }
 
@@ -82,10 +87,11 @@ fn item(db: &Connection, parts: &MemberParts, id: &str) -> Result<Change> {
     }
     let Some(item) = found else { return Ok(Change::Gone(id.into())) };
 
+    let kind = kind_of(&item);
     let mut thing = Thing {
         id: id.into(),
         org: item.org.clone(),
-        kind: kind_of(&item),
+        kind,
         name: None,
         owner: item.owner.clone(),
         created_at: item.created_at,
@@ -93,8 +99,9 @@ fn item(db: &Connection, parts: &MemberParts, id: &str) -> Result<Change> {
         snapshot: None,
         life: None,
         movable: None,
+        is_detached: kind == Kind::Volume && Catalog::is_detached(db, id)?,
     };
-    match thing.kind {
+    match kind {
         Kind::Snapshot => {
             thing.name.clone_from(&item.label);
             thing.snapshot = Some(item.describe_snapshot(&parts.sandboxes.platform())?);
@@ -102,7 +109,7 @@ fn item(db: &Connection, parts: &MemberParts, id: &str) -> Result<Change> {
         Kind::Template => thing.name = Some(item.built()?.name.clone()),
         _ => thing.name = Some(item.name.clone()),
     }
-    if matches!(thing.kind, Kind::Snapshot | Kind::Template) {
+    if matches!(kind, Kind::Snapshot | Kind::Template) || item.is_frozen() {
         thing.movable = Some(movable(Portable { saved: parts.catalog.portable(db, item)?, sandbox: None }));
     }
     Ok(Change::Thing(thing.into()))

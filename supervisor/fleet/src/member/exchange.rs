@@ -253,9 +253,9 @@ impl Member {
     }
 
     async fn upload(self: Arc<Self>, item: String) -> Result<()> {
-        let MemberParts { shared_states, catalog, outbound, .. } = &self.parts;
+        let MemberParts { shared_states, catalog, .. } = &self.parts;
         let failed = format!("cannot put {item} in the fleet's bucket");
-        shared_states.upload(catalog, outbound, item).await.describe(failed)
+        shared_states.upload(catalog, item).await.describe(failed)
     }
 
     async fn keep_renewing(&self) {

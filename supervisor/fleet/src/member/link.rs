@@ -12,12 +12,12 @@ use axum::response::{IntoResponse, Response};
 use mayfly_api::Vouched;
 use mayfly_api::reply::Failure;
 use mayfly_sandbox::{Claim, Fleet, HeldClaim, StoredElsewhere};
-use mayfly_types::{Code, Error, KeyId, Result};
+use mayfly_types::{Code, Error, KeyId, OrgId, Result};
 use mayfly_util::lock;
 use tokio::sync::Notify;
 
 use crate::protocol::VOUCHED_HEADER;
-use crate::protocol::calls::{Claims, Enrolment, MakeClaim, StorageNote};
+use crate::protocol::calls::{Call, ClaimVolume, Claims, Enrolment, MakeClaim, StorageNote};
 use crate::transport::peer::Peer;
 use crate::transport::tls::Identity;
 
@@ -122,6 +122,25 @@ impl Link {
     }
 }
 
+impl Link {
+    /// Refuses unless a frozen volume is still this host's. It stays so while the claim is held.
+    pub(crate) async fn claim_volume(&self, org: OrgId, id: String) -> Result<HeldClaim> {
+        self.claim_by(Claim { org, subject: id, machine: None, budget: None, once: None }, ClaimVolume).await
+    }
+
+    async fn claim_by<C: Call<Reply = ()>>(&self, claim: Claim, call_of: fn(MakeClaim) -> C) -> Result<HeldClaim> {
+        // The number comes first, so that the next exchange ends a claim whose reply was lost.
+        let guard = self.claims.add(None);
+        match self.control.call(&call_of(MakeClaim { session: self.session, number: guard.number, claim })).await {
+            Ok(()) => Ok(Box::new(guard)),
+            Err(error) if error.code == Code::Timeout => {
+                Err(Code::NotReady.with("the fleet's control planes do not answer"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
 #[async_trait]
 impl Fleet for Link {
     fn host_name(&self) -> &str {
@@ -129,15 +148,7 @@ impl Fleet for Link {
     }
 
     async fn claim(&self, claim: Claim) -> Result<HeldClaim> {
-        // The number comes first, so that the next exchange ends a claim whose reply was lost.
-        let guard = self.claims.add(None);
-        match self.control.call(&MakeClaim { session: self.session, number: guard.number, claim }).await {
-            Ok(()) => Ok(Box::new(guard)),
-            Err(error) if error.code == Code::Timeout => {
-                Err(Code::NotReady.with("the fleet's control planes do not answer"))
-            }
-            Err(error) => Err(error),
-        }
+        self.claim_by(claim, |call| call).await
     }
 
     fn adopt(&self, claim: Claim) -> HeldClaim {

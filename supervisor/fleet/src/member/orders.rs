@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use mayfly_catalog::{Catalog, Standing, kind};
+use mayfly_catalog::{Catalog, Class, Item, Standing, State, kind};
 use mayfly_ledger::{Connection, resource};
 use mayfly_types::{Code, Error, Reference, Result, SandboxId};
 use mayfly_util::lock;
 
 use crate::db::membership::{is_foreign, set_foreign};
 use crate::member::state::{Begun, Member};
-use crate::protocol::calls::{Fetch, Fetched, Order, Task};
+use crate::protocol::calls::{Fetch, Fetched, Order, Parcel, Task};
 
 /// How long an order that has failed is left alone.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -84,6 +84,9 @@ impl Member {
                 Ok(())
             }
             Task::Hibernate => sandboxes.hibernate_as_ordered(&sandbox).await,
+            Task::Freeze => self.parts.catalog.freeze_volume(subject).await,
+            Task::Thaw => self.thaw(subject).await,
+            Task::Unknown => Err(Code::Unsupported.with("this host's release does not know the order: update it")),
             Task::Touch => {
                 let catalog = self.parts.catalog.clone();
                 let id = subject.to_owned();
@@ -130,6 +133,29 @@ impl Member {
         Ok(())
     }
 
+    async fn thaw(&self, id: &str) -> Result<()> {
+        let wanted = id.to_owned();
+        let found = self.parts.ledger.read(move |db| Catalog::ready_item(db, &wanted)).await?;
+        let Some(volume) = found.filter(Item::is_frozen) else { return Ok(()) };
+        let _claim = self.parts.link.claim_volume(volume.org, volume.id).await?;
+        self.parts.catalog.thaw_volume(id).await
+    }
+
+    async fn adopt_volume(&self, volume: Item, parcel: Parcel) -> Result<()> {
+        let id = volume.id.clone();
+        let marked = id.clone();
+        // Of a volume of its own that is not ready, the host would tell the fleet that it has been deleted.
+        let mark = move |db: &Connection, state| set_foreign(db, &marked, state != State::Ready);
+        let source = self.parts.shared_states.open(parcel)?;
+        self.parts.sandboxes.take_in_volume(volume, &source, mark).await?;
+
+        // It has moved either way, and the control planes order the thaw again.
+        if let Err(error) = self.thaw(&id).await {
+            tracing::warn!("volume {id} has arrived, and cannot be used yet: {error}");
+        }
+        Ok(())
+    }
+
     /// Fetches something from the bucket and records it. There is nothing to do if it has been deleted meanwhile.
     async fn take_in(&self, subject: &str, standing: Standing) -> Result<()> {
         let parts = &self.parts;
@@ -137,6 +163,9 @@ impl Member {
         else {
             return Ok(());
         };
+        if portable.saved.item.class == Class::Volume {
+            return self.adopt_volume(portable.saved.item, parcel).await;
+        }
         if standing != Standing::Copy {
             parts.catalog.require_durable("what other hosts have had")?;
         }
@@ -146,7 +175,8 @@ impl Member {
         parts.catalog.pin_unnamed(&writing.hold, &files).await;
         let is_here = parts.ledger.read(move |db| Catalog::ready_item(db, &item)).await?.is_some();
         if !is_here {
-            parts.shared_states.fetch(&parts.catalog, &parts.outbound, &writing.hold, files, parcel).await?;
+            let source = parts.shared_states.open(parcel)?;
+            parts.catalog.fetch_to_take_in(&writing.hold, &portable.saved.item, &source).await?;
         }
 
         let id = subject.to_owned();

@@ -1,31 +1,30 @@
-//! The files of snapshots, templates and hibernated sandboxes in the fleet's bucket.
+//! The files of snapshots, templates, hibernated sandboxes and moving volumes in the fleet's bucket.
 //!
 //! Each chunk and each manifest is one encrypted object. The control planes count what needs it, and delete it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use mayfly_catalog::{Catalog, Objects, kind};
-use mayfly_chunks::{Digest, Hold, Manifest};
-use mayfly_ledger::resource::{Gone, Kind, Resource};
+use mayfly_catalog::{Catalog, ChunkSource, FleetBucket, Objects};
+use mayfly_chunks::{Digest, Hold};
+
 use mayfly_ledger::vault::Vault;
 use mayfly_outbound::Outbound;
-use mayfly_types::{ByteCount, Code, Error, Result};
+use mayfly_types::{Code, Error, Result};
 use mayfly_util::{KeyedMutex, lock, run_blocking};
 use tokio_util::sync::CancellationToken;
 
 use crate::member::link::Link;
-use crate::protocol::calls::{BeginUpload, BucketAccess, FinishUpload, Object, Parcel, Release};
+use crate::protocol::calls::{BeginUpload, Borrow, BucketAccess, FinishUpload, Object, Parcel, Release};
 
 const TRANSFERS_AT_ONCE: usize = 8;
-/// How many fetched chunks are made durable together.
-const BATCH: usize = 64;
 
-/// Uploads and fetches items. It is also the resource kind that stands for an item in the bucket.
+/// Uploads and fetches items.
 pub struct SharedStates {
     link: Arc<Link>,
+    outbound: Outbound,
     /// An item's lock is held during its upload.
     uploading: KeyedMutex,
     cancellations: Mutex<HashMap<String, CancellationToken>>,
@@ -65,43 +64,52 @@ impl Sealer {
     }
 }
 
+/// The objects of one parcel, by their digests.
+pub(crate) struct OpenParcel {
+    sealer: Sealer,
+    objects: HashMap<Digest, Object>,
+}
+
+#[async_trait]
+impl ChunkSource for OpenParcel {
+    async fn fetch(&self, digest: Digest) -> Result<Vec<u8>> {
+        let lacking = || Code::BucketFailed.with(format!("the fleet's bucket has no record of {digest}"));
+        self.sealer.get(self.objects.get(&digest).ok_or_else(lacking)?.clone()).await
+    }
+}
+
 impl SharedStates {
-    pub fn new(link: Arc<Link>) -> Arc<Self> {
+    pub fn new(link: Arc<Link>, outbound: Outbound) -> Arc<Self> {
         Arc::new(Self {
             link,
+            outbound,
             uploading: KeyedMutex::default(),
             cancellations: Mutex::default(),
             bucket: Mutex::default(),
         })
     }
 
-    fn sealer(&self, parcel: &Parcel, outbound: &Outbound) -> Result<Sealer> {
+    fn sealer(&self, parcel: &Parcel) -> Result<Sealer> {
         let mut opened = lock(&self.bucket);
         let bucket = match &*opened {
             Some((access, bucket)) if *access == parcel.bucket => bucket.clone(),
-            _ => Objects::open(&parcel.bucket.config(), &parcel.bucket.fleet, outbound)?,
+            _ => Objects::open(&parcel.bucket.config(), &parcel.bucket.fleet, &self.outbound)?,
         };
         *opened = Some((parcel.bucket.clone(), bucket.clone()));
         Ok(Sealer { bucket, own: Vault::new(parcel.own_key), built_in: Vault::new(parcel.built_in_key) })
     }
 
     /// Sends the chunks of an item that the bucket lacks. A release of the item cuts this short.
-    pub(crate) async fn upload(&self, catalog: &Arc<Catalog>, outbound: &Outbound, item: String) -> Result<()> {
+    pub(crate) async fn upload(&self, catalog: &Arc<Catalog>, item: String) -> Result<()> {
         let Some(_only_upload) = self.uploading.try_lock(&item) else { return Ok(()) };
         let cancel = CancellationToken::new();
         lock(&self.cancellations).insert(item.clone(), cancel.clone());
-        let outcome = self.send(catalog, outbound, &item, &cancel).await;
+        let outcome = self.send(catalog, &item, &cancel).await;
         lock(&self.cancellations).remove(&item);
         outcome
     }
 
-    async fn send(
-        &self,
-        catalog: &Arc<Catalog>,
-        outbound: &Outbound,
-        item: &str,
-        cancel: &CancellationToken,
-    ) -> Result<()> {
+    async fn send(&self, catalog: &Arc<Catalog>, item: &str, cancel: &CancellationToken) -> Result<()> {
         let Some((portable, hold)) = catalog.begin_sharing(item.into()).await? else { return Ok(()) };
         let hold = Arc::new(hold);
         let files = portable.files();
@@ -109,7 +117,7 @@ impl SharedStates {
         let Some(parcel) = self.link.control.call(&begin).await? else { return Ok(()) };
 
         // A transfer that has begun is left to finish, or its object might appear after the release.
-        let sealer = self.sealer(&parcel, outbound)?;
+        let sealer = self.sealer(&parcel)?;
         let wanted = stream::iter(parcel.objects).take_until(cancel.cancelled());
         let transfers = wanted.map(|object| {
             let hold = hold.clone();
@@ -126,53 +134,9 @@ impl SharedStates {
         self.link.control.call(&FinishUpload { item: item.into() }).await
     }
 
-    /// Brings files into the store. Only the chunks that this host lacks are fetched.
-    pub(crate) async fn fetch(
-        &self,
-        catalog: &Catalog,
-        outbound: &Outbound,
-        hold: &Arc<Hold>,
-        files: Vec<Digest>,
-        parcel: Parcel,
-    ) -> Result<()> {
-        let sealer = self.sealer(&parcel, outbound)?;
-        let files: HashSet<_> = files.into_iter().collect();
-        let (manifests, mut chunks): (Vec<_>, Vec<_>) =
-            parcel.objects.into_iter().partition(|one| files.contains(&one.digest));
-        let checking = hold.clone();
-        let missing = run_blocking(move || {
-            chunks.retain(|chunk| !checking.keep_if_sound(chunk.digest));
-            Ok::<_, Error>(chunks)
-        });
-
-        for batch in missing.await?.chunks(BATCH) {
-            let fetches = stream::iter(batch.to_vec()).map(|object| sealer.get(object));
-            let fetched: Vec<_> = fetches.buffer_unordered(TRANSFERS_AT_ONCE).try_collect().await?;
-            catalog.disk.require_room(ByteCount(fetched.iter().map(|bytes| bytes.len() as u64).sum()))?;
-            let hold = hold.clone();
-            run_blocking(move || {
-                let mut intake = hold.intake();
-                fetched.iter().try_for_each(|bytes| intake.chunk(bytes).map(drop))?;
-                intake.finish()
-            })
-            .await?;
-        }
-
-        let mut decoded = Vec::new();
-        for object in manifests {
-            decoded.push(Manifest::decode(&sealer.get(object).await?).map_err(Error::internal)?);
-        }
-        let hold = hold.clone();
-        run_blocking(move || {
-            let mut intake = hold.intake();
-            for manifest in &decoded {
-                intake.manifest(manifest);
-            }
-            intake.finish()?;
-            // This fails if a chunk is missing.
-            hold.size(&Vec::from_iter(files)).map(drop)
-        })
-        .await
+    pub(crate) fn open(&self, parcel: Parcel) -> Result<OpenParcel> {
+        let sealer = self.sealer(&parcel)?;
+        Ok(OpenParcel { sealer, objects: parcel.objects.into_iter().map(|object| (object.digest, object)).collect() })
     }
 }
 
@@ -187,31 +151,17 @@ async fn list_chunks(hold: Arc<Hold>, files: Vec<Digest>, item: String) -> Resul
 }
 
 #[async_trait]
-impl Kind for SharedStates {
-    fn name(&self) -> &'static str {
-        kind::SHARED_STATE
+impl FleetBucket for SharedStates {
+    async fn borrow(&self, item: &str, loan: &str) -> Result<Arc<dyn ChunkSource>> {
+        let parcel = self.link.control.call(&Borrow { item: item.into(), loan: loan.into() }).await?;
+        Ok(Arc::new(self.open(parcel)?))
     }
 
-    fn is_remote(&self) -> bool {
-        true
-    }
-
-    /// The control planes audit the bucket.
-    fn is_listed(&self) -> bool {
-        false
-    }
-
-    async fn release(&self, resource: &Resource) -> anyhow::Result<Gone> {
-        let item = resource.name.clone();
-        if let Some(upload) = lock(&self.cancellations).get(&item) {
+    async fn release(&self, name: &str) -> Result<bool> {
+        if let Some(upload) = lock(&self.cancellations).get(name) {
             upload.cancel();
         }
-        let _not_uploading = self.uploading.lock(&item).await;
-        let was_there = self.link.control.call(&Release { item }).await?;
-        Ok(if was_there { Gone::Released } else { Gone::AlreadyAbsent })
-    }
-
-    async fn observe(&self) -> anyhow::Result<Vec<Resource>> {
-        Ok(Vec::new())
+        let _not_uploading = self.uploading.lock(name).await;
+        self.link.control.call(&Release { item: name.into() }).await
     }
 }

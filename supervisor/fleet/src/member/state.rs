@@ -10,7 +10,7 @@ use mayfly_api::Services;
 use mayfly_catalog::Catalog;
 use mayfly_ledger::Ledger;
 use mayfly_ledger::vault::Vault;
-use mayfly_outbound::Outbound;
+
 use mayfly_sandbox::Sandboxes;
 use mayfly_tenancy::Tenancy;
 use mayfly_types::Result;
@@ -28,7 +28,7 @@ pub struct MemberParts {
     pub shared_states: Arc<SharedStates>,
     pub ledger: Ledger,
     pub vault: Vault,
-    pub outbound: Arc<Outbound>,
+
     pub catalog: Arc<Catalog>,
     pub tenancy: Arc<Tenancy>,
     pub sandboxes: Arc<Sandboxes>,

@@ -35,9 +35,11 @@ calls! {
     Renew at "renew" within 5 gives Enrolment;
     Exchange at "exchange" within 30 gives ExchangeReply;
     MakeClaim at "claim" within 15 gives ();
+    ClaimVolume at "claim-volume" within 15 gives ();
     BeginUpload at "begin-upload" within 120 gives Option<Parcel>;
     FinishUpload at "finish-upload" within 120 gives ();
     Fetch at "fetch" within 120 gives Option<Fetched>;
+    Borrow at "borrow" within 120 gives Parcel;
     Release at "release" within 600 gives bool;
 }
 
@@ -139,10 +141,14 @@ pub struct MakeClaim {
     pub claim: Claim,
 }
 
+/// Asks whether a frozen volume is still the host's. If so, it cannot move until the claim has ended.
+#[derive(Serialize, Deserialize)]
+pub struct ClaimVolume(pub MakeClaim);
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
     pub id: i64,
-    /// The id of a sandbox, a snapshot or a version of a template.
+    /// The id of a sandbox, a snapshot, a volume or a version of a template.
     pub subject: String,
     pub task: Task,
 }
@@ -166,6 +172,13 @@ pub enum Task {
     Hibernate,
     /// Start its time again, because a copy of it has been used.
     Touch,
+    /// Have a volume uploaded, and keep it unchanged.
+    Freeze,
+    /// Let a frozen volume be used again.
+    Thaw,
+    /// A later release has given the order. It waits until the host has been updated.
+    #[serde(other)]
+    Unknown,
 }
 
 /// Has a host carry out its orders about these subjects now, and waits for that.
@@ -218,7 +231,14 @@ pub struct Fetched {
     pub parcel: Parcel,
 }
 
-/// Deletes what only this item needs from the bucket. The reply tells whether the bucket had the item.
+/// Has the bucket keep an item's chunks until the loan is released. The reply lists them.
+#[derive(Serialize, Deserialize)]
+pub struct Borrow {
+    pub item: String,
+    pub loan: String,
+}
+
+/// Deletes what only this item or loan needs from the bucket. The reply tells whether the bucket had it.
 #[derive(Serialize, Deserialize)]
 pub struct Release {
     pub item: String,
@@ -271,5 +291,27 @@ impl BucketAccess {
             s3_secret_access_key: self.secret_access_key.clone(),
             ..Config::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_reply_of_a_later_release_is_read_although_it_has_new_fields_and_orders() {
+        let reply = json!({
+            "is_lost": false, "epoch": 0, "unsaved": [], "homes": [], "lease_seconds": 15, "later": 1,
+            "definitions": {"version": 1, "changed": [], "later": 1},
+            "orders": [
+                {"id": 1, "subject": "a", "task": {"do": "later", "how": 1}},
+                {"id": 2, "subject": "b", "task": {"do": "adopt", "wake": true, "has_source": false, "later": 1}},
+            ],
+        });
+        let orders = serde_json::from_value::<ExchangeReply>(reply).unwrap().orders;
+        assert!(matches!(orders[0].task, Task::Unknown));
+        assert!(matches!(orders[1].task, Task::Adopt { wake: true, .. }));
     }
 }

@@ -144,6 +144,9 @@ pub struct Thing {
     pub snapshot: Option<Snapshot>,
     pub life: Option<Life>,
     pub movable: Option<Movable>,
+    /// Whether it is a volume that no sandbox has.
+    #[serde(default)]
+    pub is_detached: bool,
 }
 
 /// How a sandbox stands.
@@ -160,7 +163,7 @@ pub struct Life {
 /// What lets another host take a thing in, once its files are in the bucket.
 #[derive(Serialize, Deserialize)]
 pub struct Movable {
-    /// The id of the item that has the files.
+    /// The name by which the bucket knows the files.
     pub item: String,
     /// This changes whenever copies of it must be brought up to date.
     pub revision: String,

@@ -62,11 +62,18 @@ pub fn forget(db: &Connection, id: &SandboxId) -> Result<bool> {
     if sandboxes::find(db, id)?.is_some_and(|row| row.confirmed_at.is_none()) {
         return Ok(false);
     }
-    for table in ["usage", "usage_labels"] {
-        change(db, &format!("DELETE FROM {table} WHERE subject = ?"), [id.as_str()])?;
-    }
+    forget_usage(db, id.as_str())?;
     change(db, "DELETE FROM sandboxes WHERE id = ?", [id.as_str()])?;
     resource::forget(db, id.as_str())?;
     accounts::forget(db, id.as_str())?;
     Ok(true)
+}
+
+/// Deletes what a sandbox or an item has used here, which the fleet would count again if it came back.
+pub fn forget_usage(db: &Connection, id: &str) -> Result<()> {
+    for table in ["usage", "usage_labels"] {
+        // A volume's and a template's subject is the id, a space and the name.
+        change(db, &format!("DELETE FROM {table} WHERE subject >= ?1 AND subject < ?1 || '!'"), [id])?;
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use mayfly_catalog::{Catalog, Parts};
+use mayfly_catalog::{Catalog, FleetBucket, Parts};
 use mayfly_chunks::{Digest, Root};
 use mayfly_ledger::resource::{self, Kind, Kinds};
 use mayfly_ledger::vault::Vault;
@@ -38,8 +38,8 @@ pub struct HostParts {
     pub kinds: Vec<Arc<dyn Kind>>,
     /// This is set on a host that has joined a fleet.
     pub fleet: Option<Arc<dyn Fleet>>,
-    /// On such a host, the kind of resource for what is in the fleet's bucket.
-    pub shared_states: Option<Arc<dyn Kind>>,
+    /// This is set on such a host too.
+    pub fleet_bucket: Option<Arc<dyn FleetBucket>>,
 }
 
 /// An open host, and the parts of it that the other services are handed.
@@ -51,7 +51,7 @@ pub struct OpenedHost {
 
 /// Opens the host without starting or adopting any machine. [`Host::close`] must follow.
 pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
-    let HostParts { config, instance, ledger, vault, clock, mut kinds, fleet, shared_states } = parts;
+    let HostParts { config, instance, ledger, vault, clock, mut kinds, fleet, fleet_bucket } = parts;
     let lookup = lookup(&config)?;
     let authorities = site::authorities(&config)?;
     let outbound = Arc::new(Outbound::new(&config, authorities.as_deref(), lookup)?);
@@ -66,7 +66,7 @@ pub async fn open_host(parts: HostParts) -> Result<OpenedHost> {
     std::fs::create_dir_all(&machines).with_context(|| format!("cannot create {machines:?}"))?;
     let catalog_parts = Parts {
         machines,
-        shared_states,
+        fleet_bucket,
         config: config.clone(),
         ledger: ledger.clone(),
         vault: vault.clone(),

@@ -51,7 +51,7 @@ pub fn restore_backup(source: impl Read, data: &Path, vault: &Vault, outside: Ou
 fn is_left_behind(resource: &Resource, outside: Outside) -> bool {
     match resource.kind.as_str() {
         EXTERNAL_KIND => outside == Outside::Abandon,
-        kind::REMOTE_OBJECT => true,
+        kind::REMOTE_OBJECT | kind::SHARED_STATE => true,
         kind::VOLUME | kind::STORE_REFERENCE => false,
         _ => is_of_machine(resource),
     }

@@ -12,7 +12,7 @@ pub const ROLE_KIND: &str = "database_role";
 pub const BRANCH_KIND: &str = "database_branch";
 
 /// The kinds of resource that a sandbox keeps while it is hibernated.
-const LASTING_KINDS: [&str; 7] = [
+const LASTING_KINDS: [&str; 8] = [
     EXTERNAL_KIND,
     ROLE_KIND,
     BRANCH_KIND,
@@ -20,6 +20,7 @@ const LASTING_KINDS: [&str; 7] = [
     kind::ATTACHMENT,
     kind::SAVED_STATE,
     kind::REMOTE_OBJECT,
+    kind::SHARED_STATE,
 ];
 
 /// Tells whether a resource is released with its machine, rather than kept while its sandbox is hibernated.

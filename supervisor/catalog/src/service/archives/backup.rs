@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 
 use crate::archive::{self, Header, Writer};
 use crate::db::items;
-use crate::model::item::{Class, Item, not_found};
+use crate::model::item::{Class, Item, Remote, not_found};
 use crate::service::archives::export::Export;
 use crate::service::attachments::Writers;
 use crate::service::catalog::Catalog;
@@ -84,7 +84,7 @@ impl Catalog {
 }
 
 impl<W: Write> Backup<W> {
-    fn add_items(&mut self, items: &[Item], holds: &HashMap<OrgId, Hold>, writers: &dyn Writers) -> Result<()> {
+    fn add_items(&mut self, items: &[Item], holds: &HashMap<OrgId, Arc<Hold>>, writers: &dyn Writers) -> Result<()> {
         let (volumes, saved): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.class == Class::Volume);
         for item in volumes.into_iter().chain(saved) {
             let added = match holds.get(&item.org).filter(|_| item.class != Class::Volume) {
@@ -120,17 +120,25 @@ impl<W: Write> Backup<W> {
         Ok(())
     }
 
-    fn add_saved(&mut self, item: &Item, hold: &Hold) -> Result<()> {
+    fn add_pack(&mut self, org: &OrgId, pack: &Remote) -> Result<()> {
+        archive::read(self.catalog.download(&self.ledger, pack)?, |_, entries| {
+            while let Some(bytes) = entries.take_chunk()? {
+                self.add(org, "chunks", Digest::of(&bytes), || Ok(bytes))?;
+            }
+            Ok::<_, Error>(())
+        })
+    }
+
+    fn add_saved(&mut self, item: &Item, hold: &Arc<Hold>) -> Result<()> {
         let files = item.files();
         let org = &item.org;
         let system = &OrgId::system();
         if let Some(remote) = &item.remote {
-            let fetched = archive::read(self.catalog.download(&self.ledger, remote)?, |_, entries| {
-                while let Some(bytes) = entries.take_chunk()? {
-                    self.add(org, "chunks", Digest::of(&bytes), || Ok(bytes))?;
-                }
-                Ok::<_, Error>(())
-            });
+            let fetched = if remote.is_loan() {
+                Handle::current().block_on(self.catalog.fetch_loan(hold, item, remote))
+            } else {
+                self.add_pack(org, remote)
+            };
             // Since the ledger was copied, it may have come back or been deleted. Then its pack has gone.
             if fetched.is_err() && hold.size(&files).is_err() {
                 let now = Handle::current().block_on(self.catalog.find(org, item.class, &item.name))?;

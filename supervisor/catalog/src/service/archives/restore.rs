@@ -69,6 +69,7 @@ pub fn unpack_backup(source: impl Read, data: &Path, ledger: &Path) -> Result<Co
     restore::mark_all_local(&transaction)?;
     for mut item in items::ready(&transaction, None)? {
         item.remote = None;
+        item.thaw(&transaction)?;
         item.term.reprieve_ends = Some(reprieve);
         if end.writes.contains_key(&item.id) {
             item.space.cover(&fs::metadata(volume_file::path(data, &item.id))?);

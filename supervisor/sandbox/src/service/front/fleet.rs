@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::{Catalog, Item, PortableItem, Standing};
+use mayfly_catalog::{Catalog, ChunkSource, Item, PortableItem, Standing, State};
 use mayfly_ledger::Connection;
 use mayfly_tenancy::events::Act;
 use mayfly_types::{Code, KeyId, Mib, OrgId, Reason, Receipt, Result, Sandbox, SandboxId, Snapshots, Status};
@@ -53,6 +53,10 @@ pub struct Load {
     pub sandboxes: u64,
     /// The templates that have spare machines.
     pub warm: Vec<String>,
+    /// Whether it loses its data at a reboot.
+    pub is_volatile: bool,
+    /// The largest volume that it is sure to have room for.
+    pub volume_room_mb: Mib,
 }
 
 impl Sandboxes {
@@ -71,6 +75,8 @@ impl Sandboxes {
             promised_memory_mb: promised.memory,
             sandboxes: promised.sandboxes,
             warm,
+            is_volatile: self.host.config.volatile,
+            volume_room_mb: self.host.catalog.room_for_volume()?,
         })
     }
 
@@ -149,6 +155,24 @@ impl Sandboxes {
         Ok(())
     }
 
+    /// Takes in another host's frozen volume. `also` runs in each commit that gives the volume a state.
+    pub async fn take_in_volume(
+        &self,
+        volume: Item,
+        source: &dyn ChunkSource,
+        also: impl Fn(&Connection, State) -> mayfly_ledger::Result<()> + Clone + Send + 'static,
+    ) -> Result<()> {
+        let host = self.host.clone();
+        let id = volume.id.clone();
+        let also_bill = move |db: &Connection, state| {
+            if state == State::Ready {
+                kept::start_bill(db, &id, host.now())?;
+            }
+            also(db, state)
+        };
+        self.host.catalog.receive_volume(volume, source, also_bill).await
+    }
+
     /// Releases all that this host has of a sandbox which is no longer its own, and keeps no receipt.
     pub async fn give_up(&self, id: &SandboxId) -> Result<()> {
         if let Some(handle) = self.registry.get(id) {
@@ -161,10 +185,12 @@ impl Sandboxes {
         Ok(())
     }
 
-    /// Deletes a snapshot or a version of a template that is not this host's own, with its spares.
+    /// Deletes a snapshot, a volume or a version of a template that is not this host's own, with its spares.
     pub async fn give_up_item(&self, item: Item) -> Result<()> {
         self.upkeep.give_up_spares_of(&item.org, &item.name).await;
-        self.host.catalog.delete_foreign(item).await
+        let id = item.id.clone();
+        self.host.catalog.delete_foreign(item).await?;
+        Ok(self.host.ledger.write_even_if_full("given_up", move |db| moves::forget_usage(db, &id)).await?)
     }
 
     /// Carries out a destroy that a control plane accepted while this host was unreachable.

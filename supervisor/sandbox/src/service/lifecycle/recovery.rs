@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use mayfly_catalog::Pressure;
-use mayfly_catalog::kind::{REMOTE_OBJECT, STORE_REFERENCE};
+use mayfly_catalog::kind::{REMOTE_OBJECT, SHARED_STATE, STORE_REFERENCE};
 use mayfly_ledger::Connection;
 use mayfly_ledger::resource::{self, Resource};
 use mayfly_tenancy::events::Act;
@@ -162,8 +162,8 @@ impl Recovery<'_> {
             let id = record.sandbox.id.as_str();
             let kept = [paths::DIRECTORY, paths::DISK, STORE_REFERENCE];
             resource::retire(db, id, |resource| is_of_machine(resource) && !kept.contains(&resource.kind.as_str()))?;
-            // A pack can only be that of a lazy wake, whose memory is of no more use.
-            resource::retire(db, id, |resource| resource.kind == REMOTE_OBJECT)?;
+            // A pack or a loan can only be that of a lazy wake, whose memory is of no more use.
+            resource::retire(db, id, |resource| [REMOTE_OBJECT, SHARED_STATE].contains(&resource.kind.as_str()))?;
             sandboxes::update(db, &record)?;
             let flushed = record.paused.is_some_and(|paused| paused.is_flushed);
             act.record(db, "sandbox.disk_kept", id, json!({"flushed": flushed}))?;

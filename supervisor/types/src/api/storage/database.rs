@@ -67,6 +67,9 @@ pub struct Database {
     pub cloned_from: Option<String>,
     /// The sandbox whose own branch it is. It is deleted with that.
     pub sandbox_id: Option<SandboxId>,
+    /// In a fleet this is false, since a database is on one host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub survives_host_loss: Option<bool>,
     /// This and the fields below are only for whoever may change the database, and never in a list.
     pub connection_url: Option<String>,
     pub host: Option<String>,

@@ -30,6 +30,9 @@ pub struct Volume {
     pub owner: String,
     /// Null if it never expires, or if its time has not begun to run because it is attached.
     pub expires_at: Option<Timestamp>,
+    /// In a fleet this is false, since a volume is on one host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub survives_host_loss: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
