@@ -7,6 +7,7 @@ mod bare;
 mod databases;
 mod deletion;
 mod density;
+mod directory;
 mod environments;
 mod fleet;
 mod history;
@@ -20,6 +21,7 @@ mod release;
 mod restore;
 mod second_rig;
 mod shares;
+mod simulated_hosts;
 mod table;
 mod throughput;
 
@@ -52,7 +54,7 @@ const PARTS: [(&str, Report); 20] = [
     ("branch", databases::report_branch),
     ("listener", databases::report_listener),
     ("fleet", fleet::report_overhead),
-    ("directory", fleet::report_directory),
+    ("directory", directory::report),
 ];
 
 fn print_machine() -> Result<()> {
