@@ -25,7 +25,7 @@ pub use bucket::source::{ChunkSource, FleetBucket};
 pub use disk::account::{Claim, DiskAccount, Promise, UploadShare};
 pub use model::blueprint::{Blueprint, Settings, WarmUp, Workspace};
 pub use model::contents::{Contents, Environment, SavedVolume};
-pub use model::item::{Allowance, Class, Item, PRIVATE_CACHE_PREFIX, State, StorageQuota};
+pub use model::item::{Allowance, BUILD_CACHE_PREFIX, Class, Item, PRIVATE_CACHE_PREFIX, State, StorageQuota};
 pub use model::kind;
 pub use model::room::Pressure;
 pub use model::term::Rule;

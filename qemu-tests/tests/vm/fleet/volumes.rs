@@ -10,6 +10,14 @@ fn names_on(fleet: &Fleet, host: usize) -> Vec<String> {
     column(&fleet.straight_to(host, &fleet.centre.key).get("/v1/volumes").expect(200), "name")
 }
 
+fn listed_host(fleet: &Fleet) -> String {
+    fleet.centre.sql("SELECT hosts.name FROM things JOIN hosts ON hosts.id = host WHERE kind = 'volume'")
+}
+
+fn own_objects(fleet: &Fleet) -> Vec<String> {
+    fleet.centre.bucket.objects().into_iter().filter(|path| !path.contains("/system/")).collect()
+}
+
 fn count_frozen(fleet: &Fleet) -> String {
     fleet.centre.sql("SELECT count(*) FROM things WHERE kind = 'volume' AND item IS NOT NULL")
 }
@@ -47,22 +55,30 @@ fn a_drain_moves_a_volume_once_it_is_detached_and_a_move_that_is_cut_short_loses
     fleet.mend(0);
     assert_eq!(append(&fleet, "data", "three"), ("one two three".into(), "host-1".into()));
 
-    // The new host dies with the volume half made, when the old one has removed its own.
+    // The new host dies with the volume half made, and then finds the bucket's copy damaged. The old one gets it back.
+    until("the first upload has gone", || own_objects(&fleet).is_empty());
     fleet.cut(1, Cut::Bucket);
     fleet.drain(0, true);
-    until("it has left", || names_on(&fleet, 0).is_empty());
+    until("it is handed over", || listed_host(&fleet) == "host-2");
+    assert_eq!(column(&api.get("/v1/volumes").expect(200), "name"), ["data"]);
     fleet.host_mut(1).kill();
+    fleet.centre.bucket.write(&own_objects(&fleet)[0], vec![1]);
+    fleet.drain(0, false);
     fleet.mend(1);
     fleet.host_mut(1).serve();
-    assert_eq!(column(&api.get("/v1/volumes").expect(200), "name"), ["data"]);
-    assert_eq!(append(&fleet, "data", "four"), ("one two three four".into(), "host-2".into()));
+    until("it is handed back", || listed_host(&fleet) == "host-1");
+    assert_eq!(append(&fleet, "data", "back").1, "host-1");
+
+    fleet.drain(0, true);
+    assert_eq!(append(&fleet, "data", "four"), ("one two three back four".into(), "host-2".into()));
     assert_eq!(fleet.await_status(0, "ready")["at_risk"], 0);
+    until("the old host has removed it", || names_on(&fleet, 0).is_empty());
 
     fleet.drain(0, false);
     fleet.drain(1, true);
     let reader = api.with_volume("data", true);
     assert_eq!((reader.sh("md5sum /mnt/data/noise"), host_of(&reader)), (sum, "host-1".into()));
-    assert_eq!(reader.sh("xargs </mnt/data/log"), "one two three four");
+    assert_eq!(reader.sh("xargs </mnt/data/log"), "one two three back four");
     reader.destroy();
     await_empty_bucket(&fleet);
 }
@@ -93,5 +109,29 @@ fn a_sandbox_gets_volumes_from_two_hosts_unless_both_are_attached() {
     assert_eq!((sandbox.sh("cat /mnt/small/log"), host_of(&sandbox)), ("kept".into(), "host-2".into()));
     assert_eq!(column(&api.get("/v1/volumes").expect(200), "name"), ["large", "small", "twin"]);
     sandbox.destroy();
+    await_empty_bucket(&fleet);
+}
+
+#[test]
+#[ignore = "it starts a fleet: run `./dev fleet-tests`"]
+fn a_drain_waits_for_a_copy_to_be_saved_and_deletes_a_layer_cache_that_has_been_replaced() {
+    let Some(fleet) = Fleet::start(2, &[], &[]) else { return };
+    let api = fleet.api();
+    fleet.drain(1, true);
+    api.create_volume("cache", 16);
+    api.create_volume("mayfly-build-cache", 16);
+    fleet.drain(1, false);
+    fleet.straight_to(1, &api.key).create_volume("mayfly-build-cache", 32);
+    let job = api.create(json!({"volumes": [{"name": "cache", "copy": true}]}));
+    job.sh("echo saved >/mnt/cache/log");
+
+    fleet.drain(0, true);
+    until("the old layer cache has gone", || names_on(&fleet, 0) == ["cache"]);
+    job.sh("sleep 3");
+    job.post("/volumes/cache/save", json!({})).expect(200);
+    job.destroy();
+    until("the host is empty", || names_on(&fleet, 0).is_empty());
+    assert_eq!(append(&fleet, "cache", "more").0, "saved more");
+    assert_eq!(api.get("/v1/volumes/mayfly-build-cache").expect(200)["size_mb"], 32);
     await_empty_bucket(&fleet);
 }

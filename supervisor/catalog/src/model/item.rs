@@ -23,6 +23,8 @@ const REPLACED_PREBUILD_SECONDS: u64 = 24 * 3600;
 /// What the name of a loan begins with.
 pub(crate) const LOAN_PREFIX: &str = "loan";
 
+/// The names of the volumes that hold the layer caches of builds begin with this.
+pub const BUILD_CACHE_PREFIX: &str = "mayfly-build-cache";
 /// The layer cache of a directory's prebuild is a volume with this name, followed by the prebuild's.
 pub const PRIVATE_CACHE_PREFIX: &str = "mayfly-private-cache.";
 

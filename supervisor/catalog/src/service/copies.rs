@@ -46,6 +46,7 @@ impl Catalog {
         let mut missing = None;
         loop {
             let item = self.note_use(org, name).await?;
+            item.require_not_frozen()?;
             let file = match File::open(volume_file::path(&self.config.data_dir, &item.id)) {
                 // Another volume may have taken its place since it was found.
                 Err(error) if error.kind() == ErrorKind::NotFound && missing.as_ref() != Some(&item.id) => {

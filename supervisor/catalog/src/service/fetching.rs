@@ -65,6 +65,9 @@ impl Catalog {
     /// Brings all of a saved guest that is on loan into the store, for as long as `hold` keeps it.
     pub(super) async fn fetch_loan(&self, hold: &Arc<Hold>, item: &Item, loan: &Remote) -> Result<()> {
         let missing = missing_chunks(hold, item.files()).await?;
+        if missing.is_empty() {
+            return Ok(());
+        }
         self.fetch_chunks(hold, missing, &*self.open_remote(&item.id, loan).await?).await
     }
 

@@ -24,10 +24,14 @@ use crate::service::catalog::Catalog;
 use crate::service::fetching::{FETCHES_AT_ONCE, fetch_manifest};
 use crate::service::volume_file;
 
-/// Finds a volume that is ready, and that is neither attached nor frozen.
-fn ready_to_freeze(db: &Connection, id: &str) -> mayfly_ledger::Result<Option<Item>> {
-    let is_detached = Catalog::is_detached(db, id)?;
-    Ok(items::ready_by_id(db, id)?.filter(|volume| is_detached && !volume.is_frozen()))
+/// Tells whether a sandbox has a copy of a volume, which it may yet save in that volume's place.
+pub type IsCopied = fn(&Connection, &Item) -> mayfly_ledger::Result<bool>;
+
+/// Finds a volume that is ready, and that is not attached, copied or frozen.
+fn ready_to_freeze(db: &Connection, id: &str, is_copied: IsCopied) -> mayfly_ledger::Result<Option<Item>> {
+    let Some(volume) = items::ready_by_id(db, id)? else { return Ok(None) };
+    let is_free = Catalog::is_detached(db, id)? && !is_copied(db, &volume)? && !volume.is_frozen();
+    Ok(is_free.then_some(volume))
 }
 
 async fn write_file(target: Arc<File>, file: Digest, source: &dyn ChunkSource) -> Result<()> {
@@ -64,9 +68,11 @@ impl Catalog {
     }
 
     /// Freezes a volume, unless a sandbox has it or takes it meanwhile.
-    pub async fn freeze_volume(self: &Arc<Self>, id: &str) -> Result<()> {
+    pub async fn freeze_volume(self: &Arc<Self>, id: &str, is_copied: IsCopied) -> Result<()> {
         let wanted = id.to_owned();
-        let Some(seen) = self.ledger.read(move |db| ready_to_freeze(db, &wanted)).await? else { return Ok(()) };
+        let Some(seen) = self.ledger.read(move |db| ready_to_freeze(db, &wanted, is_copied)).await? else {
+            return Ok(());
+        };
         let path = volume_file::path(&self.config.data_dir, id);
         let file = File::open(&path).describe("cannot open the volume's file")?;
         if !try_lock(&file, false)? {
@@ -80,12 +86,19 @@ impl Catalog {
         let frozen = Frozen { name: new_id(&format!("{id}.")), file: stored };
         let freeze = move |db: &Connection| {
             let is_untouched = |volume: &Item| volume.space.attached_at == seen.space.attached_at;
-            let Some(mut volume) = ready_to_freeze(db, &seen.id)?.filter(is_untouched) else { return Ok(()) };
+            let Some(mut volume) = ready_to_freeze(db, &seen.id, is_copied)?.filter(is_untouched) else {
+                return Ok(());
+            };
             references::add(db, &volume.org, &volume.id, Resource::new(kind::SAVED_STATE, &frozen.name), &[stored])?;
             volume.space.frozen = Some(frozen);
             volume.update(db)
         };
         Ok(self.ledger.write("frozen", freeze).await?)
+    }
+
+    /// Deletes a layer cache whose place another host's has taken, unless a build has it.
+    pub async fn discard_cache(self: &Arc<Self>, cache: Item) -> Result<()> {
+        self.remove(&cache.id, Act::by_supervisor(cache.org, self.now()), "drained", |_| true).await
     }
 
     /// Lets a frozen volume be used again. The fleet must have confirmed that it is this host's, and will stay so.

@@ -106,11 +106,12 @@ pub async fn stranded(db: &impl Db) -> Result<Vec<Located>> {
     select(db, rest, &[]).await
 }
 
-/// Lists some of the volumes that a drain should freeze now.
+/// Lists a few of the volumes that a drain should freeze now. Each freeze needs room for a copy.
 pub async fn volumes_to_drain(db: &impl Db) -> Result<Vec<Located>> {
     let rest = "kind = 'volume' AND moves_on_drain AND item IS NULL AND host.is_draining AND host.is_reachable
                 AND NOT EXISTS (SELECT 1 FROM orders WHERE orders.host = thing.host AND subject = thing.id)
-                ORDER BY random() LIMIT 16";
+                AND (SELECT count(*) FROM orders WHERE orders.host = thing.host AND verb = 'freeze') < 4
+                ORDER BY random() LIMIT 4";
     select(db, rest, &[]).await
 }
 

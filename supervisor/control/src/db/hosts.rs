@@ -68,6 +68,12 @@ pub async fn having(db: &impl Db, org: Option<&OrgId>, kind: Option<&str>) -> Re
     select(db, rest, &[&org.map(OrgId::as_str), &kind]).await
 }
 
+/// Lists the reachable hosts that keep a volume of an organization until its new host has it.
+pub async fn keeping_volumes(db: &impl Db, org: &OrgId) -> Result<Vec<Host>> {
+    select(db, "is_reachable AND id IN (SELECT host FROM orders WHERE org = $1 AND verb = 'keep')", &[&org.as_str()])
+        .await
+}
+
 /// Which hosts a placement may choose from.
 pub struct Search<'a> {
     pub labels: &'a BTreeMap<String, String>,
@@ -103,7 +109,9 @@ pub async fn sample(db: &impl Db, search: &Search<'_>, start: f64) -> Result<Vec
 pub async fn for_volume(db: &impl Db, volume: &str, only: Option<&str>) -> Result<Option<Host>> {
     let sql = format!(
         "SELECT {COLUMNS} FROM known_hosts AS host, things AS volume,
-             LATERAL (SELECT (host.report::json #>> '{{load,volume_room_mb}}')::bigint AS room) AS disk
+             LATERAL (SELECT (host.report::json #>> '{{load,volume_room_mb}}')::bigint - (
+                 SELECT coalesce(sum(stored_mb), 0) FROM orders JOIN things AS arriving ON arriving.id = subject
+                 WHERE orders.host = host.id AND verb = 'adopt' AND arriving.kind = 'volume') AS room) AS disk
          WHERE volume.id = $1 AND coalesce(host.id = $2, true) AND host.id != volume.host AND is_open AND room >= stored_mb
          AND NOT EXISTS (SELECT 1 FROM things AS other WHERE other.host = host.id AND other.org = volume.org
                          AND other.kind = 'volume' AND other.name = volume.name)

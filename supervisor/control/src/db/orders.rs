@@ -13,7 +13,7 @@ const AT_ONCE: i64 = 64;
 ///
 /// The thing's own host is never told to copy it.
 pub async fn give(db: &impl Db, host: &str, subject: &str, task: &Task) -> Result<()> {
-    let replaces = !matches!(task, Task::Touch | Task::Hibernate | Task::Freeze | Task::Thaw);
+    let replaces = !matches!(task, Task::Touch | Task::Hibernate | Task::Freeze | Task::Thaw | Task::Discard);
     let sql = "INSERT INTO orders (host, subject, verb, task, fences, org, name)
                SELECT host.id, things.id, $3::text::jsonb ->> 'do', $3,
                    NOT is_reachable AND $3::text::jsonb ->> 'do' IN ('forget', 'destroy'), org, things.name
@@ -43,7 +43,8 @@ pub async fn give_to_copies(db: &impl Db, subject: &str, task: &Task) -> Result<
 
 /// Lists the orders that a host should carry out next. Those that a request may be waiting for come first.
 pub async fn waiting(db: &impl Db, host: &str) -> Result<Vec<Order>> {
-    let sql = "SELECT id, subject, task FROM orders WHERE host = $1 ORDER BY verb = 'hibernate', id LIMIT $2";
+    let sql = "SELECT id, subject, task FROM orders WHERE host = $1 AND verb != 'keep'
+               ORDER BY verb IN ('hibernate', 'freeze', 'discard'), id LIMIT $2";
     let found = rows(db, sql, &[&host, &AT_ONCE]).await?;
     found
         .iter()
@@ -51,11 +52,39 @@ pub async fn waiting(db: &impl Db, host: &str) -> Result<Vec<Order>> {
         .collect()
 }
 
-pub async fn delete_done(db: &impl Db, host: &str, done: &[i64]) -> Result<()> {
+/// Deletes the orders that have been carried out, and gives the subjects of those to adopt something.
+pub async fn delete_done(db: &impl Db, host: &str, done: &[i64]) -> Result<Vec<String>> {
     if done.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    change(db, "DELETE FROM orders WHERE host = $1 AND id = ANY($2)", &[&host, &done]).await.map(drop)
+    let sql = "WITH done AS (DELETE FROM orders WHERE host = $1 AND id = ANY($2) RETURNING subject, verb)
+               SELECT subject FROM done WHERE verb = 'adopt'";
+    texts(db, sql, &[&host, &done]).await
+}
+
+/// Withdraws those of the failed orders that are given anew while they are wanted, and gives the subjects of those to
+/// adopt something.
+pub async fn withdraw_failed(db: &impl Db, host: &str, failed: &[i64]) -> Result<Vec<String>> {
+    if failed.is_empty() {
+        return Ok(Vec::new());
+    }
+    let sql = "DELETE FROM orders WHERE host = $1 AND id = ANY($2) AND verb IN ('freeze', 'discard')";
+    change(db, sql, &[&host, &failed]).await?;
+    texts(db, "SELECT subject FROM orders WHERE host = $1 AND id = ANY($2) AND verb = 'adopt'", &[&host, &failed]).await
+}
+
+/// Gives the host that keeps a volume until its new host has it.
+pub async fn keeper_of(db: &impl Db, volume: &str) -> Result<Option<String>> {
+    Ok(texts(db, "SELECT host FROM orders WHERE subject = $1 AND verb = 'keep'", &[&volume]).await?.pop())
+}
+
+/// Lists the volumes that a host keeps until their new hosts have them.
+pub async fn kept_by(db: &impl Db, host: &str) -> Result<Vec<String>> {
+    texts(db, "SELECT subject FROM orders WHERE host = $1 AND verb = 'keep'", &[&host]).await
+}
+
+pub async fn withdraw(db: &impl Db, host: &str, subject: &str) -> Result<()> {
+    change(db, "DELETE FROM orders WHERE host = $1 AND subject = $2", &[&host, &subject]).await.map(drop)
 }
 
 /// Lists the subjects of the orders that change what a host understands by a name or an id.
@@ -65,11 +94,18 @@ pub async fn about(db: &impl Db, host: &str, org: &OrgId, name: &str) -> Result<
     texts(db, sql, &[&host, &org.as_str(), &name]).await
 }
 
-/// Lists the subjects of the orders that change what a host has of an organization's things whose ids begin so.
-pub async fn about_all(db: &impl Db, host: &str, org: &OrgId, id_prefix: &str) -> Result<Vec<String>> {
-    let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND starts_with(subject, $3)
-               AND verb IN ('adopt', 'copy', 'forget')";
-    texts(db, sql, &[&host, &org.as_str(), &id_prefix]).await
+/// Lists the subjects of the orders that change which templates of an organization a host has.
+pub async fn about_templates(db: &impl Db, host: &str, org: &OrgId) -> Result<Vec<String>> {
+    let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND subject LIKE 'tpl%' AND verb != 'touch'";
+    texts(db, sql, &[&host, &org.as_str()]).await
+}
+
+/// Lists the volumes of an organization that a host has yet to remove, or has yet to take in while no other can list them.
+pub async fn about_unlisted_volumes(db: &impl Db, host: &str, org: &OrgId) -> Result<Vec<String>> {
+    let sql = "SELECT subject FROM orders WHERE host = $1 AND org = $2 AND subject LIKE 'vol%' AND verb IN ('adopt', 'forget')
+               AND NOT EXISTS (SELECT 1 FROM orders AS keep JOIN known_hosts AS keeper ON keeper.id = keep.host
+                               WHERE keep.subject = orders.subject AND keep.verb = 'keep' AND is_reachable)";
+    texts(db, sql, &[&host, &org.as_str()]).await
 }
 
 /// Withdraws all orders of a host but those to remove something.

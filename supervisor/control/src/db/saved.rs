@@ -48,14 +48,14 @@ pub async fn lock_loan(db: &Transaction<'_>, loan: &str) -> Result<()> {
 
 /// Makes a loan, which needs the same chunks as the item, unless it has been made. Gives its organization.
 ///
-/// Gives `None` if the item is no longer all in the bucket.
+/// Gives `None` if the item is no longer all in the bucket, unless it is the host's own, which may have what is missing.
 pub async fn lend(db: &Transaction<'_>, host: &str, Borrow { item, loan }: &Borrow) -> Result<Option<OrgId>> {
     if let Some(org) = texts(db, "SELECT org FROM saved WHERE item = $1 AND host = $2", &[loan, &host]).await?.pop() {
         return Ok(Some(org.into()));
     }
     // The lock on the item's row keeps its release waiting.
-    let sql = "SELECT org FROM saved WHERE item = $1 AND is_complete FOR SHARE";
-    let Some(org) = texts(db, sql, &[item]).await?.pop() else { return Ok(None) };
+    let sql = "SELECT org FROM saved WHERE item = $1 AND (is_complete OR host = $2) FOR SHARE";
+    let Some(org) = texts(db, sql, &[item, &host]).await?.pop() else { return Ok(None) };
     change(db, "INSERT INTO saved VALUES ($1, $2, $3, true)", &[loan, &org, &host]).await?;
     change(db, "INSERT INTO saved_chunks SELECT $1, scope, digest FROM saved_chunks WHERE item = $2", &[loan, item])
         .await?;

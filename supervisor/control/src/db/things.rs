@@ -124,6 +124,15 @@ pub async fn hand_over(db: &Transaction<'_>, id: &str, from: &str, to: &str) -> 
     Ok(Some(moved.get(1)))
 }
 
+/// Undoes the move of a volume, which must be locked, unless its new host has thawed it. Tells whether it did.
+pub async fn hand_back(db: &Transaction<'_>, id: &str, from: &str, to: &str) -> Result<bool> {
+    let sql = "UPDATE things SET host = $3, moves = things.moves - 1 FROM directory
+               WHERE things.id = $1 AND directory.id = $1 AND things.host = $2 AND is_at_rest RETURNING things.item";
+    let Some(item) = texts(db, sql, &[&id, &from, &to]).await?.pop() else { return Ok(false) };
+    change(db, "UPDATE saved SET host = $2 WHERE item = $1", &[&item, &to]).await?;
+    Ok(true)
+}
+
 /// Marks the sandboxes that a drain should hibernate now, and lists them.
 pub async fn begin_drain_of(db: &impl Db, host: &str) -> Result<Vec<String>> {
     let sql = "UPDATE things SET wakes_on_move = view::json ->> 'status' = 'running'

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use mayfly_e2b::Page;
 use mayfly_fleet::protocol::changes::Kind;
 use mayfly_tenancy::Caller;
-use mayfly_types::{Code, Error, Removal, Result, limits, wire_name};
+use mayfly_types::{Code, Error, OrgId, Removal, Result, limits, wire_name};
 use serde_json::Value;
 
 use crate::db::{directory, hosts, orders};
@@ -19,6 +19,7 @@ use crate::front::head::{Head, amend};
 use crate::front::route::Merged;
 use crate::model::host::Host;
 use crate::operations::moves;
+use crate::state::control::Control;
 
 /// How the items of a list are ordered.
 enum Order {
@@ -89,19 +90,22 @@ async fn gather(head: &Head<'_>, hosts: &[Host]) -> Result<Gathered> {
     Ok(Gathered::Items { items, has_more })
 }
 
-/// Waits for the volumes that are arriving on these hosts or leaving them, so that each is listed exactly once.
-async fn await_moving_volumes(head: &Head<'_>, caller: &Caller, hosts: &[Host]) -> Result<()> {
-    for host in hosts {
-        let moving = orders::about_all(&head.control.db().await?, &host.id, &caller.org.id, "vol").await?;
-        moves::settle(head.control, host, moving).await?;
+/// Adds the hosts that still keep a volume which has not arrived on its new one. Waits for any move that no host can list.
+async fn allow_for_moving_volumes(control: &Control, org: &OrgId, hosts: &mut Vec<Host>) -> Result<()> {
+    let mut keepers = hosts::keeping_volumes(&control.db().await?, org).await?;
+    for host in hosts.iter() {
+        let unlisted = orders::about_unlisted_volumes(&control.db().await?, &host.id, org).await?;
+        moves::settle(control, host, unlisted).await?;
+        keepers.retain(|keeper| keeper.id != host.id);
     }
+    hosts.extend(keepers);
     Ok(())
 }
 
 pub async fn list(head: &Head<'_>, caller: &Caller, merged: Merged) -> Result<Response> {
-    let hosts = hosts_to_ask(head, caller, merged).await?;
+    let mut hosts = hosts_to_ask(head, caller, merged).await?;
     if matches!(merged, Merged::Volumes | Merged::E2bVolumes) {
-        await_moving_volumes(head, caller, &hosts).await?;
+        allow_for_moving_volumes(head.control, &caller.org.id, &mut hosts).await?;
     }
     match &hosts[..] {
         [] => return head.send_to_eldest(None, Body::empty()).await,
@@ -145,7 +149,11 @@ fn without_paging<'a>(head: &Head<'a>) -> Result<Head<'a>> {
 fn sort(items: &mut Vec<Value>, order: Order) {
     let time = |item: &Value, field: &str| item[field].as_str().and_then(|text| text.parse::<Timestamp>().ok());
     match order {
-        Order::ByName => items.sort_by_cached_key(|item| item["name"].as_str().map(str::to_owned)),
+        Order::ByName => {
+            items.sort_by_cached_key(|item| item["name"].as_str().map(str::to_owned));
+            // A volume is on two hosts at the end of its move.
+            items.dedup_by(|one, other| one["name"] == other["name"] && one["created_at"] == other["created_at"]);
+        }
         Order::OldestFirst(field) => items.sort_by_cached_key(|item| time(item, field)),
         Order::NewestFirst(field) => items.sort_by_cached_key(|item| std::cmp::Reverse(time(item, field))),
         // Every host tells of the definitions, and of its copies.

@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::db::connection::{Transaction, begin, commit};
 use crate::db::things::Known;
 use crate::db::{claims, credits, definitions, events, hosts, orders, orgs, saved, things, usage};
+use crate::members::arrivals;
 use crate::model::host::Host;
 use crate::state::control::Control;
 
@@ -20,8 +21,8 @@ pub async fn exchange(control: &Control, host: &Host, exchange: Exchange) -> Res
     let contact = hosts::renew_lease(&db, &host.id, &exchange, lease_seconds, control.now()).await?;
     let contact = contact.ok_or_else(|| Code::Conflict.with("a later exchange of this host has come first"))?;
 
-    let Exchange { session, mut entries, claims, done, definitions: known_version, .. } = exchange;
-    orders::delete_done(&db, &host.id, &done).await?;
+    let Exchange { session, mut entries, claims, done, failed, definitions: known_version, .. } = exchange;
+    let adopted = orders::delete_done(&db, &host.id, &done).await?;
     // A host that is admitted again sends its entries once more, less those of what it has just removed.
     if contact.is_lost {
         if hosts::readmit(&db, &host.id).await? {
@@ -33,6 +34,12 @@ pub async fn exchange(control: &Control, host: &Host, exchange: Exchange) -> Res
         if let Some(claims) = claims {
             end_claims(control, &db, &host.id, session, claims).await?;
         }
+    }
+    for subject in adopted {
+        arrivals::confirm(&db, &subject).await?;
+    }
+    for subject in orders::withdraw_failed(&db, &host.id, &failed).await? {
+        arrivals::hand_back(&db, &host.id, &subject).await?;
     }
     commit(db).await?;
 

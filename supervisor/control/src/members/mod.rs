@@ -1,5 +1,6 @@
 //! What hosts call. [`routes`] finds out which host is calling, and each other file answers one kind of call.
 
+pub mod arrivals;
 pub mod claims;
 pub mod enrolment;
 pub mod exchange;

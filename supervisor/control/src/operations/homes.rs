@@ -26,7 +26,7 @@ pub async fn home_with_templates(control: &Control, org: &OrgId) -> Result<Host>
         let template = moves::await_upload(control, template).await?;
         moves::move_to(control, &template, &home).await?;
     }
-    let subjects = orders::about_all(&control.db().await?, &home.id, org, "tpl").await?;
+    let subjects = orders::about_templates(&control.db().await?, &home.id, org).await?;
     moves::settle(control, &home, subjects).await?;
     Ok(home)
 }

@@ -13,6 +13,7 @@ use crate::db::credits::Reservation;
 use crate::db::directory::{self, Located};
 use crate::db::things::SandboxRow;
 use crate::db::{claims, credits, events, hosts, orders, orgs, things, usage};
+use crate::members::arrivals;
 use crate::model::host::Host;
 use crate::model::receipts;
 use crate::state::control::Control;
@@ -99,6 +100,12 @@ async fn give_up(control: &Control, db: &Transaction<'_>, caller: &Caller, host:
     things::lock(db, &Vec::from_iter(before.iter().map(|thing| thing.id.as_str()))).await?;
 
     hosts::mark_lost(db, &host.id).await?;
+    for volume in orders::kept_by(db, &host.id).await? {
+        orders::give(db, &host.id, &volume, &Task::Forget).await?;
+    }
+    for volume in before.iter().filter(|thing| thing.kind == Kind::Volume) {
+        arrivals::hand_back(db, &host.id, &volume.id).await?;
+    }
     orders::keep_only_removals(db, &host.id).await?;
     let mut abandoned = Vec::new();
     for thing in directory::on_host(db, &host.id).await?.into_iter().filter(|thing| !thing.is_saved) {

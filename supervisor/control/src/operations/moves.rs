@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::db::connection::{Transaction, begin, commit};
 use crate::db::directory::{self, Located};
 use crate::db::{hosts, orders, things};
+use crate::members::arrivals;
 use crate::model::host::{Demand, Host};
 use crate::operations::placement::Placement;
 use crate::state::control::Control;
@@ -58,12 +59,28 @@ pub async fn move_to(control: &Control, thing: &Located, to: &Host) -> Result<()
     if hosts::pin(&db, &to.id).await?.is_lost {
         return Ok(());
     }
-    if hand_over(&db, &thing.id, &from.id, &to.id, false).await? && thing.kind == Kind::Sandbox {
+    if thing.kind == Kind::Volume {
+        hand_over_volume(&db, &thing.id, &from.id, &to.id).await?;
+    } else if hand_over(&db, &thing.id, &from.id, &to.id, false).await? && thing.kind == Kind::Sandbox {
         for snapshot in directory::snapshots_of(&db, &thing.id).await? {
             hand_over(&db, &snapshot.id, &from.id, &to.id, true).await?;
         }
     }
     commit(db).await
+}
+
+async fn hand_over_volume(db: &Transaction<'_>, id: &str, from: &str, to: &str) -> Result<()> {
+    things::lock(db, &[id]).await?;
+    // One that has not arrived goes back to its old host first, so that only one host ever keeps it.
+    if orders::keeper_of(db, id).await?.is_some() {
+        return arrivals::hand_back(db, from, id).await;
+    }
+    let has_file = !orders::is_waiting(db, from, id, "adopt").await?;
+    let is_member = hosts::by_id(db, from).await?.is_some_and(|host| !host.is_lost);
+    if hand_over(db, id, from, to, false).await? && has_file && is_member {
+        orders::give(db, from, id, &Task::Keep).await?;
+    }
+    Ok(())
 }
 
 async fn hand_over(db: &Transaction<'_>, id: &str, from: &str, to: &str, has_source: bool) -> Result<bool> {

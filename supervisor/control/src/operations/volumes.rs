@@ -4,11 +4,13 @@
 
 use std::time::Duration;
 
+use mayfly_catalog::{BUILD_CACHE_PREFIX, PRIVATE_CACHE_PREFIX};
 use mayfly_fleet::protocol::calls::Task;
+use mayfly_fleet::protocol::changes::Kind;
 use mayfly_types::{Code, Result};
 
 use crate::db::directory::{self, Located};
-use crate::db::{attempts, hosts, orders};
+use crate::db::{attempts, hosts, orders, orgs};
 use crate::model::host::Host;
 use crate::operations::moves;
 use crate::state::control::Control;
@@ -49,7 +51,8 @@ pub async fn bring(control: &Control, mut volume: Located, only: Option<&Host>) 
     let moved = moves::look_again(control, &volume).await?;
     if moved.host.as_ref().is_none_or(|host| host.id != to.id) {
         let name = moved.name.unwrap_or(moved.id);
-        return Err(Code::NotReady.with(format!("volume {name:?} was used while it was moving to host {}", to.name)));
+        return Err(Code::NotReady
+            .with(format!("volume {name:?} cannot move to host {} yet: a sandbox has it, or a copy of it", to.name)));
     }
     Ok(Some(moved))
 }
@@ -62,10 +65,27 @@ pub async fn make_usable(control: &Control, volume: &Located) -> Result<()> {
     Ok(())
 }
 
+/// Tells whether a volume is a layer cache, and a build at the organization's home has made another of its name.
+async fn is_replaced_cache(control: &Control, volume: &Located) -> Result<bool> {
+    let is_cache =
+        |name: &&String| [BUILD_CACHE_PREFIX, PRIVATE_CACHE_PREFIX].iter().any(|prefix| name.starts_with(prefix));
+    let Some(name) = volume.name.as_ref().filter(is_cache) else { return Ok(false) };
+    let db = control.db().await?;
+    let Some(home) = orgs::home(&db, &volume.org).await? else { return Ok(false) };
+    let namesakes = directory::named(&db, &volume.org, Kind::Volume, name).await?;
+    Ok(namesakes
+        .iter()
+        .any(|other| other.id != volume.id && other.host.as_ref().is_some_and(|host| host.id == home.id)))
+}
+
 /// Freezes the volumes of drained hosts that have somewhere to go, and thaws those whose move has been called off.
 pub async fn follow_drains(control: &Control) -> Result<()> {
     let leaving = directory::volumes_to_drain(&control.db().await?).await?;
     for volume in &leaving {
+        if is_replaced_cache(control, volume).await? {
+            order(control, volume, &Task::Discard).await?;
+            continue;
+        }
         let has_destination = hosts::for_volume(&control.db().await?, &volume.id, None).await?.is_some();
         if has_destination {
             order(control, volume, &Task::Freeze).await?;

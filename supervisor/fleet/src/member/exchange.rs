@@ -127,6 +127,7 @@ impl Member {
             entries,
             claims: reaches_end.then_some(claims),
             done,
+            failed: self.failed_orders(),
             definitions: self.definitions.load(Ordering::SeqCst),
         };
         let ExchangeReply { is_lost, epoch, definitions, orders, unsaved, homes, lease_seconds } =

@@ -21,14 +21,22 @@ impl Begun {
         self.outcome.peek().is_some_and(Result::is_ok)
     }
 
+    fn has_failed(&self) -> bool {
+        self.outcome.peek().is_some_and(Result::is_err)
+    }
+
     fn is_due_again(&self) -> bool {
-        self.outcome.peek().is_some_and(Result::is_err) && self.at.elapsed() >= RETRY_PAUSE
+        self.has_failed() && self.at.elapsed() >= RETRY_PAUSE
     }
 }
 
 impl Member {
     pub(crate) fn done_orders(&self) -> Vec<i64> {
         lock(&self.orders).iter().filter(|(_, begun)| begun.is_done()).map(|(id, _)| *id).collect()
+    }
+
+    pub(crate) fn failed_orders(&self) -> Vec<i64> {
+        lock(&self.orders).iter().filter(|(_, begun)| begun.has_failed()).map(|(id, _)| *id).collect()
     }
 
     /// Begins those of the waiting orders that are new, or have failed a while ago.
@@ -84,15 +92,26 @@ impl Member {
                 Ok(())
             }
             Task::Hibernate => sandboxes.hibernate_as_ordered(&sandbox).await,
-            Task::Freeze => self.parts.catalog.freeze_volume(subject).await,
+            Task::Freeze => sandboxes.freeze_volume(subject).await,
+            Task::Discard => match self.ready_item(subject).await? {
+                Some(cache) => self.parts.catalog.discard_cache(cache).await,
+                None => Ok(()),
+            },
             Task::Thaw => self.thaw(subject).await,
-            Task::Unknown => Err(Code::Unsupported.with("this host's release does not know the order: update it")),
+            Task::Keep | Task::Unknown => {
+                Err(Code::Unsupported.with("this host's release does not know the order: update it"))
+            }
             Task::Touch => {
                 let catalog = self.parts.catalog.clone();
                 let id = subject.to_owned();
                 Ok(self.parts.ledger.write_even_if_full("touch", move |db| catalog.note_use_elsewhere(db, &id)).await?)
             }
         }
+    }
+
+    async fn ready_item(&self, id: &str) -> Result<Option<Item>> {
+        let id = id.to_owned();
+        Ok(self.parts.ledger.read(move |db| Catalog::ready_item(db, &id)).await?)
     }
 
     async fn mark_foreign(&self, id: &str) -> Result<()> {
@@ -103,8 +122,7 @@ impl Member {
     async fn forget_item(&self, id: &str) -> Result<()> {
         self.mark_foreign(id).await?;
         let ledger = &self.parts.ledger;
-        let wanted = id.to_owned();
-        if let Some(item) = ledger.read(move |db| Catalog::ready_item(db, &wanted)).await? {
+        if let Some(item) = self.ready_item(id).await? {
             self.parts.sandboxes.give_up_item(item).await?;
         }
 
@@ -114,7 +132,7 @@ impl Member {
         if left.iter().any(|row| row.resource.kind == kind::SHARED_STATE) {
             return Err(Code::Draining.with(format!("{id} is still being deleted")));
         }
-        Ok(())
+        self.parts.sandboxes.forget_usage(id.into()).await
     }
 
     async fn adopt_sandbox(&self, id: SandboxId, wake: bool) -> Result<()> {
@@ -134,9 +152,7 @@ impl Member {
     }
 
     async fn thaw(&self, id: &str) -> Result<()> {
-        let wanted = id.to_owned();
-        let found = self.parts.ledger.read(move |db| Catalog::ready_item(db, &wanted)).await?;
-        let Some(volume) = found.filter(Item::is_frozen) else { return Ok(()) };
+        let Some(volume) = self.ready_item(id).await?.filter(Item::is_frozen) else { return Ok(()) };
         let _claim = self.parts.link.claim_volume(volume.org, volume.id).await?;
         self.parts.catalog.thaw_volume(id).await
     }
@@ -171,9 +187,8 @@ impl Member {
         }
         let writing = parts.catalog.writing(&portable.saved.item.org);
         let files = portable.saved.files();
-        let item = portable.saved.item.id.clone();
         parts.catalog.pin_unnamed(&writing.hold, &files).await;
-        let is_here = parts.ledger.read(move |db| Catalog::ready_item(db, &item)).await?.is_some();
+        let is_here = self.ready_item(&portable.saved.item.id).await?.is_some();
         if !is_here {
             let source = parts.shared_states.open(parcel)?;
             parts.catalog.fetch_to_take_in(&writing.hold, &portable.saved.item, &source).await?;

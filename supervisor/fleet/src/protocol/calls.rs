@@ -106,6 +106,9 @@ pub struct Exchange {
     pub claims: Option<Claims>,
     /// The ids of the orders that have been carried out.
     pub done: Vec<i64>,
+    /// The ids of the orders whose last attempt has failed.
+    #[serde(default)]
+    pub failed: Vec<i64>,
     /// The version of the definitions that the host has.
     pub definitions: i64,
 }
@@ -176,6 +179,10 @@ pub enum Task {
     Freeze,
     /// Let a frozen volume be used again.
     Thaw,
+    /// Delete a layer cache, because the organization's home has made another.
+    Discard,
+    /// Keep a frozen volume until its new host has it. No host is sent this, and it then becomes `Forget`.
+    Keep,
     /// A later release has given the order. It waits until the host has been updated.
     #[serde(other)]
     Unknown,

@@ -1,6 +1,6 @@
 //! The rows of a hibernated sandbox, as they go from one host of a fleet to another.
 
-use mayfly_catalog::{Environment, kind};
+use mayfly_catalog::{Environment, Item, kind};
 use mayfly_ledger::vault::Vault;
 use mayfly_ledger::{Connection, Json, Result, change, resource};
 use mayfly_tenancy::accounts;
@@ -35,6 +35,13 @@ pub fn is_self_contained(db: &Connection, sandbox: &Sandbox) -> Result<bool> {
     let stays_behind = [mayfly_tenancy::KEY_KIND, crate::model::resources::EXTERNAL_KIND, kind::ATTACHMENT];
     let open = resource::open(db, sandbox.id.as_str())?;
     Ok(!open.iter().any(|row| stays_behind.contains(&row.resource.kind.as_str())))
+}
+
+/// Tells whether a sandbox that has not ended has its own copy of a volume.
+pub fn is_copied(db: &Connection, volume: &Item) -> Result<bool> {
+    let sql = "SELECT 1 FROM sandboxes, json_each(record, '$.sandbox.volumes') AS mount
+               WHERE confirmed_at IS NULL AND org = ? AND mount.value ->> 'name' = ?";
+    Ok(db.prepare_cached(sql)?.exists([volume.org.as_str(), &volume.name])?)
 }
 
 pub fn export(db: &Connection, vault: &Vault, row: &SandboxRow) -> Result<PortableSandbox> {

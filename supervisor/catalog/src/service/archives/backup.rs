@@ -56,6 +56,15 @@ impl Catalog {
         self.vault.master_key()
     }
 
+    /// Fetches an item by the loan that it has now. The one in the backup's ledger may have been released for good.
+    async fn fetch_if_on_loan(&self, hold: &Arc<Hold>, copied: &Item) -> Result<()> {
+        let item = self.find(&copied.org, copied.class, &copied.name).await?;
+        match item.remote.as_ref().filter(|remote| remote.is_loan() && item.id == copied.id) {
+            Some(loan) => self.fetch_loan(hold, &item, loan).await,
+            None => Err(Error::internal("it is no longer on loan")),
+        }
+    }
+
     pub async fn backup(self: &Arc<Self>, writers: Arc<dyn Writers>) -> Result<Export> {
         let ledger = self.ledger.clone();
         let file = self.store.named_scratch()?;
@@ -135,7 +144,7 @@ impl<W: Write> Backup<W> {
         let system = &OrgId::system();
         if let Some(remote) = &item.remote {
             let fetched = if remote.is_loan() {
-                Handle::current().block_on(self.catalog.fetch_loan(hold, item, remote))
+                Handle::current().block_on(self.catalog.fetch_if_on_loan(hold, item))
             } else {
                 self.add_pack(org, remote)
             };

@@ -188,9 +188,16 @@ impl Sandboxes {
     /// Deletes a snapshot, a volume or a version of a template that is not this host's own, with its spares.
     pub async fn give_up_item(&self, item: Item) -> Result<()> {
         self.upkeep.give_up_spares_of(&item.org, &item.name).await;
-        let id = item.id.clone();
-        self.host.catalog.delete_foreign(item).await?;
+        self.host.catalog.delete_foreign(item).await
+    }
+
+    /// Forgets what an item that has been given up has used here.
+    pub async fn forget_usage(&self, id: String) -> Result<()> {
         Ok(self.host.ledger.write_even_if_full("given_up", move |db| moves::forget_usage(db, &id)).await?)
+    }
+
+    pub async fn freeze_volume(&self, id: &str) -> Result<()> {
+        self.host.catalog.freeze_volume(id, moves::is_copied).await
     }
 
     /// Carries out a destroy that a control plane accepted while this host was unreachable.

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use mayfly_catalog::{Class, PRIVATE_CACHE_PREFIX};
+use mayfly_catalog::{BUILD_CACHE_PREFIX, Class, PRIVATE_CACHE_PREFIX};
 use mayfly_types::{AttachVolume, Code, CreateVolume, Keep, Mib, Result};
 
 use crate::input::options::Cache;
 use crate::work::job::Job;
 
 /// An organization's first cache. A build that runs beside the one that has it takes `-2`, and so on.
-const SHARED: &str = "mayfly-build-cache";
+const SHARED: &str = BUILD_CACHE_PREFIX;
 const SIZE: Mib = Mib(32_768);
 /// A host that cannot promise even this builds without a cache.
 const LEAST_SIZE: Mib = Mib(4096);
