@@ -11,6 +11,10 @@ last_release := "git rev-list --no-walk $(ls qemu-tests/released) | sed -n 1p"
 # The root of `docker` is built only for the recipe that uses it.
 tested_templates := "base containers code-interpreter postgresql"
 
+# These use a host's own store, backup or pools, so they cannot go through a fleet's address.
+tests_of_one_host := "state::tier state::lazy sandbox::pool a_zero_retention_run a_warm_template_has a_corrupt_chunk " + \
+  "collections_beside_snapshots a_fork_of_a_hibernated_sandbox"
+
 # Property tests are seeded, so that a failure repeats.
 export PROPTEST_RNG_SEED := env("PROPTEST_RNG_SEED", "1")
 
@@ -154,8 +158,8 @@ postgres-tests:
 
 # Run the tests of a fleet, its fault test, and the tests of the front doors through a fleet's address
 fleet-tests: (check "--include-ignored" "fleet::")
-    MAYFLY_TEST_THROUGH_FLEET=1 just vm-tests --test vm -- front::e2b front::clients front::names front::previews \
-      front::ssh front::console front::shares sandbox::exec sandbox::files agent::mcp agent::budgets::of_fifty
+    MAYFLY_TEST_THROUGH_FLEET=1 just vm-tests --test vm -- front:: sandbox:: agent:: state:: databases:: build:: \
+      {{ prepend("--skip ", tests_of_one_host) }}
 
 # Run Docker Engine, systemd, Chromium and iptables in guests
 guest-tests: build-for-tests

@@ -35,7 +35,7 @@ impl CallError {
     pub fn is_outage(&self) -> bool {
         match self {
             Self::Disconnected(_) => true,
-            Self::Refused(refusal) => refusal.code == Code::NotReady,
+            Self::Refused(refusal) => matches!(refusal.code, Code::NotReady | Code::NoAnswer),
             Self::WrongCertificate(_) => false,
             Self::Failed(cause) => Self::comes_of_outage(cause),
         }

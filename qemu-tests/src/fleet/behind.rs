@@ -19,8 +19,8 @@ impl Rig {
         }
         let centre = Centre::start(&self.scratch, "127.0.0.1", &self.flags, None).expect("a fleet needs its programs");
         self.use_key(&centre.key);
-        self.flags.extend(centre.join_flags(&self.api()));
-        self.flags.extend(["--listen", "127.0.0.1:7978", "--fleet-listen", "127.0.0.1:7980"].map(str::to_owned));
+        self.fleet_flags = centre.join_flags(&self.api());
+        self.fleet_flags.extend(["--listen", "127.0.0.1:7978", "--fleet-listen", "127.0.0.1:7980"].map(str::to_owned));
         self.fleet_key = Some(centre.key.clone());
         self.companions.push(Box::new(centre));
         self.serve();

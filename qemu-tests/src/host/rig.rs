@@ -39,6 +39,8 @@ pub struct Rig {
     pub programs: Option<PathBuf>,
     /// The admin key of the fleet whose control planes serve at [`URL`], if the supervisor is behind one.
     pub(crate) fleet_key: Option<String>,
+    /// The flags with which it joins that fleet. A test may replace `flags`, and these stay.
+    pub(crate) fleet_flags: Vec<String>,
     /// What must run for as long as the rig does.
     pub(crate) companions: Vec<Box<dyn Send + Sync>>,
     init: Option<NamespacedProcess>,
@@ -66,6 +68,7 @@ impl Rig {
             authority: None,
             programs: None,
             fleet_key: None,
+            fleet_flags: Vec::new(),
             companions: Vec::new(),
             init: None,
             supervisor: None,
@@ -148,7 +151,7 @@ impl Rig {
     /// A command of `mayflyd` that takes the supervisor's settings, such as `serve` or `dispose`.
     pub fn mayflyd(&self, action: &str) -> Command {
         let mut command = self.command(self.program("mayflyd"));
-        command.arg(action).args(&self.flags).arg("--data-dir").arg(&self.data);
+        command.arg(action).args(&self.flags).args(&self.fleet_flags).arg("--data-dir").arg(&self.data);
         command.env("MAYFLY_FAILPOINTS", self.failpoints()).env_remove("JOURNAL_STREAM").env_remove("NOTIFY_SOCKET");
         // The supervisor must never use this machine's own name servers.
         if !self.has_flag("--dns") {

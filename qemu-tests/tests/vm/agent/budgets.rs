@@ -86,7 +86,7 @@ fn a_cut_stream_or_a_crash_is_never_free_and_leaves_no_hold_and_compute_counts()
         api.request("POST", "/v1/runs").header("Idempotency-Key", "one").json(body).send().and_then(Reply::read)
     };
     rig.arm("commit.run", "crash");
-    assert!(send(&request).is_err());
+    assert!(send(&request).ok().is_none_or(|reply| reply.text.contains("no_answer")));
     rig.revive();
     let first = send(&request).unwrap().expect(201);
     until("its call is with the provider", || provider.asked("wait").len() == 1);

@@ -18,6 +18,9 @@ pub trait FleetBucket: Send + Sync {
     /// Has the bucket keep an item's chunks until `loan` is released, even if the item is deleted. Safe to repeat.
     async fn borrow(&self, item: &str, loan: &str) -> Result<Arc<dyn ChunkSource>>;
 
+    /// Cuts the upload of an item short, and waits until that holds nothing in the store.
+    async fn stop_upload(&self, name: &str);
+
     /// Deletes what only an item or a loan needs, and tells whether the bucket had it.
     async fn release(&self, name: &str) -> Result<bool>;
 }

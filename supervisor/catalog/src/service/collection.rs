@@ -226,6 +226,9 @@ impl Kind for References {
         let catalog = &self.catalog;
         let name = resource.name.clone();
         let org: OrgId = resource.detail.as_str().context("its record has no organization")?.to_owned().into();
+        if let Some(bucket) = catalog.fleet_bucket.as_ref().filter(|_| self.kind == kind::SAVED_STATE) {
+            bucket.stop_upload(&name).await;
+        }
         let deleted =
             catalog.ledger.write_even_if_full("unreferenced", move |db| references::delete(db, &name)).await?;
         // Deleting a snapshot also moves the bill for the chunks that it shared.

@@ -29,7 +29,7 @@ async function kill(sandbox, process, key) {
     await call("DELETE", path`/v1/sandboxes/${sandbox}/processes/${process}`, { key, keepalive: true });
   } catch (error) {
     if (failedWith(error, "not_found", "sandbox_ended")) return;
-    if (failedWith(error, "unreachable", "not_ready", "conflict")) note(sandbox, process, true);
+    if (failedWith(error, "unreachable", "not_ready", "no_answer", "conflict")) note(sandbox, process, true);
     throw new Error(`The terminal's shell may still be running: ${error instanceof Error ? error.message : error}`);
   }
 }

@@ -7,13 +7,13 @@ use axum::response::Response;
 use mayfly_catalog::versions;
 use mayfly_fleet::protocol::changes::Kind;
 use mayfly_tenancy::{Caller, Need};
-use mayfly_types::{CreateSandbox, DEFAULT_TAG, Error, Mib, Result, limits};
+use mayfly_types::{CreateSandbox, DEFAULT_TAG, Error, Mib, Result, Sandbox, limits};
 use serde::Deserialize;
 
 use crate::db::directory::{self, Located};
 use crate::db::{attempts, hosts, orders};
 use crate::front::finding;
-use crate::front::head::{Head, was_not_started};
+use crate::front::head::{Head, amend, was_not_started};
 use crate::front::storage::Storage;
 use crate::model::host::{Demand, Host};
 use crate::operations::moves;
@@ -62,7 +62,11 @@ pub async fn create(head: &Head<'_>, caller: &Caller, body: Body) -> Result<Resp
         },
         labels: request.host_labels,
     };
-    place(head, caller, wishes, body).await
+    let add_standing = async |sandbox: &mut Sandbox| {
+        sandbox.survives_host_loss = Some(false);
+        Ok(())
+    };
+    amend(place(head, caller, wishes, body).await?, add_standing).await
 }
 
 /// The part of E2B's create that bears on placement. The host checks all of it.

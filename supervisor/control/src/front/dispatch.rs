@@ -91,8 +91,8 @@ async fn answer_caller(head: &Head<'_>, caller: &Caller, route: Keyed<'_>, body:
             caller.require(Need::Operate)?;
             audit::repair(head).await
         }
-        Keyed::OneHost => {
-            caller.require(Need::Monitor)?;
+        Keyed::OneHost(need) => {
+            caller.require(need)?;
             let how = "name one in the header `Mayfly-Host`, or with `mayfly --on-host`";
             Err(Code::Unsupported
                 .with(format!("{:.200} is about one host, and this is a fleet: {how}", head.parts.uri.path())))

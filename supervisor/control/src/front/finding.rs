@@ -33,7 +33,7 @@ fn is_visible(caller: &Caller, thing: &Located) -> bool {
     match thing.kind {
         _ if thing.org != caller.org.id => false,
         Kind::Sandbox => caller.sees(&thing.id.clone().into(), &thing.owner),
-        Kind::Snapshot => caller.may_use(&thing.owner, &thing.id),
+        Kind::Snapshot | Kind::Volume | Kind::Database => caller.may_use(&thing.owner, &thing.id),
         // The host decides.
         _ => true,
     }

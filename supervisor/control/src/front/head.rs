@@ -201,12 +201,12 @@ where
         return Ok(response);
     }
     let (mut parts, body) = response.into_parts();
-    let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(|error| Code::Timeout.with(error))?;
+    let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(|error| Code::NoAnswer.with(error))?;
     let mut value = serde_json::from_slice(&bytes).map_err(Error::internal)?;
     // The host has carried the request out, so no error may invite a repeat.
     change(&mut value)
         .await
-        .map_err(|error| Code::Timeout.with(format!("it is done, but the reply is not whole: {error}")))?;
+        .map_err(|error| Code::NoAnswer.with(format!("it is done, but the reply is not whole: {error}")))?;
     parts.headers.remove(header::CONTENT_LENGTH);
     Ok(Response::from_parts(parts, serde_json::to_vec(&value).map_err(Error::internal)?.into()))
 }

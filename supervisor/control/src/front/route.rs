@@ -1,6 +1,7 @@
 //! What must be done with a request, by its method and its path.
 
 use mayfly_fleet::protocol::changes::Kind;
+use mayfly_tenancy::Need;
 
 /// A call about one sandbox.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -87,8 +88,8 @@ pub enum Keyed<'a> {
     Operation(Operation<'a>),
     Audit,
     Repair,
-    /// It is about one host, which the request must name.
-    OneHost,
+    /// It is about one host, which the request must name. Whoever lacks the right is told that first.
+    OneHost(Need),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -183,7 +184,9 @@ impl<'a> Keyed<'a> {
             ("DELETE", ["hosts", name]) => Self::Operation(Operation::Remove(name)),
             ("POST", ["join-tokens"]) => Self::Operation(Operation::CreateToken),
             ("DELETE", ["join-tokens", id]) => Self::Operation(Operation::RevokeToken(id)),
-            (_, ["host" | "store" | "backup", ..]) => Self::OneHost,
+            ("GET", ["host", "ca"]) => Self::OneHost(Need::Look),
+            ("GET", ["host"]) => Self::OneHost(Need::Monitor),
+            (_, ["host" | "store" | "backup", ..]) => Self::OneHost(Need::Operate),
             _ => return None,
         })
     }

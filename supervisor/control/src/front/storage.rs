@@ -27,7 +27,7 @@ impl Storage {
         }
         for name in &self.volumes {
             let Some(volume) = finding::find(control, caller, Kind::Volume, name).await? else { continue };
-            if caller.may_use(&volume.owner, &volume.id) && found.iter().all(|other| other.id != volume.id) {
+            if found.iter().all(|other| other.id != volume.id) {
                 found.push(moves::reach(control, volume).await?);
             }
         }

@@ -71,8 +71,7 @@ pub async fn create_named(head: &Head<'_>, caller: &Caller, kind: Kind, mut body
     }
     let mut existing = None;
     if let Some(name) = &name {
-        existing =
-            finding::find(head.control, caller, kind, name).await?.filter(|thing| thing.name.as_ref() == Some(name));
+        existing = directory::named(&head.control.db().await?, &caller.org.id, kind, name).await?.into_iter().next();
     }
     if let (None, Some(original)) = (&existing, original) {
         existing = finding::find(head.control, caller, kind, &original).await?;

@@ -29,7 +29,7 @@ pub async fn settle(control: &Control, host: &Host, subjects: Vec<String>) -> Re
     }
     // The request that waits for this has not been sent yet, whatever has become of the orders.
     let nothing_started =
-        |error: mayfly_types::Error| if error.code == Code::Timeout { Code::NotReady.with(error) } else { error };
+        |error: mayfly_types::Error| if error.code == Code::NoAnswer { Code::NotReady.with(error) } else { error };
     control.peer(host)?.call(&CarryOut { subjects }).await.map_err(nothing_started)
 }
 

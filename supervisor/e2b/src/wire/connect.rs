@@ -34,7 +34,9 @@ fn describe(error: &Error) -> (u16, Value) {
         Code::GuestDiskFull | Code::GuestExhausted | Code::TooManyCalls | Code::QuotaExceeded => {
             (429, "resource_exhausted")
         }
-        Code::SandboxEnded | Code::GuestUnresponsive | Code::HostFull | Code::NotReady => (502, "unavailable"),
+        Code::SandboxEnded | Code::GuestUnresponsive | Code::HostFull | Code::NotReady | Code::NoAnswer => {
+            (502, "unavailable")
+        }
         Code::Timeout | Code::RequestTimeout => (504, "deadline_exceeded"),
         _ => (500, "internal"),
     };

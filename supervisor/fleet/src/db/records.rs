@@ -85,14 +85,14 @@ pub fn transfer(db: &Connection, key: &str) -> Result<Option<Change>> {
 
 /// Tells where a database, a build, a run or a file is. Its host describes it when asked.
 pub fn location(db: &Connection, table: &str, kind: Kind, id: &str) -> Result<Change> {
-    let name = if kind == Kind::Database { "name" } else { "NULL" };
-    let mut found = rows(db, &format!("SELECT org, {name} FROM {table} WHERE id = ?"), [id], |row| {
+    let name_and_owner = if kind == Kind::Database { "name, record ->> 'owner'" } else { "NULL, ''" };
+    let mut found = rows(db, &format!("SELECT org, {name_and_owner} FROM {table} WHERE id = ?"), [id], |row| {
         Ok(Thing {
             id: id.into(),
             org: row.get::<_, String>(0)?.into(),
             kind,
             name: row.get(1)?,
-            owner: String::new(),
+            owner: row.get(2)?,
             created_at: Timestamp::UNIX_EPOCH,
             stored: Mib(0),
             snapshot: None,

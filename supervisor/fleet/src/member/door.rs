@@ -108,7 +108,7 @@ async fn keep(State(Doorkeeper { member, calls }): State<Doorkeeper>, mut reques
     if is_told_first && let Err(error) = member.flush().await {
         let why =
             format!("the host has answered {}, but the fleet does not know of that yet: {error}", response.status());
-        return Failure(Code::Timeout.with(why)).into_response();
+        return Failure(Code::NoAnswer.with(why)).into_response();
     }
     response
 }

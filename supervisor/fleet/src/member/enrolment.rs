@@ -133,7 +133,7 @@ impl Joiner<'_> {
         loop {
             match self.join().await {
                 Ok(()) => return Ok(()),
-                Err(error) if matches!(error.code, Code::NotReady | Code::Timeout) => {
+                Err(error) if matches!(error.code, Code::NotReady | Code::NoAnswer) => {
                     tracing::warn!("waiting to join: {error}")
                 }
                 Err(error) => bail!("cannot join the fleet: {error}"),

@@ -133,7 +133,7 @@ impl Link {
         let guard = self.claims.add(None);
         match self.control.call(&call_of(MakeClaim { session: self.session, number: guard.number, claim })).await {
             Ok(()) => Ok(Box::new(guard)),
-            Err(error) if error.code == Code::Timeout => {
+            Err(error) if error.code == Code::NoAnswer => {
                 Err(Code::NotReady.with("the fleet's control planes do not answer"))
             }
             Err(error) => Err(error),

@@ -13,7 +13,7 @@ use mayfly_chunks::{Digest, Hold};
 use mayfly_ledger::vault::Vault;
 use mayfly_outbound::Outbound;
 use mayfly_types::{Code, Error, Result};
-use mayfly_util::{KeyedMutex, lock, run_blocking};
+use mayfly_util::{KeyedGuard, KeyedMutex, lock, run_blocking};
 use tokio_util::sync::CancellationToken;
 
 use crate::member::link::Link;
@@ -134,6 +134,14 @@ impl SharedStates {
         self.link.control.call(&FinishUpload { item: item.into() }).await
     }
 
+    /// Cuts an item's upload short, and keeps another from beginning while the guard is held.
+    async fn exclude_uploads(&self, item: &str) -> KeyedGuard {
+        if let Some(upload) = lock(&self.cancellations).get(item) {
+            upload.cancel();
+        }
+        self.uploading.lock(item).await
+    }
+
     pub(crate) fn open(&self, parcel: Parcel) -> Result<OpenParcel> {
         let sealer = self.sealer(&parcel)?;
         Ok(OpenParcel { sealer, objects: parcel.objects.into_iter().map(|object| (object.digest, object)).collect() })
@@ -157,11 +165,12 @@ impl FleetBucket for SharedStates {
         Ok(Arc::new(self.open(parcel)?))
     }
 
+    async fn stop_upload(&self, name: &str) {
+        drop(self.exclude_uploads(name).await);
+    }
+
     async fn release(&self, name: &str) -> Result<bool> {
-        if let Some(upload) = lock(&self.cancellations).get(name) {
-            upload.cancel();
-        }
-        let _not_uploading = self.uploading.lock(name).await;
+        let _not_uploading = self.exclude_uploads(name).await;
         self.link.control.call(&Release { item: name.into() }).await
     }
 }

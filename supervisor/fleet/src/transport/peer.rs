@@ -55,7 +55,7 @@ impl Peer {
         Ok(Self { client, address: address.into(), called })
     }
 
-    /// Sends a request. The error is `not_ready` only if nothing of it was sent, and otherwise `timeout`.
+    /// Sends a request. The error is `not_ready` only if nothing of it was sent, and otherwise `no_answer`.
     pub async fn send(&self, mut request: Request) -> Result<Response> {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         *request.uri_mut() = format!("https://{}{path}", self.address).parse().map_err(Error::invalid)?;
@@ -70,7 +70,7 @@ impl Peer {
     }
 
     fn broke_off(&self, cause: impl std::fmt::Display) -> Error {
-        Code::Timeout.with(format!("{} did not answer, and may have carried the request out: {cause:#}", self.called))
+        Code::NoAnswer.with(format!("{} did not answer, and may have carried the request out: {cause:#}", self.called))
     }
 
     pub async fn call<C: Call>(&self, call: &C) -> Result<C::Reply> {

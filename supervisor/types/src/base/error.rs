@@ -72,6 +72,8 @@ pub enum Code {
     HostDraining,
     NotReady,
     Timeout,
+    /// In a fleet, a host has not answered its control plane. The request may have been carried out.
+    NoAnswer,
     /// A failure of the supervisor. A client also reads any code of a later version as this.
     #[serde(other)]
     Internal,
@@ -97,7 +99,7 @@ impl Code {
             Self::Draining | Self::GuestUnresponsive | Self::BucketFailed | Self::PortClosed => 502,
             Self::RepositoryFailed | Self::ConnectionFailed => 424,
             Self::HostFull | Self::HostDraining | Self::NotReady => 503,
-            Self::Timeout => 504,
+            Self::Timeout | Self::NoAnswer => 504,
         }
     }
 
