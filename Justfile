@@ -11,9 +11,9 @@ last_release := "git rev-list --no-walk $(ls qemu-tests/released) | sed -n 1p"
 # The root of `docker` is built only for the recipe that uses it.
 tested_templates := "base containers code-interpreter postgresql"
 
-# These use a host's own store, backup or pools, so they cannot go through a fleet's address.
+# These use a host's own store, backup, pools or admin key, so they cannot go through a fleet's address.
 tests_of_one_host := "state::tier state::lazy sandbox::pool a_zero_retention_run a_warm_template_has a_corrupt_chunk " + \
-  "collections_beside_snapshots a_fork_of_a_hibernated_sandbox"
+  "collections_beside_snapshots a_fork_of_a_hibernated_sandbox roles_expiry_and_revocation"
 
 # Property tests are seeded, so that a failure repeats.
 export PROPTEST_RNG_SEED := env("PROPTEST_RNG_SEED", "1")
