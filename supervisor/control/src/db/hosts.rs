@@ -134,7 +134,8 @@ pub async fn describe(db: &impl Db, only: Option<&str>) -> Result<Vec<FleetHost>
         "SELECT {COLUMNS}, refuses_work, coalesce(report, 'null') AS report, joined_at,
              (SELECT count(*) FROM orders WHERE orders.host = host.id) AS orders,
              (SELECT count(*) FROM directory WHERE directory.host = host.id AND confirmed_at IS NULL AND NOT is_saved
-              AND kind IN ('sandbox', 'snapshot', 'template', 'volume', 'database')) AS at_risk
+              AND kind IN ('sandbox', 'snapshot', 'template', 'volume', 'database'))
+             + (SELECT count(*) FROM orders WHERE orders.host = host.id AND verb = 'keep') AS at_risk
          FROM known_hosts AS host WHERE standing != 'removed' AND coalesce(id = $1, true) ORDER BY name"
     );
     rows(db, &sql, &[&only]).await?.iter().map(read_description).collect()
@@ -240,10 +241,9 @@ pub async fn mark_lost(db: &impl Db, id: &str) -> Result<()> {
     change(db, "UPDATE hosts SET standing = 'lost', epoch = epoch + 1 WHERE id = $1", &[&id]).await.map(drop)
 }
 
-/// Makes a lost host a member again, and tells whether it did.  It must have no orders left.
+/// Makes a lost host a member again, and tells whether it did. It must have no orders left to carry out.
 pub async fn readmit(db: &impl Db, id: &str) -> Result<bool> {
-    let sql =
-        "UPDATE hosts SET standing = 'member' WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM orders WHERE host = $1)";
+    let sql = "UPDATE hosts SET standing = 'member' WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM orders WHERE host = $1 AND verb != 'keep')";
     change(db, sql, &[&id]).await
 }
 

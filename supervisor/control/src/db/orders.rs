@@ -31,10 +31,9 @@ pub async fn is_waiting(db: &impl Db, host: &str, subject: &str, verb: &str) -> 
     Ok(row(db, sql, &[&host, &subject, &verb]).await?.is_some())
 }
 
-/// Gives an order to each host that has a copy of a thing, or is making one.
+/// Gives an order to each host that has a copy of a thing, is making one, or keeps it for its move.
 pub async fn give_to_copies(db: &impl Db, subject: &str, task: &Task) -> Result<()> {
-    let sql =
-        "SELECT host FROM copies WHERE thing = $1 UNION SELECT host FROM orders WHERE subject = $1 AND verb = 'copy'";
+    let sql = "SELECT host FROM copies WHERE thing = $1 UNION SELECT host FROM orders WHERE subject = $1 AND verb IN ('copy', 'keep')";
     for host in texts(db, sql, &[&subject]).await? {
         give(db, &host, subject, task).await?;
     }
@@ -78,11 +77,6 @@ pub async fn keeper_of(db: &impl Db, volume: &str) -> Result<Option<String>> {
     Ok(texts(db, "SELECT host FROM orders WHERE subject = $1 AND verb = 'keep'", &[&volume]).await?.pop())
 }
 
-/// Lists the volumes that a host keeps until their new hosts have them.
-pub async fn kept_by(db: &impl Db, host: &str) -> Result<Vec<String>> {
-    texts(db, "SELECT subject FROM orders WHERE host = $1 AND verb = 'keep'", &[&host]).await
-}
-
 pub async fn withdraw(db: &impl Db, host: &str, subject: &str) -> Result<()> {
     change(db, "DELETE FROM orders WHERE host = $1 AND subject = $2", &[&host, &subject]).await.map(drop)
 }
@@ -108,9 +102,13 @@ pub async fn about_unlisted_volumes(db: &impl Db, host: &str, org: &OrgId) -> Re
     texts(db, sql, &[&host, &org.as_str()]).await
 }
 
-/// Withdraws all orders of a host but those to remove something.
-pub async fn keep_only_removals(db: &impl Db, host: &str) -> Result<()> {
-    change(db, "DELETE FROM orders WHERE host = $1 AND verb NOT IN ('adopt', 'forget', 'destroy')", &[&host])
-        .await
-        .map(drop)
+/// Withdraws those orders of a lost host that decide nothing about who owns a thing.
+pub async fn withdraw_needless(db: &impl Db, host: &str) -> Result<()> {
+    change(
+        db,
+        "DELETE FROM orders WHERE host = $1 AND verb IN ('copy', 'touch', 'hibernate', 'freeze', 'thaw', 'discard')",
+        &[&host],
+    )
+    .await
+    .map(drop)
 }

@@ -8,6 +8,7 @@ use mayfly_types::{Code, Quota, Result};
 
 use crate::db::connection::{Transaction, begin, commit};
 use crate::db::{attempts, claims, credits, directory, hosts, orgs, things};
+use crate::members::arrivals;
 use crate::model::host::Host;
 use crate::state::control::Control;
 
@@ -54,6 +55,8 @@ pub async fn claim_volume(control: &Control, host: &str, request: MakeClaim) -> 
     let db = begin(&mut connection).await?;
     pin_member(&db, host).await?;
     require_owned(&db, host, &request.claim.subject).await?;
+    // The host has all of the volume, and may write to it from here on, so no older copy may come back.
+    arrivals::confirm(&db, &request.claim.subject).await?;
     claims::insert(&db, host, &request).await?;
     commit(db).await
 }

@@ -129,7 +129,7 @@ async fn put_thing(
     things::put(db, &control.vault, host, thing).await?;
     let earlier = known.get(&thing.id).and_then(|known| known.revision.as_ref());
     let is_revised = thing.movable.as_ref().zip(earlier).is_some_and(|(now, earlier)| now.revision != *earlier);
-    if is_revised && thing.kind != Kind::Sandbox {
+    if is_revised && matches!(thing.kind, Kind::Snapshot | Kind::Template) {
         orders::give_to_copies(db, &thing.id, &Task::Copy).await?;
     }
     Ok(())

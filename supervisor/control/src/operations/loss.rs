@@ -100,13 +100,10 @@ async fn give_up(control: &Control, db: &Transaction<'_>, caller: &Caller, host:
     things::lock(db, &Vec::from_iter(before.iter().map(|thing| thing.id.as_str()))).await?;
 
     hosts::mark_lost(db, &host.id).await?;
-    for volume in orders::kept_by(db, &host.id).await? {
-        orders::give(db, &host.id, &volume, &Task::Forget).await?;
-    }
     for volume in before.iter().filter(|thing| thing.kind == Kind::Volume) {
         arrivals::hand_back(db, &host.id, &volume.id).await?;
     }
-    orders::keep_only_removals(db, &host.id).await?;
+    orders::withdraw_needless(db, &host.id).await?;
     let mut abandoned = Vec::new();
     for thing in directory::on_host(db, &host.id).await?.into_iter().filter(|thing| !thing.is_saved) {
         abandon(control, db, &host, &thing).await?;
@@ -134,6 +131,10 @@ async fn abandon(control: &Control, db: &Transaction<'_>, host: &Host, thing: &L
     }
     if thing.kind == Kind::Sandbox {
         orders::give(db, &host.id, &thing.id, &Task::Forget).await?;
+    }
+    // A lost host that keeps the volume may have the only copy now, and tells of it again if it comes back.
+    if let Some(keeper) = orders::keeper_of(db, &thing.id).await? {
+        orders::withdraw(db, &keeper, &thing.id).await?;
     }
     let Some(SandboxRow { sandbox, mut receipt, has_ended }) = things::sandbox(db, &thing.id).await? else {
         return things::delete(db, &thing.id).await;

@@ -70,14 +70,12 @@ pub async fn move_to(control: &Control, thing: &Located, to: &Host) -> Result<()
 }
 
 async fn hand_over_volume(db: &Transaction<'_>, id: &str, from: &str, to: &str) -> Result<()> {
-    things::lock(db, &[id]).await?;
     // One that has not arrived goes back to its old host first, so that only one host ever keeps it.
-    if orders::keeper_of(db, id).await?.is_some() {
-        return arrivals::hand_back(db, from, id).await;
+    if arrivals::hand_back(db, from, id).await? {
+        return Ok(());
     }
     let has_file = !orders::is_waiting(db, from, id, "adopt").await?;
-    let is_member = hosts::by_id(db, from).await?.is_some_and(|host| !host.is_lost);
-    if hand_over(db, id, from, to, false).await? && has_file && is_member {
+    if hand_over(db, id, from, to, false).await? && has_file {
         orders::give(db, from, id, &Task::Keep).await?;
     }
     Ok(())
