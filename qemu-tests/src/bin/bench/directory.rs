@@ -16,9 +16,9 @@ struct Size {
 }
 
 const SIZES: [Size; 2] = [Size { hosts: 5, sandboxes: 1000 }, Size { hosts: 500, sandboxes: 100_000 }];
-/// How many requests one sample is the mean of.
-const REQUESTS: usize = 10;
-const MOST_SAMPLES: usize = 30;
+/// How many requests one sample is the mean of. They are many, since a reading of `/metrics` reads the whole directory.
+const REQUESTS: usize = 100;
+const MOST_SAMPLES: usize = 10;
 
 /// Fills the directory with copies of the one real sandbox's row, spread over the simulated hosts.
 fn fill_directory(fleet: &Fleet, sandboxes: usize) {
@@ -61,10 +61,10 @@ fn mean_during(api: &Api, histogram: &str, work: impl FnOnce()) -> Result<Durati
 }
 
 /// Each request is refused in the end, since a simulated host has no listener.
-fn measure(fleet: &Fleet, size: &Size, count: usize) -> Result<Table> {
+fn measure(fleet: &Fleet, name: &str, count: usize) -> Result<Table> {
     let api = fleet.centre.control_plane(0);
-    let ids = fleet.centre.sql("SELECT id FROM things WHERE name LIKE 'copy%' ORDER BY random() LIMIT 1000");
-    let mut ids = ids.lines();
+    let ids = fleet.centre.sql("SELECT id FROM things WHERE name LIKE 'copy%' ORDER BY random() LIMIT 2000");
+    let mut ids = ids.lines().cycle();
     Table::of(count, |table| {
         let placing = mean_during(&api, "placement", || {
             for _ in 0..REQUESTS {
@@ -78,14 +78,19 @@ fn measure(fleet: &Fleet, size: &Size, count: usize) -> Result<Table> {
         })?;
         let page = time_of(|| api.get("/v1/sandboxes?limit=100").expect(200));
         let hosts = time_of(|| api.get("/v1/hosts").expect(200));
-        let steps = ["placing", "finding", "a page of sandboxes", "the list of hosts"];
-        table.add(&format!("{} hosts", size.hosts), steps, [placing, finding, page, hosts]);
+        let steps = ["placing", "finding", "a page", "all hosts"];
+        table.add(name, steps, [placing, finding, page, hosts]);
         Ok(())
     })
 }
 
 pub fn report(count: usize) -> Result<()> {
-    let fleet = Fleet::start(1, &[], &[]).context("it needs a fleet's programs")?;
+    let mut fleet = Fleet::start(1, &["--lease-seconds", "600"], &[]).context("it needs a fleet's programs")?;
+    // The default of 128 MB is less than the large directory.
+    fleet.centre.sql("ALTER SYSTEM SET shared_buffers = '1GB'");
+    fleet.centre.stop_postgres();
+    fleet.centre.start_postgres();
+    fleet.await_status(0, "ready");
     fleet.api().create(json!({"ttl_seconds": 36_000}));
     let mut simulated = SimulatedHosts::new(&fleet)?;
     fleet.drain(0, true);
@@ -94,10 +99,13 @@ pub fn report(count: usize) -> Result<()> {
     for size in &SIZES {
         simulated.grow_to(size.hosts)?;
         fill_directory(&fleet, size.sandboxes);
-        all = all.and(measure(&fleet, size, count.min(MOST_SAMPLES))?);
+        for (state, is_silent) in [("silent", true), ("with heartbeats", false)] {
+            simulated.set_silent(is_silent);
+            all = all.and(measure(&fleet, &format!("{} hosts, {state}", size.hosts), count.min(MOST_SAMPLES))?);
+        }
     }
-    for step in ["placing", "finding"] {
-        all.compare(&format!("500 hosts: {step}"), &format!("5 hosts: {step}"));
+    for series in ["silent: placing", "silent: finding", "with heartbeats: placing", "with heartbeats: finding"] {
+        all.compare(&format!("500 hosts, {series}"), &format!("5 hosts, {series}"));
     }
 
     let rate = simulated.greatest_rate()?;

@@ -26,6 +26,7 @@ const FLOOD_TIME: Duration = Duration::from_secs(10);
 struct Traffic {
     /// Whether each host makes its next exchange as soon as it has a reply.
     is_flooding: AtomicBool,
+    is_silent: AtomicBool,
     exchanges: AtomicU64,
 }
 
@@ -54,6 +55,9 @@ async fn keep_lease(client: Client, report: Value, traffic: Arc<Traffic>, delay:
     let mut exchange =
         json!({"session": 0, "report": report, "entries": [], "claims": claims, "done": [], "definitions": 0});
     for sequence in 1.. {
+        while traffic.is_silent.load(Ordering::Relaxed) {
+            tokio::time::sleep(HEARTBEAT).await;
+        }
         exchange["sequence"] = json!(sequence);
         exchange["definitions"] = call(&client, "exchange", &exchange).await?["definitions"]["version"].take();
         traffic.exchanges.fetch_add(1, Ordering::Relaxed);
@@ -116,6 +120,12 @@ impl SimulatedHosts {
         }
         std::thread::sleep(2 * HEARTBEAT);
         self.require_all_in_touch()
+    }
+
+    /// Stops the heartbeats, or starts them again. The leases must outlast the silence.
+    pub fn set_silent(&self, is_silent: bool) {
+        self.traffic.is_silent.store(is_silent, Ordering::Relaxed);
+        std::thread::sleep(HEARTBEAT);
     }
 
     fn require_all_in_touch(&mut self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 pub use deadpool_postgres::{GenericClient as Db, Object as Connection, Transaction};
-use deadpool_postgres::{Manager, Pool, Runtime};
+use deadpool_postgres::{Manager, Pool, QueueMode, Runtime};
 use jiff::Timestamp;
 use mayfly_types::config::Config;
 use mayfly_types::tls::{certificates, crypto};
@@ -48,6 +48,8 @@ impl Postgres {
         let tls = MakeRustlsConnect::new(tls.with_root_certificates(roots).with_no_client_auth());
 
         let pool = Pool::builder(Manager::new(settings, tls)).runtime(Runtime::Tokio1).max_size(CONNECTIONS);
+// The connection that was used last has its statements prepared, and its server process is warm.
+let pool = pool.queue_mode(QueueMode::Lifo);
         Ok(Self(pool.wait_timeout(Some(SILENCE_TIMEOUT)).create_timeout(Some(CONNECT_TIMEOUT)).build()?))
     }
 

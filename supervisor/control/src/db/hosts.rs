@@ -84,10 +84,12 @@ pub struct Search<'a> {
 
 /// Gives a few open hosts at random, and a few that have the files. The work does not grow with the fleet.
 pub async fn sample(db: &impl Db, search: &Search<'_>, start: f64) -> Result<Vec<Candidate>> {
+    // Without the CASE, PostgreSQL expects almost no host to pass, and so reads them all or plans the query each time.
     let open = format!(
         "SELECT {COLUMNS}, report, host.id IN (SELECT host FROM holders) AS has_files FROM known_hosts AS host
-         WHERE is_open AND labels @> $1::text::jsonb AND host.id != ALL($2)
-         AND NOT EXISTS (SELECT 1 FROM orders WHERE orders.host = host.id AND subject = $3 AND verb = 'forget')"
+         WHERE CASE WHEN is_open AND labels @> $1::text::jsonb AND host.id != ALL($2)
+             AND NOT EXISTS (SELECT 1 FROM orders WHERE orders.host = host.id AND subject = $3 AND verb = 'forget')
+         THEN true ELSE false END"
     );
     let sql = format!(
         "WITH holders AS (SELECT host FROM things WHERE id = $3 UNION ALL SELECT host FROM copies WHERE thing = $3)
