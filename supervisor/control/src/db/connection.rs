@@ -48,8 +48,8 @@ impl Postgres {
         let tls = MakeRustlsConnect::new(tls.with_root_certificates(roots).with_no_client_auth());
 
         let pool = Pool::builder(Manager::new(settings, tls)).runtime(Runtime::Tokio1).max_size(CONNECTIONS);
-// The connection that was used last has its statements prepared, and its server process is warm.
-let pool = pool.queue_mode(QueueMode::Lifo);
+        // The connection that was used last has its statements prepared, and its server process is warm.
+        let pool = pool.queue_mode(QueueMode::Lifo);
         Ok(Self(pool.wait_timeout(Some(SILENCE_TIMEOUT)).create_timeout(Some(CONNECT_TIMEOUT)).build()?))
     }
 
