@@ -7,7 +7,6 @@ mod bare;
 mod databases;
 mod deletion;
 mod density;
-mod directory;
 mod environments;
 mod fleet;
 mod history;
@@ -21,7 +20,6 @@ mod release;
 mod restore;
 mod second_rig;
 mod shares;
-mod simulated_hosts;
 mod table;
 mod throughput;
 
@@ -53,8 +51,8 @@ const PARTS: [(&str, Report); 20] = [
     ("environments", environments::report),
     ("branch", databases::report_branch),
     ("listener", databases::report_listener),
-    ("fleet", fleet::report_overhead),
-    ("directory", directory::report),
+    ("fleet", fleet::overhead::report),
+    ("directory", fleet::directory::report),
 ];
 
 fn print_machine() -> Result<()> {

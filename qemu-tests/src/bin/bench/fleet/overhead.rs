@@ -23,7 +23,7 @@ fn time_lifecycle(api: &Api) -> [Duration; 3] {
 }
 
 /// Compares the fleet's address with the own listener of its one host, and with a host that has joined no fleet.
-pub fn report_overhead(count: usize) -> Result<()> {
+pub fn report(count: usize) -> Result<()> {
     let mut fleet = Fleet::start(1, &[], &DEFAULTS).context("it needs a fleet's programs")?;
     let lone = fleet.add_machine();
     fleet.host_mut(lone).serve();

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use mayfly_qemu_tests::{Api, Fleet};
 use serde_json::json;
 
+use super::simulated_hosts::{HEARTBEAT, SimulatedHosts};
 use crate::measure::time_of;
-use crate::simulated_hosts::{HEARTBEAT, SimulatedHosts};
 use crate::table::Table;
 
 struct Size {
