@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use serde_json::json;
@@ -91,6 +91,16 @@ impl Rig {
 
     pub(crate) fn init_pid(&self) -> Pid {
         self.init.as_ref().unwrap().pid()
+    }
+
+    /// Does some work in the rig's network namespace, whichever one the calling thread is in.
+    pub fn in_its_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let namespace = File::open(format!("/proc/{}/ns/net", self.init_pid())).unwrap();
+        let enter_and_work = || {
+            setns(namespace, CloneFlags::CLONE_NEWNET).unwrap();
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
     }
 
     /// A command on the rig's host.

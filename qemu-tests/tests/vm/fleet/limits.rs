@@ -1,6 +1,6 @@
 //! What holds across hosts and control planes: keys, quotas, credits, names, idempotency keys and schedules.
 
-use mayfly_qemu_tests::{Api, Fleet, Reply, in_parallel, until};
+use mayfly_qemu_tests::{Api, Cut, Fleet, Provider, Reply, Turn, assert_contains, in_parallel, until};
 use serde_json::{Value, json};
 
 use super::SHORT_LEASE;
@@ -97,6 +97,60 @@ fn quotas_credits_names_and_idempotency_keys_hold_across_hosts_and_an_outage_of_
     let actions = column(&api.get("/v1/events").expect(200), "action");
     let count = |action: &str| actions.iter().filter(|one| *one == action).count();
     assert_eq!([count("sandbox.created"), count("sandbox.destroyed")], [7, 7]);
+}
+
+#[test]
+#[ignore = "it waits for leases: run `./dev fleet-tests`"]
+fn the_budgets_of_a_lost_host_are_charged_whole_and_once() {
+    const SANDBOX_BUDGET: u64 = 100_000;
+    const RUN_BUDGET: u64 = 1_000_000;
+    let host_flags = ["--price-cpu-hour", "3600000", "--meter-seconds", "1"];
+    let Some(fleet) = Fleet::start(1, &SHORT_LEASE, &host_flags) else { return };
+    let api = fleet.api();
+    let provider = fleet.host(0).in_its_network(|| Provider::attach(&api, SANDBOX_BUDGET + RUN_BUDGET + 7));
+    let billed = |subjects: &[&str], pointer: &str| {
+        let mut rows = api.list("/v1/usage");
+        rows.retain(|row| subjects.iter().any(|subject| row["group"] == *subject));
+        rows.iter().map(|row| row.pointer(pointer).unwrap().as_u64().unwrap()).sum::<u64>()
+    };
+
+    let source = api.create(json!({"models": ["openai"], "max_cost_micros": SANDBOX_BUDGET}));
+    let child = source.fork();
+    let grandchild = child.fork();
+    let body =
+        json!({"model": "any", "stream": true, "max_tokens": 100, "messages": [{"role": "user", "content": "hello"}]});
+    let ask = format!("curl -s -d '{body}' http://169.254.77.1:7879/models/openai/v1/chat/completions");
+    for sandbox in [&source, &child, &grandchild] {
+        assert_contains(&sandbox.sh(&ask), "data: [DONE]");
+    }
+    child.destroy();
+    let family = [source.id.as_str(), &child.id, &grandchild.id];
+    until("the calls are billed", || billed(&family, "/charges/model_micros") == 3 * Provider::COST);
+
+    provider.script("wait", [Turn::Hang]);
+    let path = api.start_run(json!({"prompt": "wait", "max_cost_micros": RUN_BUDGET}));
+    until("the model is asked", || provider.asked("wait").len() == 1);
+    let run = api.get(&path).expect(200);
+    let run_and_sandbox = [run["id"].as_str().unwrap(), run["sandbox_id"].as_str().unwrap()];
+    until("the run's sandbox is billed", || billed(&run_and_sandbox, "/cost_micros") > 0);
+
+    let assert_charged_whole = || {
+        assert_eq!(api.credits(), [7, 0]);
+        assert_eq!(billed(&family, "/charges/model_micros"), SANDBOX_BUDGET);
+        assert_eq!(billed(&run_and_sandbox, "/cost_micros"), RUN_BUDGET);
+    };
+    fleet.cut(0, Cut::Both);
+    fleet.await_status(0, "unreachable");
+    api.post("/v1/hosts/host-1/lost", Value::Null).expect(200);
+    assert_charged_whole();
+
+    fleet.mend(0);
+    fleet.await_status(0, "ready");
+    until("the run is listed again", || api.get(&path).status == 200);
+    api.post(&format!("{path}/cancel"), Value::Null).expect(200);
+    api.result_of(&path);
+    fleet.await_clean();
+    assert_charged_whole();
 }
 
 #[test]

@@ -59,14 +59,16 @@ pub async fn delete_unmade(db: &impl Db, host: &str, subjects: &[String]) -> Res
 /// Records what a host tells of a thing of its own. A sandbox that has ended in the directory stays ended.
 pub async fn put(db: &impl Db, vault: &Vault, host: &str, thing: &Thing) -> Result<()> {
     let sql = "INSERT INTO things (id, org, kind, name, owner, host, created_at_ns, stored_mb, source, view, receipt, ended_at,
-                   confirmed_at, moves_on_drain, item, revision, portable)
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+                   confirmed_at, moves_on_drain, item, revision, portable, parent)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
                ON CONFLICT (id) DO UPDATE SET name = $4, owner = $5, stored_mb = $8, view = $10, receipt = $11, ended_at = $12,
-                   confirmed_at = $13, moves_on_drain = $14, item = $15, revision = $16, portable = $17
+                   confirmed_at = $13, moves_on_drain = $14, item = $15, revision = $16, portable = $17, parent = $18
                WHERE things.ended_at IS NULL OR $12 IS NOT NULL";
     let life = thing.life.as_ref();
     let view = life.map(|life| json!(life.sandbox)).or(thing.snapshot.as_ref().map(|snapshot| json!(snapshot)));
     let ended = life.filter(|life| life.has_ended).map(|life| &life.receipt);
+    let source = life.and_then(|life| life.sandbox.forked_from.as_ref()).map(|source| source.as_str());
+    let parent = life.and_then(|life| life.sandbox.purpose.as_deref()).or(source);
     let movable = thing.movable.as_ref();
     let portable = movable.map(|movable| vault.wrap(&thing.id, movable.portable.to_string().as_bytes())).transpose()?;
     let values: Values<'_> = &[
@@ -87,6 +89,7 @@ pub async fn put(db: &impl Db, vault: &Vault, host: &str, thing: &Thing) -> Resu
         &movable.map(|movable| &movable.item),
         &movable.map(|movable| &movable.revision),
         &portable,
+        &parent,
     ];
     change(db, sql, values).await.map(drop)
 }

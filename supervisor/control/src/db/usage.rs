@@ -36,10 +36,20 @@ pub async fn put_label(db: &impl Db, Label { subject, name, value }: &Label) -> 
         .map(drop)
 }
 
-/// Sums what a subject has been billed for out of the credits.
-pub async fn charged_to(db: &impl Db, subject: &str) -> Result<Micros> {
-    let sql = "SELECT coalesce(sum(model + tools + surcharge), 0)::bigint AS charged FROM usage WHERE subject = $1";
-    Ok(Micros(figure(&the_row(db, sql, &[&subject]).await?, "charged")))
+/// What has been billed to a sandbox and all its forks, or to a run and its sandbox.
+pub struct Billed {
+    pub cost: Micros,
+    /// The part of `cost` that was paid to others.
+    pub charges: Micros,
+}
+
+pub async fn billed_with_descendants(db: &impl Db, subject: &str) -> Result<Billed> {
+    let sql = r#"WITH RECURSIVE family AS (
+                     SELECT $1::text COLLATE "C" AS id UNION SELECT things.id FROM things JOIN family ON parent = family.id)
+                 SELECT coalesce(sum(cost), 0)::bigint AS cost, coalesce(sum(model + tools + surcharge), 0)::bigint AS charges
+                 FROM usage JOIN family ON family.id = subject"#;
+    let sums = the_row(db, sql, &[&subject]).await?;
+    Ok(Billed { cost: Micros(figure(&sums, "cost")), charges: Micros(figure(&sums, "charges")) })
 }
 
 /// Has all the queries of a transaction see the same rows. It must come before the first.

@@ -147,7 +147,11 @@ async fn abandon(control: &Control, db: &Transaction<'_>, host: &Host, thing: &L
 async fn settle_whole(control: &Control, db: &Transaction<'_>, host: &Host, reservation: &Reservation) -> Result<()> {
     let subject = &reservation.subject;
     credits::abandon(db, reservation, control.now()).await?;
-    let unbilled = Micros(reservation.amount.unsigned_abs().saturating_sub(usage::charged_to(db, subject).await?.0));
+    let holder = things::sandbox(db, subject).await?;
+    let billed = usage::billed_with_descendants(db, subject).await?;
+    // A run's budget pays for its machine too. A sandbox's budget pays only for calls.
+    let paid = if holder.is_some() { billed.charges } else { billed.cost };
+    let unbilled = Micros(reservation.amount.unsigned_abs().saturating_sub(paid.0));
     let mut entry = UsageEntry {
         subject: subject.clone(),
         period: 0,
@@ -160,7 +164,7 @@ async fn settle_whole(control: &Control, db: &Transaction<'_>, host: &Host, rese
         usage: Usage { cost_micros: unbilled, ..Usage::default() },
         charges: Charges { model_micros: unbilled, ..Charges::default() },
     };
-    if let Some(SandboxRow { sandbox, mut receipt, .. }) = things::sandbox(db, subject).await? {
+    if let Some(SandboxRow { sandbox, mut receipt, .. }) = holder {
         entry.kind = "sandbox".into();
         entry.name.clone_from(&sandbox.name);
         entry.owner.clone_from(&sandbox.owner);
