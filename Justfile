@@ -100,22 +100,22 @@ soak *arguments: build
     {{ root }} "{{ target }}/release/soak" "$@"
 
 # Run the VM tests that `test` leaves out and no other recipe has
-slow-tests: build-for-tests
-    just vm-tests --test vm -- --ignored --skip crash --skip interpreter:: \
+slow-tests:
+    just long-tests --skip crash --skip interpreter:: \
       --skip guest:: --skip package:: --skip build:: --skip examples:: --skip third_party:: --skip llama_cpp \
       --skip jobs:: --skip ci_systems:: --skip database --skip fleet::
 
 # Kill the supervisor at every step of the operations that `test` leaves out
-crash-tests: (check "--ignored" "crash")
+crash-tests: (long-tests "--skip" "fleet::" "crash")
 
 # Run the tests of builds, environments and the interpreter that `test` leaves out
 build-tests:
     MAYFLY_TEST_EDITOR_AND_FORGE="$(scripts/editor-and-forge)" \
-      just check --ignored --skip compose:: --skip comparison:: build:: interpreter::
+      just long-tests --skip compose:: --skip comparison:: build:: interpreter::
 
 # Run the GitHub Action under act, jobs in an image, and jobs through long outages
 job-tests:
-    MAYFLY_TEST_ACT="$(scripts/act)" just check --ignored jobs:: ci_systems::
+    MAYFLY_TEST_ACT="$(scripts/act)" just long-tests jobs:: ci_systems::
 
 # Build each Dockerfile of qemu-tests/dockerfiles, and each edit of it, with Mayfly and with Docker in a guest
 docker-comparison: build-for-tests
@@ -143,7 +143,7 @@ package-tests: build-for-tests
     rm -rf "{{ target }}/debug/package"
     deb="$(packaging/build "{{ target }}/debug" --out "{{ target }}/debug/package" --fast)"; \
       installed="$(scripts/test-install "{{ target }}/install")"; \
-      MAYFLY_TEST_DEB="$deb" MAYFLY_TEST_INSTALL="$installed" just check --ignored package::
+      MAYFLY_TEST_DEB="$deb" MAYFLY_TEST_INSTALL="$installed" just long-tests package::
 
 # In a stock Debian under QEMU: the .deb from the last release to its purge, firewalld, and 1,000 scopes and slots
 debian-tests *arguments: caches compile
@@ -154,10 +154,11 @@ debian-tests *arguments: caches compile
 
 # Run the tests that need PostgreSQL: managed databases, their example, and Compose
 postgres-tests:
-    MAYFLY_TEST_POSTGRES="$(scripts/postgres-root)" just check --ignored --skip crash --skip fleet:: database compose:: examples::
+    MAYFLY_TEST_POSTGRES="$(scripts/postgres-root)" just long-tests --skip crash --skip fleet:: database compose:: examples::
 
 # Run the tests of a fleet, its fault test, and the tests of the front doors through a fleet's address
-fleet-tests: (check "--include-ignored" "fleet::")
+fleet-tests: build-for-tests
+    just vm-tests --test vm -- --include-ignored fleet::
     MAYFLY_TEST_THROUGH_FLEET=1 just vm-tests --test vm -- front:: sandbox:: agent:: state:: databases:: build:: \
       {{ prepend("--skip ", tests_of_one_host) }}
 
@@ -169,11 +170,11 @@ guest-tests: build-for-tests
 
 # Run Codex in a sandbox under a budget, and smolagents and the OpenAI Agents SDK on the E2B API
 agent-tests:
-    MAYFLY_TEST_AGENTS="$(scripts/agent-tools)" just check --ignored third_party::
+    MAYFLY_TEST_AGENTS="$(scripts/agent-tools)" just long-tests third_party::
 
 # Complete an agent run against llama.cpp's server, with a small real model
 model-test:
-    MAYFLY_TEST_MODEL="$(scripts/local-model)" just check --ignored llama_cpp
+    MAYFLY_TEST_MODEL="$(scripts/local-model)" just long-tests llama_cpp
 
 # Netboot, install, update and damage the appliance: the tests whose names contain one of the arguments, or all
 appliance-tests *arguments: build-for-tests
@@ -181,6 +182,11 @@ appliance-tests *arguments: build-for-tests
     scripts/released-image "{{ target }}/debug" "$({{ last_release }})"
     MAYFLY_EXPECTED_SKIPS="${MAYFLY_EXPECTED_SKIPS:-} firecracker" RUST_TEST_THREADS="$(nproc)" \
       just vm-tests --test appliance -- --include-ignored "$@"
+
+# The VM tests that `test` leaves out. Those of the appliance and of Debian have like names, but need other images.
+[private]
+long-tests *arguments: build-for-tests
+    just vm-tests --test vm -- --ignored "$@"
 
 # `cargo test`, with the programs that the tests start.
 [private]
