@@ -2,6 +2,7 @@
 
 pub mod census;
 mod cgroups;
+pub mod memory;
 mod namespaced;
 pub mod rig;
 mod seed;
