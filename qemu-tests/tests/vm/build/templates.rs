@@ -1,5 +1,8 @@
 //! An organization's templates: warm starts, versions, expiry, and who sees them.
 
+use std::thread;
+use std::time::Duration;
+
 use mayfly_qemu_tests::{Rig, assert_contains, until};
 use serde_json::{Value, json};
 
@@ -130,4 +133,22 @@ fn a_build_that_cannot_work_says_why_and_nobody_else_can_enter_or_see_it() {
     assert_eq!(rig.vmms().len(), 0);
     assert_eq!(rig.stored_files(), first_size);
     rig.assert_clean();
+}
+
+#[test]
+fn a_build_that_two_callers_share_is_recorded_before_either_is_answered() {
+    let rig = Rig::start(&[]);
+    let api = rig.api();
+    rig.arm("commit.build", "stall");
+    let [first, second] = thread::scope(|scope| {
+        let callers = [(); 2].map(|()| scope.spawn(|| api.start_build(warm("shared"), &[]).expect(201)));
+        until("one of them records the build", || rig.steps().contains(&"commit.build".to_owned()));
+        thread::sleep(Duration::from_secs(1));
+        let is_answered = callers.iter().any(|caller| caller.is_finished());
+        rig.disarm("commit.build");
+        assert!(!is_answered, "a caller has the id of a build that is not in the ledger");
+        callers.map(|caller| caller.join().unwrap())
+    });
+    assert_eq!(first["id"], second["id"]);
+    assert_eq!(api.list("/v1/templates/builds").len(), 1);
 }

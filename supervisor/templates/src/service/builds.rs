@@ -94,6 +94,7 @@ impl Templates {
             if let Some(build) = templates.reuse(&order, build.clone(), Some(idempotency_key.clone())).await? {
                 return Ok(build);
             }
+            let _submitting = templates.submissions.lock(&format!("{} {}", order.caller.org.id, order.name)).await;
             let live = match templates.enqueue(&order, build.clone())? {
                 Enqueued::New(live) => live,
                 Enqueued::AlreadyUnderWay(same) => {

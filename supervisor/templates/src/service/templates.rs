@@ -22,6 +22,9 @@ pub struct Templates {
     pub(super) tenancy: Arc<Tenancy>,
     /// The builds that are queued or running.
     pub(super) live: Mutex<HashMap<String, Arc<Live>>>,
+    /// This is held for a template's name from when a build is in `live` until it is in the ledger too.
+    /// So a caller who shares that build never gets an id that cannot be read, or that a crash would lose.
+    pub(super) submissions: KeyedMutex,
     pub(super) turns: Turns,
     pub(super) shared: Arc<Shared>,
     /// This is held while an environment is looked for and made, or is sent its source.
@@ -43,6 +46,7 @@ impl Templates {
             turns: Turns::new(host.config.builds_at_once as u32),
             host: Arc::new(host),
             live: Mutex::default(),
+            submissions: KeyedMutex::default(),
             shared: Arc::default(),
             environments: KeyedMutex::default(),
             unchecked_hooks: Shares::default(),
