@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::boot::CGROUPS;
+use super::boot::{CGROUPS, OWN_PROC};
 
 /// The cgroups that have been frozen.
 #[derive(Default)]
@@ -23,7 +23,7 @@ fn set_frozen(cgroup: &std::path::Path, is_frozen: bool) -> Result<()> {
 impl Stopped {
     /// Freezes each cgroup at the top but guest-init's own. A container engine may have made some beside the commands'.
     pub fn stop_all(&mut self) -> Result<()> {
-        let own = fs::read_to_string("/proc/self/cgroup")?;
+        let own = fs::read_to_string(format!("{OWN_PROC}/self/cgroup")).context("cannot read guest-init's cgroup")?;
         // The line reads `0::/TOP/...`.
         let own = own.trim_end().split('/').nth(1).unwrap_or_default();
         for entry in fs::read_dir(CGROUPS)? {
