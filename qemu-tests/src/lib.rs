@@ -29,7 +29,6 @@ pub use client::state::guest_endings;
 pub use fleet::centre::{Centre, JOIN_PORT};
 pub use fleet::hosts::{Cut, Fleet};
 pub use host::census::Census;
-pub use host::memory::MemoryPeak;
 pub use host::rig::Rig;
 pub use host::small_disk::SmallDisk;
 pub use services::bucket::Bucket;

@@ -2,7 +2,6 @@
 
 pub mod census;
 mod cgroups;
-pub mod memory;
 mod namespaced;
 pub mod rig;
 mod seed;

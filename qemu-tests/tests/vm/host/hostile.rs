@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mayfly_qemu_tests::{Internet, MemoryPeak, Rig, assert_contains, until};
+use mayfly_qemu_tests::{Internet, Rig, assert_contains, until};
 use serde_json::json;
 
 use crate::support::guests::{HOG, reaches};
@@ -23,7 +23,6 @@ while True:
 fn a_hostile_guest_harms_neither_its_neighbour_nor_its_own_disposal() {
     let rig = Rig::start(&["--meter-seconds", "1"]);
     let neighbour = rig.create();
-    let peak = MemoryPeak::of(&rig);
     let say = "echo begun > /dev/console";
     let freeze =
         format!("cd /sys/fs/cgroup; mkdir cold; echo 1 > cold/cgroup.procs; echo 1 > cold/cgroup.freeze; {say}");
@@ -58,7 +57,7 @@ fn a_hostile_guest_harms_neither_its_neighbour_nor_its_own_disposal() {
     rig.signal(&rig.vmms()[1], "STOP");
     assert_contains(&sandbox.destroy()["notes"].to_string(), "cannot stop the guest's processors");
     neighbour.destroy();
-    peak.assert_grew_little(&rig);
+    assert!(rig.memory_mib("VmHWM") < 100.0);
     rig.assert_no_machines();
     rig.assert_clean();
 }

@@ -2,11 +2,14 @@
 
 use std::io::{self, Read};
 
-use mayfly_qemu_tests::{MemoryPeak, Rig};
+use mayfly_qemu_tests::Rig;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 const GIB: u64 = 1 << 30;
+const MAX_SUPERVISOR_MIB: f64 = 100.0;
+/// An exec keeps up to 16 MiB of output. The rest is for buffers, and for code that runs for the first time.
+const MAX_GROWTH_MIB: f64 = 40.0;
 
 /// A block of noise over and over. Its length is prime, so a piece that is lost or repeated changes the hash.
 struct Noise(io::Cursor<Vec<u8>>);
@@ -37,11 +40,10 @@ fn hash(mut reader: impl Read) -> String {
 fn a_gib_file_goes_in_and_out_with_the_same_hash() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();
-    let peak = MemoryPeak::of(&rig);
     assert_eq!(sandbox.put_file("path=/big", reqwest::blocking::Body::sized(noise(), GIB)).expect(200)["size"], GIB);
     let download = sandbox.api.request("GET", &sandbox.path("/fs?path=/big")).send().unwrap();
     assert_eq!(hash(download), hash(noise()));
-    peak.assert_grew_little(&rig);
+    assert!(rig.memory_mib("VmHWM") < MAX_SUPERVISOR_MIB, "{}", rig.memory_mib("VmHWM"));
 }
 
 #[test]
@@ -49,7 +51,7 @@ fn a_gib_file_goes_in_and_out_with_the_same_hash() {
 fn a_command_prints_a_gib() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();
-    let peak = MemoryPeak::of(&rig);
+    let peak_before = rig.memory_mib("VmHWM");
     let script = "python -c 'import os\nblock = b\"x\" * 2**20\nfor _ in range(1024): os.write(1, block)'";
     let mut printed = 0;
     let mut last = None;
@@ -65,5 +67,8 @@ fn a_command_prints_a_gib() {
     assert_eq!(result["truncated"], true);
     assert_eq!(result["stdout_bytes"], json!(20 << 20));
     assert_eq!(result["stdout"].as_str().unwrap().len(), 8 << 20);
-    peak.assert_grew_little(&rig);
+
+    // A debug build maps about 75 MiB of its own code, so with the kept output it passes the limit of the whole.
+    let growth = rig.memory_mib("VmHWM") - peak_before;
+    assert!(growth < MAX_GROWTH_MIB, "the supervisor's peak grew by {growth:.0} MiB");
 }

@@ -3,7 +3,7 @@
 use std::thread;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use mayfly_qemu_tests::{MemoryPeak, Rig, assert_contains, until};
+use mayfly_qemu_tests::{Rig, assert_contains, until};
 use serde_json::{Value, json};
 
 #[test]
@@ -119,7 +119,6 @@ fn a_destroy_fails_the_commands_under_it_and_says_why() {
 fn a_reader_that_never_reads_holds_up_only_its_own_command() {
     let rig = Rig::start(&[]);
     let sandbox = rig.create();
-    let peak = MemoryPeak::of(&rig);
     let stalled = sandbox.stream(json!({"cmd": "seq 1 100000000"}));
     let written = || sandbox.api.list(&sandbox.path("/processes"))[0]["output_bytes"].as_u64().unwrap();
     until("the first command is made to wait", || {
@@ -129,7 +128,7 @@ fn a_reader_that_never_reads_holds_up_only_its_own_command() {
     });
     // All that it wrote is in socket buffers, or in the bounded ones at each end.
     assert!(written() < 32 << 20, "{}", written());
-    peak.assert_grew_little(&rig);
+    assert!(rig.memory_mib("VmHWM") < 100.0);
 
     let mut text = String::new();
     let goal = written() as usize + (2 << 20);
