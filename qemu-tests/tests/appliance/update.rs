@@ -3,8 +3,9 @@
 
 use std::process::Stdio;
 
+use mayfly_chunks::Store;
 use mayfly_qemu_tests::appliance::{ALL_TEMPLATES, Bus, Lab, Login, Netboot, Owned, Server};
-use mayfly_qemu_tests::assert_contains;
+use mayfly_qemu_tests::{assert_contains, program};
 use serde_json::{Value, json};
 
 fn installed(lab: &Lab) -> (Server, Login) {
@@ -127,12 +128,15 @@ fn the_released_image_takes_the_update_keeps_its_templates_and_rolls_back() {
     let persistent = host.api().create(json!({"persistent": true, "ttl_seconds": 9000}));
     persistent.start_counter("/tmp/log");
     assert_eq!(persistent.count(), 1);
-    let templates = host.api().list("/v1/templates");
+    let released_templates = host.api().list("/v1/templates");
 
     host.run(&["host", "update", &bundle("1")]);
     assert_eq!(versions(&host), (json!("1"), vec!["1 good".into(), "0 good".into()]));
     assert_eq!(host.templates(), ALL_TEMPLATES);
-    assert_eq!(host.api().list("/v1/templates"), templates);
+    for (template, released) in host.api().list("/v1/templates").iter().zip(&released_templates) {
+        assert_eq!(template["aliases"], released["aliases"]);
+        assert_eq!(template["digest"], digest_of_todays_root(template["name"].as_str().unwrap()));
+    }
     assert_eq!(persistent.count(), 2);
     let from_pack = host.api().create(json!({"template": "containers"}));
     assert!(from_pack.succeeds("command -v podman"));
@@ -140,8 +144,13 @@ fn the_released_image_takes_the_update_keeps_its_templates_and_rolls_back() {
 
     host.run(&["host", "rollback"]);
     assert_eq!(versions(&host), (json!("0"), vec!["1 bad".into(), "0 good".into()]));
-    assert_eq!(host.templates(), ALL_TEMPLATES);
+    assert_eq!(host.api().list("/v1/templates"), released_templates);
     assert_eq!(persistent.count(), 3);
     persistent.destroy();
     assert_contains(&host.run(&["audit"]), "Clean");
+}
+
+fn digest_of_todays_root(template: &str) -> String {
+    let root = program("guest").join(format!("{template}.erofs"));
+    format!("sha256:{}", Store::digest(&root).unwrap())
 }
