@@ -12,7 +12,8 @@ use crate::support::cli::outcome;
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const CONFIG: &str = "/etc/mayfly/mayflyd.toml";
 const DATA: &str = "/var/lib/mayfly";
-const PACKAGES: [&str; 3] = ["mayfly", "mayfly-template-containers", "mayfly-template-code-interpreter"];
+const PACKAGES: [&str; 4] =
+    ["mayfly", "mayfly-template-containers", "mayfly-template-code-interpreter", "mayfly-template-postgresql"];
 
 /// All that a supervisor could leave in the kernel. A namespace needs a process or a mount to stay.
 fn kernel_state(rig: &Rig) -> String {
