@@ -96,7 +96,9 @@ fn what_is_kept_is_metered_and_old_records_go() {
     assert_eq!(stuck.get("/receipt").status, 200);
     let ledger = rusqlite::Connection::open(rig.data.join("ledger.db")).unwrap();
     let left = "SELECT holder FROM resources UNION SELECT id FROM sandboxes UNION SELECT subject FROM usage_labels";
-    let holders: Vec<String> =
-        ledger.prepare(left).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
-    assert_eq!(holders, [stuck.id]);
+    let holders = || -> Vec<String> {
+        ledger.prepare(left).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    };
+    // Behind a fleet's address, the records above were the centre's. The host deletes its own in a round of its own.
+    until("the ledger has only the one that is stuck", || holders() == [stuck.id.clone()]);
 }

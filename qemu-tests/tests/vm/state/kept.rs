@@ -98,7 +98,7 @@ fn what_is_kept_is_listed_billed_and_bounded_by_the_quota() {
     let kept = &audit["durable"].as_array().unwrap()[2..];
     assert_eq!(column(&json!(kept), "kind"), ["volume", "snapshot", "snapshot", "hibernated"]);
     assert_eq!(column(&json!(kept), "owner"), ["admin", "admin", "admin", "ci"]);
-    assert_eq!(audit["clean"], true);
+    assert_eq!(audit["clean"], true, "{audit:#}");
     assert!(kept.iter().all(|one| one["monthly_cost_micros"] == one["size_bytes"] && one["last_used_at"].is_string()));
     assert!(
         ["MONTHLY COST", "UNUSED", &newer, &hibernated.id].iter().all(|part| mayfly(&rig, &["audit"]).contains(part))
