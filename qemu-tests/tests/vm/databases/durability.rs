@@ -1,6 +1,6 @@
 //! No acknowledged commit is lost, whatever dies, and no crash leaves part of a database.
 
-use mayfly_qemu_tests::{Postgres, Rig, until};
+use mayfly_qemu_tests::{Database, Postgres, Rig, until};
 use serde_json::{Value, json};
 
 use crate::cleanup::crash_state::crash_at_every_step;
@@ -95,12 +95,19 @@ fn assert_has_databases(rig: &Rig, count: usize) {
     rig.assert_clean();
 }
 
+/// A slow create answers before its template is baked. The bake's steps would then count as the next operation's.
+fn running_database(rig: &Rig, request: Value) -> Database {
+    let database = rig.api().create_database(request);
+    database.await_status("running");
+    database
+}
+
 #[test]
 #[ignore = "it starts a database for each step: run `./dev crash-tests`"]
 fn a_crash_at_any_step_of_a_databases_create_leaves_one_or_none() {
     let Some(postgres) = Postgres::find() else { return };
     let mut rig = Rig::start(&[]);
-    rig.api().create_database(json!({})).delete();
+    running_database(&rig, json!({})).delete();
     let create = |_: &Rig| ("POST", "/v1/databases".into(), json!({"name": "shop"}));
     let among = ["committed.database_plan", "committed.volume_ready", "database_serving", "committed.database_ready"];
     crash_at_every_step(&mut rig, &among, create, |rig, created| {
@@ -133,8 +140,7 @@ fn a_crash_at_any_step_of_a_branch_leaves_one_or_none_and_its_source_whole() {
 fn a_crash_at_any_step_of_a_databases_deletion_leaves_nothing() {
     let mut rig = Rig::start(&[]);
     let delete = |rig: &Rig| {
-        let database = rig.api().create_database(json!({}));
-        database.await_status("running");
+        let database = running_database(rig, json!({}));
         rig.api().post(&database.path("/backups"), Value::Null).expect(201);
         ("DELETE", database.path(""), Value::Null)
     };
@@ -150,7 +156,7 @@ fn a_crash_at_any_step_of_a_databases_deletion_leaves_nothing() {
 fn a_crash_at_any_step_of_a_sandbox_with_a_role_leaves_no_role() {
     let Some(postgres) = Postgres::find() else { return };
     let mut rig = Rig::start(&[]);
-    let database = rig.api().create_database(json!({"name": "shop"}));
+    let database = running_database(&rig, json!({"name": "shop"}));
     let assert_no_role = |rig: &Rig| {
         assert_has_databases(rig, 1);
         assert_eq!(postgres.sql(&database.url, "SELECT count(*) FROM pg_roles WHERE rolname ~ '^s[0-9a-f]+$'"), "0");
