@@ -119,9 +119,10 @@ fn a_lazy_restore_keeps_its_snapshots_pack_reads_nothing_altered_and_can_be_dest
     await_arrival(&rig, &bucket);
 
     send_to_bucket(&rig, &clone);
+    // Starting a command may need a page from the bucket, so the outage comes second.
     clone.sh("true");
-    bucket.set_reachable(&rig, false);
     clone.spawn(json!({"cmd": "echo >/run/check"}));
+    bucket.set_reachable(&rig, false);
     clone.delete("").refused(502, "draining", "remote_object");
     rig.assert_no_machines();
     bucket.set_reachable(&rig, true);
