@@ -133,10 +133,7 @@ fn the_released_image_takes_the_update_keeps_its_templates_and_rolls_back() {
     host.run(&["host", "update", &bundle("1")]);
     assert_eq!(versions(&host), (json!("1"), vec!["1 good".into(), "0 good".into()]));
     assert_eq!(host.templates(), ALL_TEMPLATES);
-    for (template, released) in host.api().list("/v1/templates").iter().zip(&released_templates) {
-        assert_eq!(template["aliases"], released["aliases"]);
-        assert_eq!(template["digest"], digest_of_todays_root(template["name"].as_str().unwrap()));
-    }
+    assert_eq!(host.api().list("/v1/templates"), Vec::from_iter(released_templates.iter().map(after_update)));
     assert_eq!(persistent.count(), 2);
     let from_pack = host.api().create(json!({"template": "containers"}));
     assert!(from_pack.succeeds("command -v podman"));
@@ -150,7 +147,14 @@ fn the_released_image_takes_the_update_keeps_its_templates_and_rolls_back() {
     assert_contains(&host.run(&["audit"]), "Clean");
 }
 
-fn digest_of_todays_root(template: &str) -> String {
-    let root = program("guest").join(format!("{template}.erofs"));
-    format!("sha256:{}", Store::digest(&root).unwrap())
+/// Gives a released template as today's image shows it: with today's root, and more memory for the interpreter.
+fn after_update(released: &Value) -> Value {
+    let name = released["name"].as_str().unwrap();
+    let root = program("guest").join(format!("{name}.erofs"));
+    let mut template = released.clone();
+    template["digest"] = json!(format!("sha256:{}", Store::digest(&root).unwrap()));
+    if name == "code-interpreter" {
+        template["memory_mb"] = json!(1024);
+    }
+    template
 }
